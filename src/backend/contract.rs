@@ -1,0 +1,140 @@
+//! What every backend offers the engine.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use blstrs::{G1Projective, G2Projective, Scalar};
+
+use crate::circuit::compiled::Compiled;
+use crate::error::Result;
+use crate::groth16::params::ParamFile;
+use crate::groth16::witness::{Layout, Witness};
+use crate::memory::region::Region;
+use crate::phase::Phase;
+use crate::progress::Report;
+
+/// What a backend runs on.
+#[derive(Clone, Debug, Default)]
+pub struct DeviceInfo {
+    /// The CUDA ordinal, or `None` for the CPU.
+    pub ordinal: Option<u32>,
+    /// The model's name.
+    pub name: String,
+    /// The card's address as sysfs spells it, such as `0000:3b:00.0`.
+    pub pci_address: Option<String>,
+    /// The card's memory.
+    pub total_bytes: u64,
+    /// How much of that the backend may use.
+    pub budget_bytes: u64,
+    /// How much it holds now.
+    pub used_bytes: u64,
+    /// The most that it has held.
+    pub peak_bytes: u64,
+}
+
+/// The memory that a loaded [`Key`] holds, its working space included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// On the host.
+    pub host_bytes: u64,
+    /// On the card.
+    pub device_bytes: u64,
+}
+
+/// What a [`Key`] is made from. The lengths of the file's lists have been checked against the circuit.
+#[derive(Clone, Copy)]
+pub struct KeySource<'a> {
+    /// The circuit.
+    pub circuit: &'a Arc<Compiled>,
+    /// Its parameters.
+    pub parameters: &'a ParamFile,
+    /// Where the derived key would be, unless those are turned off. If it is missing or unusable, the
+    /// backend does without.
+    pub derived: Option<&'a Path>,
+    /// The largest witness that will be staged.
+    pub layout: Layout,
+    /// How many witnesses may be staged at once.
+    pub lanes: usize,
+}
+
+/// One card, or the CPU. Any thread may call it.
+pub trait Backend: Arithmetic + Send + Sync {
+    /// The device and its memory. Answers at once, also while kernels run.
+    fn info(&self) -> DeviceInfo;
+
+    /// What [`load`](Self::load) would take.
+    fn footprint(&self, source: &KeySource) -> Footprint;
+
+    /// Reads the parameters and sets aside all the memory that proving with them needs.
+    fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>>;
+
+    /// Pins a region for uploads until the guard is dropped. One registration serves every card.
+    fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>>;
+}
+
+/// A circuit and its parameters, loaded on a backend. Dropping it returns the memory.
+pub trait Key: Send + Sync {
+    /// Whether H is in the derivative basis.
+    fn is_derived(&self) -> bool;
+
+    /// Copies a witness to where the arithmetic will read it, after which its slot is free. Needs no
+    /// turn on the interlock. Blocks while [`KeySource::lanes`] witnesses are staged.
+    fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>>;
+}
+
+/// A witness that is ready for the arithmetic.
+pub trait Staged {
+    /// Runs the kernels to their end. The caller holds the interlock.
+    ///
+    /// `pause` is called between phases. It may lend the card to a partition of **another** key (a key
+    /// has one working space), or stop the run with an error.
+    fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+
+    /// Collects the result of a successful run. Needs no turn.
+    fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)>;
+}
+
+/// The three sums of an unblinded proof, without the verifying key's alpha and beta.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sums {
+    /// The witness times the A list.
+    pub a: G1Projective,
+    /// The witness times the B list.
+    pub b: G2Projective,
+    /// The quotient times the H list, plus the private variables times the L list.
+    pub c: G1Projective,
+}
+
+/// An interval in which a phase ran. A phase may have several, and they do not include pauses.
+#[derive(Clone, Copy, Debug)]
+pub struct PhaseTime {
+    /// The phase.
+    pub phase: Phase,
+    /// When it began.
+    pub start: Instant,
+    /// How long it took, by the device's clock.
+    pub duration: Duration,
+}
+
+/// How points are written to a file. The identity is never written in [`Self::Standard`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// As in a parameter file.
+    Standard,
+    /// x and y as they lie in memory: little-endian, in Montgomery form, and all zero for the identity.
+    Native,
+}
+
+/// The bulk arithmetic of making test parameters.
+pub trait Arithmetic {
+    /// Transforms a power-of-two number of values over bellperson's domain, from and to natural order.
+    /// The inverse includes the division by their number.
+    fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()>;
+
+    /// Writes each scalar times G1's standard generator, 96 bytes each. Several threads may call it at once.
+    fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()>;
+
+    /// The same in G2, 192 bytes each, in the standard encoding.
+    fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()>;
+}

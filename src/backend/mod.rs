@@ -1,0 +1,3 @@
+//! The arithmetic of a proof, on a card or on the CPU.
+
+pub mod contract;

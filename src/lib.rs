@@ -1,0 +1,13 @@
+//! A Groth16 prover for Filecoin.
+
+mod backend;
+mod circuit;
+mod error;
+mod groth16;
+mod memory;
+mod phase;
+mod progress;
+
+pub use error::{Error, Result};
+pub use phase::Phase;
+pub use progress::Report;

@@ -1,0 +1,3 @@
+//! Host memory.
+
+pub mod region;

@@ -1,0 +1,3 @@
+//! The `ringprover` program.
+
+fn main() {}
