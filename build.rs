@@ -1,3 +1,11 @@
 //! The build script.
 
-fn main() {}
+#[cfg(feature = "cli")]
+#[path = "tools/daemon/build.rs"]
+mod daemon;
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "cli")]
+    daemon::generate_messages();
+}

@@ -1,3 +1,6 @@
 //! The `ringprover` program.
 
+#[path = "../daemon/mod.rs"]
+mod daemon;
+
 fn main() {}
