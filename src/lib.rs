@@ -3,6 +3,7 @@
 mod backend;
 mod circuit;
 mod error;
+pub mod filecoin;
 mod groth16;
 mod memory;
 mod phase;
