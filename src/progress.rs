@@ -1,6 +1,7 @@
 //! How long one-time work reports on itself.
 
-/// Called with a stage's name, the units done and the units in all. Any thread may call it.
+/// Called with a stage's name, the units done and the units in all, or 0 while that is unknown.
+/// Any thread may call it.
 pub type Report<'a> = &'a (dyn Fn(&str, u64, u64) + Sync);
 
 /// The [`Report`] of a caller who is not watching.

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use blstrs::{G1Projective, G2Projective, Scalar};
+use blstrs::Scalar;
 
 use crate::circuit::compiled::Compiled;
 use crate::error::Result;
+pub use crate::groth16::assemble::Sums;
 use crate::groth16::params::ParamFile;
 use crate::groth16::witness::{Layout, Witness};
 use crate::memory::region::Region;
@@ -93,17 +94,6 @@ pub trait Staged {
 
     /// Collects the result of a successful run. Needs no turn.
     fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)>;
-}
-
-/// The three sums of an unblinded proof, without the verifying key's alpha and beta.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sums {
-    /// The witness times the A list.
-    pub a: G1Projective,
-    /// The witness times the B list.
-    pub b: G2Projective,
-    /// The quotient times the H list, plus the private variables times the L list.
-    pub c: G1Projective,
 }
 
 /// An interval in which a phase ran. A phase may have several, and they do not include pauses.

@@ -53,6 +53,25 @@ impl Codes {
             Self::Wide(codes) => codes[index],
         }
     }
+
+    /// The codes as they lie in memory.
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Narrow(codes) => bytemuck::cast_slice(codes),
+            Self::Wide(codes) => bytemuck::cast_slice(codes),
+        }
+    }
+
+    /// Makes room for any code.
+    pub(super) fn widen(&mut self) -> &mut Vec<u32> {
+        match self {
+            Self::Wide(codes) => codes,
+            Self::Narrow(codes) => {
+                *self = Self::Wide(codes.iter().map(|&code| code.into()).collect());
+                self.widen()
+            }
+        }
+    }
 }
 
 /// Sparse rows. No term has a zero coefficient, and a row names a column once.
