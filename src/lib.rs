@@ -4,6 +4,7 @@ mod backend;
 mod circuit;
 mod error;
 pub mod filecoin;
+mod files;
 mod groth16;
 mod memory;
 mod phase;

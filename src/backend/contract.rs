@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use blstrs::Scalar;
 
 use crate::circuit::compiled::Compiled;
-use crate::error::Result;
+use crate::error::{Error, Result};
 pub use crate::groth16::assemble::Sums;
 use crate::groth16::params::ParamFile;
 use crate::groth16::witness::{Layout, Witness};
@@ -116,7 +116,7 @@ pub enum Encoding {
     Native,
 }
 
-/// The bulk arithmetic of making test parameters.
+/// The bulk arithmetic of making test parameters and derived keys.
 pub trait Arithmetic {
     /// Transforms a power-of-two number of values over bellperson's domain, from and to natural order.
     /// The inverse includes the division by their number.
@@ -127,4 +127,42 @@ pub trait Arithmetic {
 
     /// The same in G2, 192 bytes each, in the standard encoding.
     fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()>;
+
+    /// Takes a copy of any number of points of G1, in the native encoding. Some may be the identity.
+    fn upload_points(&self, _native: &[u8]) -> Result<Box<dyn Points + '_>> {
+        Err(Error::Device("this backend cannot derive keys; use the CPU backend".to_owned()))
+    }
+}
+
+/// A vector of points of G1 on a backend. Each call returns when its work is done.
+pub trait Points {
+    /// One radix-2 stage, in place, on a power-of-two number of points.
+    ///
+    /// In each block of `2 * half` points, those at `j` and `j + half` are a pair `(p, q)`. Its twiddle `w`
+    /// is bellperson's root of unity of order `2 * half` to the power `j`, or `-j` if `inverse`.
+    fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()>;
+
+    /// Multiplies every point.
+    fn multiply(&mut self, factor: Factor) -> Result<()>;
+
+    /// Writes all points in the native encoding.
+    fn download(&self, out: &mut [u8]) -> Result<()>;
+}
+
+/// The two butterflies of [`Points::butterflies`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decimation {
+    /// `(p + q, w * (p - q))`. With `half` falling to 1, natural order becomes bit-reversed.
+    Frequency,
+    /// `(p + w * q, p - w * q)`. With `half` rising from 1, bit-reversed order becomes natural.
+    Time,
+}
+
+/// What [`Points::multiply`] multiplies a point by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Factor {
+    /// Its index with the bits reversed, among a power-of-two number of points.
+    ReversedIndex,
+    /// One scalar for all. It may be short, and then should cost less.
+    Scalar(Scalar),
 }

@@ -2,6 +2,7 @@
 
 pub mod assemble;
 pub mod check;
+pub mod derived;
 pub mod params;
 pub mod verify;
 pub mod witness;

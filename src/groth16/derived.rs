@@ -1,0 +1,212 @@
+//! The derived key: the H and L lists in the derivative basis. docs/formats.md has the layout.
+//!
+//! With `T(v) = NTT(k * iNTT(v))` and `a0` = [`Compiled::boolean_rows`], the third sum of a proof is
+//! `b * T(a) + (a - a0) * T(b)` times the list G, plus the whole witness times the list L'.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use tempfile::NamedTempFile;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::params::{G1_BYTES, ParamFile};
+use crate::circuit::compiled::Compiled;
+use crate::circuit::encoding::digest;
+use crate::error::{Error, Result};
+use crate::files;
+
+/// The points under one checksum. Ranges that begin and end at multiples of this are read fastest.
+pub const CHUNK_POINTS: usize = 1 << 16;
+const CHUNK_BYTES: usize = CHUNK_POINTS * G1_BYTES;
+const MAGIC: &[u8; 16] = b"ringderived v001";
+/// Names the offsets: `a0` is 1 on the boolean rows, and `b0` is 0.
+const OFFSETS: &[u8; 16] = b"a0=boolean b0=0 ";
+const HEADER_BYTES: usize = 128;
+const PAGE_BYTES: usize = 4096;
+
+/// A list of the file. Its points are in the native encoding, and may be the identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum List {
+    /// One point for each row of the domain, in natural order.
+    G,
+    /// L': one for each variable, from the constant one on.
+    L,
+}
+
+/// Where the derived key of these parameters and this circuit is kept.
+pub fn path(cache_dir: &Path, parameters: &ParamFile, circuit: &Compiled) -> PathBuf {
+    Binding::new(&parameters.vk_digest, circuit).path(cache_dir)
+}
+
+/// What a derived key belongs to, which also fixes its name and its layout.
+#[derive(Clone, Debug)]
+pub struct Binding {
+    vk_digest: [u8; 64],
+    circuit_digest: [u8; 16],
+    counts: [usize; 2],
+}
+
+impl Binding {
+    /// The binding to a verifying key and a circuit.
+    pub fn new(vk_digest: &[u8; 64], circuit: &Compiled) -> Self {
+        let counts = [circuit.shape.domain(), circuit.shape.variables()];
+        Self { vk_digest: *vk_digest, circuit_digest: digest(circuit), counts }
+    }
+
+    /// The key's place in a cache.
+    pub fn path(&self, cache_dir: &Path) -> PathBuf {
+        let (key, circuit) = (hex::encode(&self.vk_digest[..16]), hex::encode(&self.circuit_digest[..8]));
+        cache_dir.join(format!("key-{key}-{circuit}.derived"))
+    }
+
+    /// The file's first bytes.
+    pub fn header(&self) -> Vec<u8> {
+        let counts = self.counts.map(|count| (count as u64).to_le_bytes());
+        [&MAGIC[..], OFFSETS, &self.vk_digest, &self.circuit_digest, counts.as_flattened()].concat()
+    }
+
+    fn chunks(&self) -> usize {
+        self.counts.iter().map(|count| count.div_ceil(CHUNK_POINTS)).sum()
+    }
+
+    /// The position of a point's chunk among those of both lists.
+    fn chunk(&self, list: List, point: usize) -> usize {
+        list as usize * self.counts[0].div_ceil(CHUNK_POINTS) + point / CHUNK_POINTS
+    }
+
+    fn offset(&self, list: List, point: usize) -> u64 {
+        let front = (HEADER_BYTES + 8 * self.chunks()).next_multiple_of(PAGE_BYTES);
+        (front + (list as usize * self.counts[0] + point) * G1_BYTES) as u64
+    }
+
+    fn length(&self) -> u64 {
+        self.offset(List::L, self.counts[1])
+    }
+
+    /// Depends on the header and the position too, so that a chunk passes nowhere else.
+    fn checksum(&self, chunk: usize, bytes: &[u8]) -> u64 {
+        xxh3_64_with_seed(bytes, xxh3_64(&self.header()).wrapping_add(chunk as u64))
+    }
+}
+
+/// An open derived key.
+#[derive(Debug)]
+pub struct DerivedFile {
+    path: PathBuf,
+    file: File,
+    binding: Binding,
+    checksums: Vec<u64>,
+}
+
+impl DerivedFile {
+    /// Opens the file, and checks that it is whole and belongs to these parameters and this circuit.
+    pub fn open(path: &Path, parameters: &ParamFile, circuit: &Compiled) -> Result<Self> {
+        let failed = |error| Error::io(path, "read the derived key", &error);
+        let file = File::open(path).map_err(failed)?;
+        let binding = Binding::new(&parameters.vk_digest, circuit);
+        let length = file.metadata().map_err(failed)?.len();
+        if length != binding.length() {
+            return Err(unusable(path, format!("it has {length} bytes instead of {}", binding.length())));
+        }
+        let (mut header, mut checksums) = ([0; HEADER_BYTES], vec![0u64; binding.chunks()]);
+        file.read_exact_at(&mut header, 0).map_err(failed)?;
+        if header[..] != binding.header() {
+            return Err(unusable(path, "it is of another version, key or circuit".to_owned()));
+        }
+        file.read_exact_at(bytemuck::cast_slice_mut(&mut checksums), HEADER_BYTES as u64).map_err(failed)?;
+        Ok(Self { path: path.to_owned(), file, binding, checksums })
+    }
+
+    /// The number of points in a list.
+    pub fn count(&self, list: List) -> usize {
+        self.binding.counts[list as usize]
+    }
+
+    /// Fills `out` with a list's points from `first` on, and checks them against their checksums. Any
+    /// number of threads may read at once.
+    pub fn read(&self, list: List, mut first: usize, mut out: &mut [u8]) -> Result<()> {
+        let in_range = out.len().is_multiple_of(G1_BYTES) && first + out.len() / G1_BYTES <= self.count(list);
+        assert!(in_range, "a read past the list");
+        while !out.is_empty() {
+            let start = first - first % CHUNK_POINTS;
+            let whole = (self.count(list) - start).min(CHUNK_POINTS) * G1_BYTES;
+            let skipped = (first - start) * G1_BYTES;
+            let part;
+            (part, out) = out.split_at_mut(out.len().min(whole - skipped));
+            if part.len() == whole {
+                self.read_chunk(list, start, part)?;
+            } else {
+                let mut chunk = vec![0; whole];
+                self.read_chunk(list, start, &mut chunk)?;
+                part.copy_from_slice(&chunk[skipped..][..part.len()]);
+            }
+            first += part.len() / G1_BYTES;
+        }
+        Ok(())
+    }
+
+    /// The error for an entry that is not a point of the curve.
+    pub fn bad_point(&self, list: List, index: usize) -> Error {
+        unusable(&self.path, format!("entry {index} of its {list:?} list is not a point of the curve"))
+    }
+
+    fn read_chunk(&self, list: List, start: usize, out: &mut [u8]) -> Result<()> {
+        (self.file.read_exact_at(out, self.binding.offset(list, start)))
+            .map_err(|error| Error::io(&self.path, "read the derived key", &error))?;
+        let chunk = self.binding.chunk(list, start);
+        if self.binding.checksum(chunk, out) != self.checksums[chunk] {
+            return Err(unusable(&self.path, format!("its {list:?} list is damaged from entry {start} on")));
+        }
+        Ok(())
+    }
+}
+
+fn unusable(path: &Path, found: String) -> Error {
+    Error::Parameters { path: path.to_owned(), problem: format!("{found}; run `ringprover params derive` again") }
+}
+
+/// A derived key that is being written. Dropping it leaves no file.
+pub struct DerivedWriter {
+    path: PathBuf,
+    file: NamedTempFile,
+    binding: Binding,
+    checksums: Mutex<Vec<Option<u64>>>,
+}
+
+impl DerivedWriter {
+    /// Starts the key in a cache.
+    pub fn create(cache_dir: &Path, binding: Binding) -> Result<Self> {
+        let path = binding.path(cache_dir);
+        let file = files::temporary_beside(&path)?;
+        file.as_file().set_len(binding.length()).map_err(|error| Error::io(&path, "write it", &error))?;
+        Ok(Self { path, file, checksums: Mutex::new(vec![None; binding.chunks()]), binding })
+    }
+
+    /// Writes whole chunks of a list, from point `first` on. Any number of threads may write at once.
+    pub fn write(&self, list: List, first: usize, points: &[u8]) -> Result<()> {
+        let (end, count) = (first + points.len() / G1_BYTES, self.binding.counts[list as usize]);
+        let whole = first.is_multiple_of(CHUNK_POINTS) && (end == count || end.is_multiple_of(CHUNK_POINTS));
+        assert!(whole && end <= count, "a write of something other than whole chunks");
+        for (chunk, bytes) in (self.binding.chunk(list, first)..).zip(points.chunks(CHUNK_BYTES)) {
+            let checksum = self.binding.checksum(chunk, bytes);
+            self.checksums.lock()[chunk] = Some(checksum);
+        }
+        (self.file.as_file().write_all_at(points, self.binding.offset(list, first)))
+            .map_err(|error| Error::io(&self.path, "write it", &error))
+    }
+
+    /// Puts the key in its place, which it returns. If `durable`, it first waits for the disk; a key that a
+    /// power cut has torn is noticed either way.
+    pub fn commit(self, durable: bool) -> Result<PathBuf> {
+        let checksums: Option<Vec<u64>> = self.checksums.into_inner().into_iter().collect();
+        let checksums = checksums.ok_or_else(|| Error::Internal("a derived key lacks a chunk".to_owned()))?;
+        let front = [&self.binding.header()[..], bytemuck::cast_slice(&checksums)].concat();
+        let file = self.file.as_file();
+        (file.write_all_at(&front, 0).and_then(|()| if durable { file.sync_data() } else { Ok(()) }))
+            .map_err(|error| Error::io(&self.path, "write it", &error))?;
+        files::replace(self.file, &self.path)?;
+        Ok(self.path)
+    }
+}
