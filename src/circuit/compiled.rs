@@ -149,6 +149,13 @@ pub struct Compiled {
 }
 
 impl Compiled {
+    /// Cuts an item for each variable into those of each instance's own. The inputs belong to none.
+    pub fn split_by_instance<'a, T>(&self, items: &'a mut [T]) -> Vec<&'a mut [T]> {
+        let mut rest = &mut items[self.shape.inputs..];
+        let own = |instance: &Instance| rest.split_off_mut(..self.blocks[instance.block as usize].own as usize);
+        self.instances.iter().map(own).collect::<Option<_>>().expect("an item for each variable")
+    }
+
     /// A bit for each variable, set if it is in the matrix. The parameter lists for [`A`] and [`B`]
     /// hold a point for each set bit, in order.
     pub fn density(&self, matrix: usize) -> Vec<u64> {

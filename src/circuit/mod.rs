@@ -6,7 +6,7 @@ pub mod compiled;
 pub mod custom;
 pub mod encoding;
 pub mod job;
-mod piece;
+pub mod piece;
 mod record;
 pub mod satisfy;
 pub mod synth;

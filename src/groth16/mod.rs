@@ -3,6 +3,7 @@
 pub mod assemble;
 pub mod check;
 pub mod derived;
+pub mod domain;
 pub mod params;
 pub mod verify;
 pub mod witness;

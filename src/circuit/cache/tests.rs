@@ -1,1 +1,137 @@
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::*;
+use crate::backend::cpu;
+use crate::circuit::compiled::{A, B, C};
+use crate::circuit::toy::{Mix, Toy};
+use crate::progress::silent;
+use crate::setup;
+
+struct Source {
+    toy: Toy,
+    name: Option<&'static str>,
+    parameters: PathBuf,
+    compilations: AtomicUsize,
+}
+
+impl Source {
+    fn named(name: &'static str, toy: Toy) -> Self {
+        Self { toy, name: Some(name), parameters: PathBuf::new(), compilations: AtomicUsize::new(0) }
+    }
+
+    /// Loads the circuit, which must be right, and answers how often it has been compiled.
+    fn load(&self, cache: &Path, vk_digest: Option<&[u8; 64]>) -> usize {
+        assert!(*load_or_compile(cache, self, vk_digest, &silent).unwrap() == self.toy.compiled().unwrap());
+        self.compilations.load(Relaxed)
+    }
+}
+
+impl CircuitSource for Source {
+    fn name(&self) -> String {
+        "toy".to_owned()
+    }
+
+    fn parameters(&self) -> PathBuf {
+        self.parameters.clone()
+    }
+
+    fn cache_name(&self) -> Option<String> {
+        self.name.map(str::to_owned)
+    }
+
+    fn compile(&self, _: Report) -> Result<Compiled> {
+        self.compilations.fetch_add(1, Relaxed);
+        self.toy.compiled()
+    }
+}
+
+fn toy() -> Toy {
+    Toy::new(Mix::Mixed, 33, 1).repeated(2)
+}
+
+#[test]
+fn an_entry_is_compiled_once() {
+    let cache = tempfile::tempdir().unwrap();
+    for source in [Source::named("narrow", toy()), Source::named("wide", Toy::new(Mix::Fields, 33_000, 2))] {
+        assert_eq!([source.load(cache.path(), None), source.load(cache.path(), None)], [1, 1]);
+    }
+}
+
+#[test]
+fn damaged_cut_and_misplaced_entries_are_rebuilt() {
+    let cache = tempfile::tempdir().unwrap();
+    let (source, path) = (Source::named("toy", toy()), cache.path().join("toy.circuit"));
+    source.load(cache.path(), None);
+    Source::named("other", Toy::new(Mix::Bits, 9, 3)).load(cache.path(), None);
+    let good = std::fs::read(&path).unwrap();
+    let flipped = (0..good.len()).step_by(good.len() / 200).chain([15, 40]).map(|at| {
+        let mut bytes = good.clone();
+        bytes[at] ^= 0x41;
+        bytes
+    });
+    let others = [vec![], good[..good.len() - 1].to_vec(), [&good[..], &[0]].concat()];
+    let misplaced = std::fs::read(cache.path().join("other.circuit")).unwrap();
+    for (bad, compilations) in flipped.chain(others).chain([misplaced]).zip(2..) {
+        std::fs::write(&path, bad).unwrap();
+        assert_eq!(source.load(cache.path(), None), compilations);
+        assert!(std::fs::read(&path).unwrap() == good);
+    }
+}
+
+#[test]
+fn whatever_decodes_has_every_index_in_range() {
+    let mut good = Vec::new();
+    encode(&toy().compiled().unwrap(), &mut |bytes| good.extend(bytes));
+    let mut refused = 0;
+    for (at, change) in (0..good.len()).flat_map(|at| [(at, 1), (at, 0x80)]) {
+        let mut bytes = good.clone();
+        bytes[at] ^= change;
+        let Ok(circuit) = decode(&mut &bytes[..], bytes.len() as u64) else {
+            refused += 1;
+            continue;
+        };
+        for instance in &circuit.instances {
+            let block = &circuit.blocks[instance.block as usize];
+            assert!(instance.first_row as usize + block.rows() <= circuit.shape.rows);
+            for (column, code) in
+                [A, B, C].iter().flat_map(|&m| (0..block.rows()).flat_map(move |r| block.matrices[m].row(r)))
+            {
+                assert!((instance.variable(block, column) as usize) < circuit.shape.variables());
+                assert!((code as usize) < circuit.coefficients.len());
+            }
+        }
+    }
+    assert!(refused > 0 && refused < 2 * good.len());
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_costs_only_time() {
+    let (file, source) = (tempfile::NamedTempFile::new().unwrap(), Source::named("toy", toy()));
+    assert_eq!([source.load(file.path(), None), source.load(file.path(), None)], [1, 2]);
+}
+
+#[test]
+fn writers_and_readers_may_race() {
+    let (cache, source) = (tempfile::tempdir().unwrap(), Source::named("toy", Toy::new(Mix::Mixed, 2000, 4)));
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| source.load(cache.path(), None)))));
+    let compilations = source.compilations.load(Relaxed);
+    assert_eq!(source.load(cache.path(), None), compilations);
+    assert_eq!(std::fs::read_dir(cache.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn only_a_circuit_that_fits_a_key_is_cached_under_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let [cache, params, vk] = ["cache", "toy.params", "toy.vk"].map(|name| folder.path().join(name));
+    setup::generate(&*cpu::open(1).unwrap(), &toy().compiled().unwrap(), &params, &vk, None, &silent).unwrap();
+    let digest = &ParamFile::open(&params).unwrap().vk_digest;
+    let [wrong, right] = [toy().repeated(3), toy()].map(|toy| Source {
+        name: None,
+        parameters: params.clone(),
+        ..Source::named("", toy)
+    });
+    assert_eq!([wrong.load(&cache, Some(digest)), wrong.load(&cache, Some(digest))], [1, 2]);
+    assert_eq!([right.load(&cache, Some(digest)), right.load(&cache, Some(digest))], [1, 1]);
+    forget(&cache, &right, digest);
+    assert_eq!([right.load(&cache, Some(digest)), right.load(&cache, None)], [2, 3]);
+}

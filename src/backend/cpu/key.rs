@@ -1,0 +1,179 @@
+//! A loaded key, and the phases of one proof.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use blstrs::{Fp, Fp2};
+use crossbeam::channel::{Receiver, Sender, bounded};
+use rayon::ThreadPool;
+
+use super::lists::{Loader, VariableList};
+use super::msm::{CHUNK_POINTS, msm};
+use super::point::Point;
+use super::quotient::{Transforms, rows};
+use crate::backend::contract::{Footprint, Key, KeySource, PhaseTime, Staged, Sums};
+use crate::circuit::compiled::{A, B, Compiled};
+use crate::circuit::satisfy::Assignment;
+use crate::error::{Error, Result};
+use crate::groth16::derived::{DerivedFile, List};
+use crate::groth16::domain::reorder;
+use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
+use crate::groth16::witness::Witness;
+use crate::phase::Phase;
+use crate::progress::Report;
+
+/// Everything but the B list in G1.
+pub struct CpuKey {
+    pool: Arc<ThreadPool>,
+    circuit: Arc<Compiled>,
+    transforms: Transforms,
+    quotient: Quotient,
+    a: VariableList<Fp>,
+    b: VariableList<Fp2>,
+    /// Holds a message for each staged witness.
+    lanes: (Sender<()>, Receiver<()>),
+}
+
+/// The two lists of the third sum.
+struct Quotient {
+    /// H in bit-reversed order with the identity for its last power, or G.
+    h: Vec<Point<Fp>>,
+    /// L or L'.
+    l: VariableList<Fp>,
+    /// A derived key's offset.
+    a0: Option<Vec<u64>>,
+}
+
+fn point_bytes(source: &KeySource, derived: bool) -> u64 {
+    let count = |query| source.parameters.count(query);
+    let more = if derived { 1 + source.circuit.shape.inputs } else { 0 };
+    ((count(Query::H) + count(Query::L) + more + count(Query::A)) * G1_BYTES + count(Query::BG2) * G2_BYTES) as u64
+}
+
+/// The points, and the most that a proof adds to them.
+pub fn footprint(source: &KeySource, threads: usize) -> Footprint {
+    let (domain, values) = (source.circuit.shape.domain(), source.layout.max_values);
+    // The twiddles and three vectors; each thread's sorted digits; the gathered values; the staged witnesses.
+    let working = 4 * 32 * domain
+        + 4 * domain.min(CHUNK_POINTS) * threads.min(16)
+        + (G2_BYTES + 64) * values
+        + 8 * source.layout.words() * source.lanes;
+    Footprint { host_bytes: point_bytes(source, true) + working as u64, device_bytes: 0 }
+}
+
+impl CpuKey {
+    /// Reads the points. Must be called inside `pool`.
+    pub fn load(pool: Arc<ThreadPool>, source: &KeySource, report: Report) -> Result<Self> {
+        let KeySource { circuit, parameters, .. } = *source;
+        let derived = source.derived.filter(|path| path.exists());
+        let loader = Loader::new(report, point_bytes(source, derived.is_some()));
+        let derived = derived.and_then(|path| {
+            let read = || -> Result<_> {
+                let file = DerivedFile::open(path, parameters, circuit)?;
+                let l = VariableList::from_variable(loader.derived(&file, List::L)?, 0);
+                Ok(Quotient { h: loader.derived(&file, List::G)?, l, a0: Some(circuit.boolean_rows()) })
+            };
+            read().inspect_err(|error| log::warn!("proving without the derived key: {error}")).ok()
+        });
+        let quotient = match derived {
+            Some(quotient) => quotient,
+            None => {
+                let mut h = loader.standard(parameters, Query::H, 1)?;
+                let ((), l) = rayon::join(|| reorder(&mut h), || loader.standard(parameters, Query::L, 0));
+                Quotient { h, l: VariableList::from_variable(l?, circuit.shape.inputs), a0: None }
+            }
+        };
+        Ok(Self {
+            quotient,
+            a: VariableList::new(loader.standard(parameters, Query::A, 0)?, circuit.density(A)),
+            b: VariableList::new(loader.standard(parameters, Query::BG2, 0)?, circuit.density(B)),
+            transforms: Transforms::new(circuit.shape.domain()),
+            circuit: circuit.clone(),
+            lanes: bounded(source.lanes.max(1)),
+            pool,
+        })
+    }
+}
+
+impl Key for CpuKey {
+    fn is_derived(&self) -> bool {
+        self.quotient.a0.is_some()
+    }
+
+    fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
+        let (layout, shape) = (witness.layout(), self.circuit.shape);
+        if (layout.inputs, layout.aux) != (shape.inputs, shape.aux) {
+            return Err(Error::Input(format!(
+                "the witness has {} inputs and {} private variables, but its circuit has {} and {}",
+                layout.inputs, layout.aux, shape.inputs, shape.aux
+            )));
+        }
+        self.lanes.0.send(()).expect("the key holds the receiver");
+        let (lane, start) = (Lane(&self.lanes.1), Instant::now());
+        let assignment = Assignment::new(witness);
+        let times = vec![PhaseTime { phase: Phase::Upload, start, duration: start.elapsed() }];
+        Ok(Box::new(CpuStaged { key: self, assignment, times, sums: None, _lane: lane }))
+    }
+}
+
+/// Frees a lane when dropped.
+struct Lane<'a>(&'a Receiver<()>);
+
+impl Drop for Lane<'_> {
+    fn drop(&mut self) {
+        self.0.try_recv().expect("each lane has sent a message");
+    }
+}
+
+struct CpuStaged<'a> {
+    key: &'a CpuKey,
+    assignment: Assignment,
+    times: Vec<PhaseTime>,
+    sums: Option<Sums>,
+    _lane: Lane<'a>,
+}
+
+/// Runs phases on the pool, and pauses between them.
+struct Phases<'a> {
+    pool: &'a ThreadPool,
+    pause: &'a mut dyn FnMut() -> Result<()>,
+    times: &'a mut Vec<PhaseTime>,
+}
+
+impl Phases<'_> {
+    fn run<T: Send>(&mut self, phase: Phase, work: impl FnOnce() -> T + Send) -> Result<T> {
+        if phase != Phase::Rows {
+            (self.pause)()?;
+        }
+        let start = Instant::now();
+        let result = self.pool.install(work);
+        self.times.push(PhaseTime { phase, start, duration: start.elapsed() });
+        Ok(result)
+    }
+}
+
+impl Staged for CpuStaged<'_> {
+    fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let (key, witness) = (self.key, &self.assignment);
+        let Quotient { h, l, a0 } = &key.quotient;
+        let mut phases = Phases { pool: &key.pool, pause, times: &mut self.times };
+        let [a, b] = phases.run(Phase::Rows, || [A, B].map(|matrix| rows(&key.circuit, witness, matrix)))?;
+        let scalars = phases.run(Phase::Ntt, || match a0 {
+            Some(a0) => key.transforms.derivative(a, b, a0),
+            None => key.transforms.coefficients(a, b),
+        })?;
+        let h = phases.run(Phase::MsmH, move || msm(h, &scalars))?;
+        let l = phases.run(Phase::BitsL, || l.bits(witness))? + phases.run(Phase::MsmL, || l.values(witness))?;
+        let a =
+            phases.run(Phase::BitsA, || key.a.bits(witness))? + phases.run(Phase::MsmA, || key.a.values(witness))?;
+        let b =
+            phases.run(Phase::BitsB, || key.b.bits(witness))? + phases.run(Phase::MsmB, || key.b.values(witness))?;
+        self.sums = Some(Sums { a, b, c: h + l });
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)> {
+        let sums = self.sums.ok_or_else(|| Error::Internal("a proof was collected before it was run".to_owned()))?;
+        Ok((sums, self.times))
+    }
+}

@@ -1,0 +1,99 @@
+//! The CPU backend, on blst's field arithmetic. Like every Groth16 prover, it is not constant-time.
+
+pub mod digits;
+mod fixed;
+mod key;
+mod lists;
+pub mod msm;
+mod ntt;
+pub mod point;
+mod quotient;
+pub mod vector;
+
+use std::sync::Arc;
+
+use blstrs::{Fp, Fp2, Scalar};
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+use self::fixed::Generator;
+use self::key::CpuKey;
+use self::ntt::Transform;
+use self::point::Base;
+use self::vector::Vector;
+use super::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
+use crate::error::{Error, Result};
+use crate::groth16::domain::{reorder, size_inverse};
+use crate::memory::region::Region;
+use crate::progress::Report;
+
+/// Starts the backend's threads, which inherit the caller's CPU mask. 0 means one for each core in it.
+pub fn open(threads: usize) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(Cpu { pool: Arc::new(pool("rp-cpu", threads)?), g1: Generator::default(), g2: Generator::default() }))
+}
+
+/// A pool of named threads. 0 means one for each core.
+pub fn pool(name: &'static str, threads: usize) -> Result<ThreadPool> {
+    let threads = if threads == 0 { std::thread::available_parallelism().map_or(1, usize::from) } else { threads };
+    (rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(move |index| format!("{name}-{index}")).build())
+        .map_err(|error| Error::Internal(format!("cannot start {threads} threads: {error}")))
+}
+
+struct Cpu {
+    pool: Arc<ThreadPool>,
+    g1: Generator<Fp>,
+    g2: Generator<Fp2>,
+}
+
+impl Backend for Cpu {
+    fn info(&self) -> DeviceInfo {
+        DeviceInfo { name: format!("CPU ({} threads)", self.pool.current_num_threads()), ..DeviceInfo::default() }
+    }
+
+    fn footprint(&self, source: &KeySource) -> Footprint {
+        key::footprint(source, self.pool.current_num_threads())
+    }
+
+    fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
+        Ok(Box::new(self.pool.install(|| CpuKey::load(self.pool.clone(), source, report))?))
+    }
+
+    fn register(&self, _region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(()))
+    }
+}
+
+impl Arithmetic for Cpu {
+    fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
+        assert!(values.len().is_power_of_two());
+        self.pool.install(|| {
+            Transform::new(values.len(), inverse).down(values);
+            reorder(values);
+            if inverse {
+                let scale = size_inverse(values.len());
+                values.par_iter_mut().for_each(|value| *value *= scale);
+            }
+        });
+        Ok(())
+    }
+
+    fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()> {
+        match encoding {
+            Encoding::Standard => self.g1.multiples(&self.pool, scalars, out, Fp::encode),
+            Encoding::Native => self.g1.multiples(&self.pool, scalars, out, |point, out| point.to_native(out)),
+        }
+        Ok(())
+    }
+
+    fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
+        self.g2.multiples(&self.pool, scalars, out, Fp2::encode);
+        Ok(())
+    }
+
+    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
+        Ok(Box::new(Vector::new(&self.pool, native)))
+    }
+}
+
+#[cfg(test)]
+mod tests;

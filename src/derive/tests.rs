@@ -1,0 +1,140 @@
+use std::cell::Cell;
+use std::sync::Arc;
+
+use super::*;
+use crate::backend::contract::{Backend, Encoding, Points};
+use crate::circuit::toy::{Mix, Toy};
+use crate::error::Error;
+use crate::groth16::derived;
+use crate::progress::silent;
+use crate::setup;
+
+/// A backend that fails once it has run a number of steps.
+struct Mortal {
+    inner: Arc<dyn Backend>,
+    steps_left: Cell<usize>,
+}
+
+struct MortalPoints<'a>(Box<dyn Points + 'a>, &'a Cell<usize>);
+
+impl MortalPoints<'_> {
+    fn step(&self) -> Result<()> {
+        self.1.set(self.1.get().checked_sub(1).ok_or(Error::Cancelled)?);
+        Ok(())
+    }
+}
+
+impl Points for MortalPoints<'_> {
+    fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()> {
+        self.step().and_then(|()| self.0.butterflies(half, decimation, inverse))
+    }
+
+    fn multiply(&mut self, factor: Factor) -> Result<()> {
+        self.step().and_then(|()| self.0.multiply(factor))
+    }
+
+    fn download(&self, out: &mut [u8]) -> Result<()> {
+        self.0.download(out)
+    }
+}
+
+impl Arithmetic for Mortal {
+    fn ntt(&self, _: &mut [Scalar], _: bool) -> Result<()> {
+        unreachable!("the public route has no scalars to transform")
+    }
+
+    fn g1_multiples(&self, _: &[Scalar], _: Encoding, _: &mut [u8]) -> Result<()> {
+        unreachable!("the public route knows no logarithms")
+    }
+
+    fn g2_multiples(&self, _: &[Scalar], _: &mut [u8]) -> Result<()> {
+        unreachable!("the public route knows no logarithms")
+    }
+
+    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
+        Ok(Box::new(MortalPoints(self.inner.upload_points(native)?, &self.steps_left)))
+    }
+}
+
+struct Fixture {
+    folder: tempfile::TempDir,
+    backend: Mortal,
+    circuit: Compiled,
+    parameters: ParamFile,
+    /// The key that setup made from the trapdoor.
+    expected: Vec<u8>,
+}
+
+/// The steps of a whole run on a domain of 2^7: four transforms and five multiplications.
+const STEPS: usize = 4 * 7 + 5;
+
+impl Fixture {
+    fn new() -> Self {
+        let (folder, inner) = (tempfile::tempdir().unwrap(), cpu::open(2).unwrap());
+        let circuit = Toy::new(Mix::Mixed, 40, 3).repeated(3).compiled().unwrap();
+        let [params, vk, shortcut] = ["toy.params", "toy.vk", "shortcut"].map(|name| folder.path().join(name));
+        setup::generate(&*inner, &circuit, &params, &vk, Some(&shortcut), &silent).unwrap();
+        let parameters = ParamFile::open(&params).unwrap();
+        let expected = std::fs::read(derived::path(&shortcut, &parameters, &circuit)).unwrap();
+        Self { folder, backend: Mortal { inner, steps_left: Cell::new(0) }, circuit, parameters, expected }
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.folder.path().join("cache")
+    }
+
+    fn key(&self) -> PathBuf {
+        derived::path(&self.cache(), &self.parameters, &self.circuit)
+    }
+
+    fn run(&self, steps: usize) -> Result<Vec<u8>> {
+        self.backend.steps_left.set(steps);
+        let path = derive_with(Duration::ZERO, &self.backend, &self.parameters, &self.circuit, &self.cache(), &silent)?;
+        Ok(std::fs::read(path).unwrap())
+    }
+}
+
+fn flip_last_byte(path: &Path) {
+    let mut bytes = std::fs::read(path).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn the_public_route_gives_the_shortcuts_bytes_and_repairs_a_damaged_key() {
+    let fixture = Fixture::new();
+    assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+    assert_eq!(std::fs::read_dir(fixture.cache()).unwrap().count(), 1, "only the key is left");
+    assert!(fixture.run(0).unwrap() == fixture.expected, "an intact key needs no work");
+    flip_last_byte(&fixture.key());
+    assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+}
+
+#[test]
+fn an_interruption_after_any_step_repeats_no_work() {
+    let fixture = Fixture::new();
+    for _ in 1..STEPS {
+        assert_eq!(fixture.run(1), Err(Error::Cancelled));
+        assert!(!fixture.key().exists());
+    }
+    assert!(fixture.run(1).unwrap() == fixture.expected);
+}
+
+#[test]
+fn damaged_checkpoints_are_redone() {
+    for name in [C_SUMS.0, G.0, B_ROWS.0] {
+        let fixture = Fixture::new();
+        assert_eq!(fixture.run(20), Err(Error::Cancelled));
+        flip_last_byte(&fixture.key().with_extension("deriving").join(name));
+        assert!(fixture.run(STEPS).unwrap() == fixture.expected, "{name}");
+    }
+}
+
+#[test]
+fn two_runs_do_not_share_checkpoints() {
+    let fixture = Fixture::new();
+    let (pool, binding) =
+        (cpu::pool("test", 1).unwrap(), Binding::new(&fixture.parameters.vk_digest, &fixture.circuit));
+    let _other = Checkpoints::open(&fixture.cache(), &binding, Duration::ZERO, &pool).unwrap();
+    assert!(fixture.run(STEPS).unwrap_err().to_string().contains("another process"));
+}
