@@ -4,3 +4,9 @@
 pub use crate::backend::cpu::open as open_cpu;
 pub use crate::backend::suite::run as backend_suite;
 pub use crate::circuit::toy::{Mix, Toy};
+
+/// Applies `config`'s bandwidth, synthesis threads and GPU workers to a running engine, which keeps its
+/// parameters. It cannot have more threads or workers than it started with.
+pub fn retune(engine: &crate::Engine, config: &crate::Config) -> crate::Result<()> {
+    engine.0.retune(config)
+}

@@ -1,19 +1,39 @@
 //! A Groth16 prover for Filecoin.
 
+mod api;
 mod backend;
 mod circuit;
+mod config;
 mod derive;
+mod engine;
 mod error;
 pub mod filecoin;
 mod files;
+mod flow;
 mod groth16;
 #[doc(hidden)]
 pub mod internal;
 mod memory;
+mod metrics;
+#[path = "../numa/mod.rs"]
+mod numa;
+mod outcome;
 mod phase;
+mod priority;
 mod progress;
+mod request;
 mod setup;
+mod status;
+mod sync;
+mod timeline;
 
+pub use api::{Engine, Job};
+pub use config::{BackendKind, Bandwidth, Config, Origin, Setting, TimelineSink, WitnessSource};
 pub use error::{Error, Result};
+pub use outcome::{Interval, Loading, Progress, Proof, Timings};
 pub use phase::Phase;
+pub use priority::Priority;
 pub use progress::Report;
+pub use request::Request;
+pub use status::{CircuitStatus, DeviceStatus, QueueStatus, Status};
+pub use timeline::{Event, Subscription};

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
@@ -72,6 +73,11 @@ pub trait Backend: Arithmetic + Send + Sync {
 
     /// Pins a region for uploads until the guard is dropped. One registration serves every card.
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>>;
+
+    /// Copies `words`, registered or not, to scratch memory on the card, and tells how long that took.
+    fn upload_probe(&self, _words: &[AtomicU64]) -> Result<Duration> {
+        Err(Error::Device("this backend uploads nothing".to_owned()))
+    }
 }
 
 /// A circuit and its parameters, loaded on a backend. Dropping it returns the memory.

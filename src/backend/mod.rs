@@ -2,4 +2,7 @@
 
 pub mod contract;
 pub mod cpu;
+mod open;
 pub mod suite;
+
+pub use self::open::open;

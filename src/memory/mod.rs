@@ -1,3 +1,6 @@
 //! Host memory.
 
+pub mod budget;
+pub mod limit;
 pub mod region;
+pub mod traffic;

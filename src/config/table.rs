@@ -1,0 +1,74 @@
+//! The table of settings.
+
+use std::ffi::OsStr;
+
+use super::value::{Auto, Bytes, Count, Folder, List, Rate, Sink, Spelling, Words};
+use super::{BackendKind, Config, WitnessSource};
+
+/// One setting.
+pub(super) struct Row {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// Fails with what would have been accepted.
+    pub set: fn(&mut Config, &OsStr) -> Result<(), String>,
+    pub get: fn(&Config) -> String,
+}
+
+macro_rules! row {
+    ($name:literal, $field:ident, $spelling:expr, $about:literal) => {
+        Row {
+            name: $name,
+            about: $about,
+            set: |config, text| {
+                $spelling.read(text).map(|value| config.$field = value).ok_or_else(|| $spelling.wanted())
+            },
+            get: |config| $spelling.show(&config.$field),
+        }
+    };
+}
+
+const SWITCH: Words<bool> = Words(&[("on", true), ("off", false)]);
+
+#[rustfmt::skip]
+pub(super) const TABLE: &[Row] = &[
+    row!("FIL_PROOFS_PARAMETER_CACHE", parameter_dir, Folder,
+        "The folder of Filecoin's parameter files. It is only read."),
+    row!("RINGPROVER_CACHE", cache_dir, Folder,
+        "The folder of compiled circuits and derived keys. All of it can be rebuilt."),
+    row!("RINGPROVER_BACKEND", backend, Words(&[("cuda", BackendKind::Cuda), ("cpu", BackendKind::Cpu)]),
+        "`cuda` or `cpu`. A `cuda` build never falls back to the CPU unasked."),
+    row!("RINGPROVER_GPUS", gpus, Auto(List),
+        "The cards to use, such as `0,2`, among those that CUDA shows. `auto` takes all."),
+    row!("RINGPROVER_GPU_WORKERS", gpu_workers, Count(1, 8),
+        "The workers that take turns on each card."),
+    row!("RINGPROVER_MEMORY", memory, Auto(Bytes(1 << 20)),
+        "The cap on host memory, such as `48GiB`. `auto` is nine tenths of what the cgroup and the system have free."),
+    row!("RINGPROVER_VRAM", vram, Auto(Bytes(1 << 20)),
+        "The cap on each card's memory. `auto` follows what is free."),
+    row!("RINGPROVER_QUEUE", queue, Auto(Bytes(1 << 10)),
+        "The bytes of queued input at which `submit` blocks. `auto` is a sixteenth of the memory cap, up to 2 GiB."),
+    row!("RINGPROVER_SYNTH_THREADS", synth_threads, Auto(Count(1, 1024)),
+        "The synthesis threads on all nodes together. `auto` is one for each core that the GPU workers leave."),
+    row!("RINGPROVER_CPU_THREADS", cpu_threads, Auto(Count(1, 1024)),
+        "The threads of the CPU backend. `auto` is one for each CPU that the process may use."),
+    row!("RINGPROVER_NODES", nodes, Auto(List),
+        "The NUMA nodes to use, such as `0-1`. `auto` takes all that the process may use."),
+    row!("RINGPROVER_PIN", pin, SWITCH,
+        "`on` pins threads to cores and binds rings to nodes. `off` leaves both to the system."),
+    row!("RINGPROVER_RING_SLOTS", ring_slots, Auto(Count(1, 256)),
+        "The witnesses that a ring holds, beside the one kept for urgent work. `auto` goes by their size."),
+    row!("RINGPROVER_BANDWIDTH", bandwidth, Rate,
+        "The memory traffic allowed on each node: `auto`, `off`, or a hard limit such as `40GB/s`."),
+    row!("RINGPROVER_WITNESS", witness, Words(&[("native", WitnessSource::Native), ("stock", WitnessSource::Stock)]),
+        "`native` makes Filecoin's witnesses with our generators, and `stock` with Filecoin's gadgets."),
+    row!("RINGPROVER_DERIVED_KEYS", derived_keys, Words(&[("auto", true), ("off", false)]),
+        "`auto` uses a derived key where the cache has one. `off` never does."),
+    row!("RINGPROVER_MSM_WINDOW", msm_window, Auto(Count(4, 24)),
+        "The bits in a window of the H MSM on a card."),
+    row!("RINGPROVER_MSM_CHUNK", msm_chunk, Auto(Count(1, 1 << 30)),
+        "The points that an MSM takes at once on a card."),
+    row!("RINGPROVER_BATCH_AFFINE", batch_affine, Auto(SWITCH),
+        "Whether a card adds points in affine batches: `on`, `off` or `auto`."),
+    row!("RINGPROVER_TIMELINE", timeline, Sink,
+        "Where TIMELINE lines go: `stderr`, a file to append to, or `off`."),
+];

@@ -1,0 +1,304 @@
+//! The engine: its threads, and the calls that feed them. It knows jobs only as [`Statement`]s.
+//!
+//! [`Statement`]: crate::circuit::job::Statement
+
+mod gpu_worker;
+mod keeper;
+mod loader;
+pub mod policy;
+mod shared;
+mod state;
+mod synth_worker;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod work;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use self::policy::order::Rank;
+use self::policy::plan::{Attachment, Plan, Seat};
+use self::shared::Shared;
+use self::state::{SetId, Stage, Wanted};
+pub use self::threads::wide;
+pub use self::work::Order;
+use self::work::{Ticket, Work};
+use crate::backend::contract::{Backend, DeviceInfo};
+use crate::circuit::compiled::Shape;
+use crate::circuit::job::CircuitSource;
+use crate::config::{Bandwidth, Config};
+use crate::error::{Error, Result};
+use crate::groth16::witness::Layout;
+use crate::memory::budget::Budget;
+use crate::memory::limit::Limits;
+use crate::numa::pin::process_cpus;
+use crate::numa::topology::{Topology, node_of_pci_device};
+use crate::outcome::{Loading, Progress, Proof};
+use crate::priority::Priority;
+use crate::progress::Report;
+use crate::status::{DeviceStatus, Status};
+use crate::timeline::{self, Cause, NO_JOB, Text, Timeline};
+
+/// What a job counts for in the queue beside its input, so that tiny jobs are bounded too.
+const JOB_BYTES: u64 = 1 << 10;
+/// How often a preload passes on its loader's report.
+const REPORT_EVERY: Duration = Duration::from_millis(20);
+
+/// The plan for a machine with these devices.
+pub fn plan(topology: Topology, devices: &[DeviceInfo], config: &Config) -> Result<Plan> {
+    let attachment = |device: &DeviceInfo| match device.ordinal {
+        Some(_) => Attachment::Card(device.pci_address.as_deref().and_then(node_of_pci_device)),
+        None => Attachment::Host,
+    };
+    let devices: Vec<_> = devices.iter().map(attachment).collect();
+    Plan::new(topology, &devices, config, Limits::read(Path::new("/")).default_budget())
+}
+
+/// A running engine.
+pub struct Core {
+    shared: Arc<Shared>,
+    /// The queue's bytes, for ordinary jobs and for each urgent priority.
+    queues: [Arc<Budget>; 3],
+    requests: AtomicU64,
+    threads: Vec<JoinHandle<()>>,
+    timeline_writer: Option<JoinHandle<()>>,
+}
+
+impl Core {
+    /// Starts the threads for at least one backend.
+    pub fn start(config: Config, topology: Topology, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+        let devices: Vec<_> = backends.iter().map(|backend| backend.info()).collect();
+        let plan = plan(topology, &devices, &config)?;
+        let queues = plan.queue_limits().map(Budget::new);
+        let shared = Arc::new(Shared::new(config, plan, backends));
+        // From here on, an error drops `core`, which stops the threads that did start.
+        let mut core = Self {
+            shared: shared.clone(),
+            queues,
+            requests: AtomicU64::new(0),
+            threads: Vec::new(),
+            timeline_writer: None,
+        };
+        if let Some(sink) = &shared.config.timeline {
+            core.timeline_writer = Some(threads::spawn("timeline", process_cpus(), shared.timeline.writer(sink)?)?);
+        }
+        core.announce("ENGINE_START", shared.plan.gpu_workers, shared.plan.synth_threads, shared.config.bandwidth);
+
+        let mut seat = |seat: &Seat, run: fn(&Shared, &Seat)| {
+            let (name, cpus, shared, seat) = (&seat.name, shared.cpus(&seat.cpus), shared.clone(), seat.clone());
+            threads::spawn(name, cpus, move || run(&shared, &seat)).map(|thread| core.threads.push(thread))
+        };
+        shared.plan.synth.iter().try_for_each(|synth| seat(synth, synth_worker::run))?;
+        shared.plan.workers.iter().try_for_each(|worker| seat(worker, gpu_worker::run))?;
+        core.threads.push(threads::spawn("keeper", process_cpus(), move || keeper::run(&shared))?);
+        Ok(core)
+    }
+
+    fn announce(&self, event: &'static str, workers: usize, threads: usize, bandwidth: Bandwidth) {
+        let (version, devices) = (timeline::VERSION, self.shared.devices.len());
+        let backend = if self.shared.devices[0].is_card { "cuda" } else { "cpu" };
+        let bandwidth = match bandwidth {
+            Bandwidth::Auto => "auto".to_owned(),
+            Bandwidth::Off => "off".to_owned(),
+            Bandwidth::Fixed(rate) => rate.to_string(),
+        };
+        let detail = format_args!(
+            "version={version},backend={backend},devices={devices},gpu_workers={workers},synth_threads={threads},bandwidth={bandwidth}"
+        );
+        self.shared.timeline.record(event, NO_JOB, detail);
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.shared.timeline
+    }
+
+    /// Queues a job, first waiting for room in its priority's part of the queue.
+    pub fn submit(&self, order: Order) -> Result<Handle> {
+        let Order { statement, priority, kind, label, kept } = order;
+        let (shared, submitted) = (&self.shared, Instant::now());
+        let (bytes, available) = (statement.bytes() as u64 + JOB_BYTES, shared.plan.memory_bytes);
+        if bytes > available {
+            let (what, remedy) = ("the request's input".to_owned(), "raise RINGPROVER_MEMORY".to_owned());
+            return Err(Error::Memory { what, needed: bytes, available, remedy });
+        }
+        let queue = Priority::URGENT.iter().filter(|&&urgent| priority >= urgent).count();
+        let (queued, waited) = self.queues[queue].reserve(bytes);
+        if waited {
+            shared.waited(Cause::Memory, NO_JOB, "caller", submitted, submitted.elapsed());
+        }
+
+        let serial = self.requests.fetch_add(1, Relaxed);
+        let id = format!("{}#{serial}", Text(label.as_deref().unwrap_or(kind)));
+        let (wanted, partitions, checks) =
+            (Wanted::new(statement.circuit(), kept), statement.partitions(), statement.checks());
+        let detail = format_args!(
+            "kind={kind},circuit={},priority={},partitions={partitions}",
+            Text(&wanted.name),
+            priority.name()
+        );
+        shared.timeline.record("JOB_START", &id, detail);
+        let ticket = Arc::new(Ticket::new(id, Rank::new(priority, serial), kind, partitions, submitted));
+        let work =
+            Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, _queued: queued };
+        shared.change(|state| state.enqueue(work, wanted, checks));
+        Ok(Handle { ticket, shared: Arc::downgrade(shared) })
+    }
+
+    /// Loads a set without a job. Tells whether it was loaded already.
+    pub fn preload(
+        &self,
+        source: Arc<dyn CircuitSource>,
+        kept: bool,
+        layout: impl Fn(Shape) -> Layout,
+        report: Report,
+    ) -> Result<bool> {
+        /// Leaves the set also if the caller's `report` panics.
+        struct Visit<'a>(&'a Shared, SetId, Rank);
+        impl Drop for Visit<'_> {
+            fn drop(&mut self) {
+                self.0.change(|state| state.leave(self.1, self.2, false));
+            }
+        }
+
+        let rank =
+            Rank::new(if kept { Priority::Critical } else { Priority::Normal }, self.requests.fetch_add(1, Relaxed));
+        let wanted = Wanted::new(source, kept);
+        let id = self.shared.change(|state| state.join(wanted, rank));
+        let _visit = Visit(&self.shared, id, rank);
+        let (mut sized, mut told) = (false, None::<Loading>);
+        loop {
+            let (shape, loading) = self.shared.step(|state| match state.set(id) {
+                state::Set { stage: Stage::Failed(error), .. } => Err(error.clone()),
+                set => Ok((set.shape, set.loading())),
+            })?;
+            let Some(loading) = loading else { return Ok(told.is_none()) };
+            if let Some(layout) = shape.filter(|_| !sized).map(&layout) {
+                self.shared.change(|state| state.set(id).accommodate(layout));
+                sized = true;
+            }
+            if told.as_ref() != Some(&loading) && !loading.stage.is_empty() {
+                report(&loading.stage, loading.done, loading.total);
+            }
+            told = Some(loading);
+            std::thread::sleep(REPORT_EVERY);
+        }
+    }
+
+    /// Evicts a parameter file's set if it is loaded and idle. Tells the bytes that have been freed.
+    pub fn evict(&self, parameters: &Path) -> Option<u64> {
+        let (id, bytes) = self.shared.change(|state| state.dismiss(parameters))?;
+        self.shared.until(|state| (!state.has_set(id)).then_some(bytes)).into()
+    }
+
+    /// Applies the settings that can change while the engine runs: the bandwidth, and how many of the
+    /// synthesis threads and workers that it started with take work.
+    pub fn retune(&self, config: &Config) -> Result<()> {
+        config.validate()?;
+        let plan = &self.shared.plan;
+        let (threads, workers) = (config.synth_threads.unwrap_or(plan.synth_threads), config.gpu_workers);
+        for (variable, asked, started) in [
+            ("RINGPROVER_SYNTH_THREADS", threads, plan.synth_threads),
+            ("RINGPROVER_GPU_WORKERS", workers, plan.gpu_workers),
+        ] {
+            if asked > started {
+                let problem = format!("the engine was started with {started}, and cannot grow to {asked}");
+                return Err(Error::Config { variable: variable.to_owned(), problem });
+            }
+        }
+        self.shared.governors.iter().for_each(|governor| governor.lock().set_mode(config.bandwidth));
+        self.shared.change(|state| (state.active_synth, state.active_workers) = (threads, workers));
+        self.announce("RETUNE", workers, threads, config.bandwidth);
+        Ok(())
+    }
+
+    pub fn status(&self) -> Status {
+        let device = |device: &shared::Device| {
+            let DeviceInfo { ordinal, name, total_bytes, budget_bytes, used_bytes, peak_bytes, .. } =
+                device.backend.info();
+            DeviceStatus { ordinal, name, total_bytes, budget_bytes, used_bytes, peak_bytes, ..DeviceStatus::default() }
+        };
+        let queued_bytes = self.queues.iter().map(|queue| queue.used()).sum();
+        let mut status = Status {
+            uptime: self.shared.timeline.now(),
+            devices: self.shared.devices.iter().map(device).collect(),
+            memory_budget_bytes: self.shared.plan.memory_bytes,
+            memory_used_bytes: queued_bytes,
+            queued_bytes,
+            ..Status::default()
+        };
+        self.shared.step(|state| state.describe(&mut status));
+        status
+    }
+
+    pub fn metrics(&self) -> String {
+        let budgets: Vec<_> = (self.shared.plan.nodes.iter().zip(&self.shared.governors))
+            .filter_map(|(node, governor)| Some((node.id, governor.lock().rate()?)))
+            .collect();
+        self.shared.metrics.encode(&self.status(), &budgets)
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.shared.change(|state| state.close());
+        // A thread's panic has been logged, and a destructor has nobody to tell.
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        self.shared.step(|state| state.unload());
+        self.shared.timeline.close();
+        self.timeline_writer.take().map(JoinHandle::join);
+    }
+}
+
+/// A job in an engine. Dropping it cancels the job.
+pub struct Handle {
+    ticket: Arc<Ticket>,
+    shared: Weak<Shared>,
+}
+
+impl Handle {
+    pub fn id(&self) -> &str {
+        &self.ticket.id
+    }
+
+    pub fn wait(&self) -> Result<Proof> {
+        self.wait_timeout(Duration::MAX).expect("a wait without a limit ends with the result")
+    }
+
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Proof>> {
+        self.ticket.wait(timeout).cloned()
+    }
+
+    pub fn cancel(&self) -> bool {
+        let cancel = |shared: Arc<Shared>| shared.step(|state| state.end(self.ticket.rank, Err(Error::Cancelled)));
+        self.ticket.still_wanted().is_ok() && self.shared.upgrade().is_some_and(cancel)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let running = self.shared.upgrade().and_then(|shared| shared.step(|state| state.progress(self.ticket.rank)));
+        running.unwrap_or_else(|| {
+            // The job has left the queue, so its result is at most moments away.
+            let (partitions, is_proved) = (self.ticket.partitions, self.wait().is_ok());
+            Progress {
+                partitions,
+                proved: if is_proved { partitions } else { 0 },
+                started: true,
+                finished: true,
+                loading: None,
+            }
+        })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}

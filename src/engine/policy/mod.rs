@@ -1,0 +1,6 @@
+//! The engine's decisions, as pure functions: no threads, locks or clocks.
+
+pub mod blame;
+pub mod order;
+pub mod plan;
+pub mod residency;

@@ -1,0 +1,144 @@
+//! What all the engine's threads share, and the two ways in which they reach its state.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::policy::plan::{Plan, Seat};
+use super::state::{Found, State};
+use super::threads::guarded;
+use crate::backend::contract::Backend;
+use crate::config::Config;
+use crate::error::Error;
+use crate::flow::bell::Bell;
+use crate::flow::governor::Governor;
+use crate::flow::interlock::Interlock;
+use crate::metrics::Metrics;
+use crate::timeline::{Cause, NO_JOB, Timeline};
+
+/// A card, or the CPU.
+pub struct Device {
+    pub backend: Arc<dyn Backend>,
+    pub interlock: Interlock,
+    /// Whether it has memory of its own, which witnesses are uploaded to.
+    pub is_card: bool,
+}
+
+pub struct Shared {
+    /// First, so that keys are dropped before their backends.
+    state: Mutex<State>,
+    pub config: Config,
+    pub plan: Arc<Plan>,
+    pub devices: Vec<Device>,
+    /// One for each node of the plan.
+    pub governors: Vec<Mutex<Governor>>,
+    /// The last answer of [`State::hungry`], for threads that must not queue for the lock.
+    pub hungry: AtomicBool,
+    pub bell: Arc<Bell>,
+    pub timeline: Timeline,
+    pub metrics: Metrics,
+}
+
+impl Shared {
+    pub fn new(config: Config, plan: Plan, backends: Vec<Arc<dyn Backend>>) -> Self {
+        let plan = Arc::new(plan);
+        let device = |backend: Arc<dyn Backend>| Device {
+            is_card: backend.info().ordinal.is_some(),
+            backend,
+            interlock: Interlock::default(),
+        };
+        Self {
+            state: Mutex::new(State::new(plan.clone(), backends.iter().map(|b| b.info().budget_bytes).collect())),
+            devices: backends.into_iter().map(device).collect(),
+            governors: plan.nodes.iter().map(|_| Mutex::new(Governor::new(config.bandwidth))).collect(),
+            hungry: AtomicBool::new(true),
+            bell: Arc::default(),
+            timeline: Timeline::new(),
+            metrics: Metrics::new(),
+            config,
+            plan,
+        }
+    }
+
+    /// Runs a step that says for itself whether others should be woken, and then what it left to be done.
+    pub fn step<T>(&self, step: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = step(&mut state);
+        let after = std::mem::take(&mut state.after);
+        let ring = after.ring || !after.ended.is_empty();
+        if ring {
+            self.hungry.store(state.hungry(), Relaxed);
+        }
+        drop(state);
+        if ring {
+            self.bell.ring();
+        }
+        for (entry, result) in after.ended {
+            let ticket = entry.work.ticket.clone();
+            let outcome = match result {
+                Ok(_) => "ok",
+                Err(Error::Cancelled) => "cancelled",
+                Err(_) => "failed",
+            };
+            let took = ticket.submitted.elapsed();
+            self.metrics.job_ended(ticket.kind, result.as_ref().map(|_| took));
+            self.timeline.record(
+                "JOB_END",
+                &ticket.id,
+                format_args!("outcome={outcome},total_ms={}", took.as_millis()),
+            );
+            discard(entry);
+            ticket.resolve(result);
+        }
+        discard(after.trash);
+        result
+    }
+
+    /// Runs a step that changes something, and wakes everyone to look.
+    pub fn change<T>(&self, step: impl FnOnce(&mut State) -> T) -> T {
+        self.step(|state| {
+            state.after.ring = true;
+            step(state)
+        })
+    }
+
+    /// Sleeps until a step finds something.
+    pub fn until<T>(&self, mut step: impl FnMut(&mut State) -> Option<T>) -> T {
+        self.bell.until(|| self.step(&mut step))
+    }
+
+    /// Sleeps until there is work for a thread, recording what it waits for. `None` when the engine closes.
+    pub fn next<T>(&self, seat: &Seat, mut find: impl FnMut(&mut State) -> Found<T>) -> Option<T> {
+        let mut waiting: Option<(Cause, Instant)> = None;
+        self.bell.until(|| {
+            let found = self.step(|state| if state.closing { Ok(None) } else { find(state).map(Some) });
+            let cause = found.as_ref().err().copied().flatten();
+            if let Some((ended, since)) = waiting.take_if(|(earlier, _)| Some(*earlier) != cause) {
+                self.waited(ended, NO_JOB, &seat.name, since, since.elapsed());
+            }
+            waiting = waiting.or(cause.map(|cause| (cause, Instant::now())));
+            found.ok()
+        })
+    }
+
+    pub fn waited(&self, cause: Cause, job: &str, thread: &str, since: Instant, took: Duration) {
+        self.metrics.waited(cause, took);
+        self.timeline.interval("WAIT", job, format_args!("cause={},thread={thread}", cause.name()), since, took);
+    }
+
+    /// The CPUs to confine one of the engine's threads to.
+    pub fn cpus(&self, planned: &[usize]) -> Vec<usize> {
+        if self.config.pin { planned.to_vec() } else { crate::numa::pin::process_cpus() }
+    }
+}
+
+/// Drops something that may hold the caller's circuits or a backend's memory, whose destructors could panic.
+pub fn discard<T>(value: T) {
+    let dropped = guarded(|| {
+        drop(value);
+        Ok(())
+    });
+    dropped.unwrap_or_else(|error| log::error!("{error}"));
+}

@@ -1,0 +1,110 @@
+//! The steps of the keeper, who starts loaders, gives sets their room, and evicts them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bellperson::groth16::Proof as Groth16;
+use blstrs::Bls12;
+
+use super::{Set, SetId, Stage, State};
+use crate::engine::policy::residency::{Applicant, Resident, Room, Use, Verdict, decide};
+use crate::engine::work::Work;
+use crate::error::Error;
+
+/// Something for the keeper to do.
+pub enum Chore {
+    /// Start a loader.
+    Load(SetId),
+    /// Drop a set's memory, and then call [`State::evicted`].
+    Evict { id: SetId, name: String, bytes: u64, memory: Box<dyn Send> },
+    /// Start a thread that turns a job's partitions into its result.
+    Finish(Arc<Work>, Vec<Groth16<Bls12>>),
+}
+
+impl State {
+    pub fn next_chore(&mut self) -> Option<Chore> {
+        while let Some(rank) = self.finishing.pop() {
+            if let Some(entry) = self.jobs.get(&rank) {
+                return Some(Chore::Finish(entry.work.clone(), entry.proofs.values().cloned().collect()));
+            }
+        }
+        let unused =
+            |_: &SetId, set: &mut Set| set.users.is_empty() && matches!(set.stage, Stage::Cold | Stage::Failed(_));
+        for (_, set) in self.sets.extract_if(.., unused) {
+            self.after.trash.push(Box::new(set));
+            self.after.ring = true;
+        }
+        if let Some((&id, set)) = self.sets.iter_mut().find(|(_, set)| matches!(set.stage, Stage::Cold)) {
+            (set.stage, set.load_began) = (Stage::Compiling, Instant::now());
+            return Some(Chore::Load(id));
+        }
+
+        if self.sets.values().any(|set| matches!(set.stage, Stage::Leaving)) {
+            return None;
+        }
+        let victims = self.admit();
+        for (id, set) in &mut self.sets {
+            let draining = victims.contains(id) || (!set.current && set.users.is_empty() && set.keys().is_some());
+            self.after.ring |= std::mem::replace(&mut set.draining, draining) != draining;
+        }
+        let in_hand = |id: SetId| self.devices.iter().flat_map(|device| &device.held).any(|held| held.set == id);
+        let id = *self.sets.iter().find(|&(&id, set)| set.draining && !in_hand(id))?.0;
+        self.recall(id);
+        let set = self.set(id);
+        let memory = Box::new((std::mem::replace(&mut set.stage, Stage::Leaving), std::mem::take(&mut set.rings)));
+        let bytes = set.holds.host + set.holds.devices.iter().sum::<u64>();
+        Some(Chore::Evict { id, name: set.wanted.name.clone(), bytes, memory })
+    }
+
+    /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again.
+    pub fn evicted(&mut self, id: SetId) {
+        let set = self.set(id);
+        (set.stage, set.holds, set.draining, set.proven) = (Stage::Cold, Room::default(), false, false);
+    }
+
+    /// Gives room to the waiting sets in the order of their best jobs, up to the first for which others
+    /// must go. Tells which those are.
+    fn admit(&mut self) -> Vec<SetId> {
+        let mut waiting: Vec<_> = (self.sets.iter())
+            .filter_map(|(&id, set)| match &set.stage {
+                Stage::Waiting(need) => Some((*set.users.first()?, id, need.clone())),
+                _ => None,
+            })
+            .collect();
+        waiting.sort_by_key(|&(rank, ..)| rank);
+        for (rank, id, need) in waiting {
+            let applicant = Applicant { needs: &need.room, rank, kept: self.sets[&id].wanted.kept };
+            let residents: Vec<_> = self.sets.iter().filter_map(|(&id, set)| resident(id, set)).collect();
+            match decide(&applicant, &residents, &self.capacity) {
+                Verdict::Wait => continue,
+                Verdict::Evict(victims) => return victims,
+                Verdict::Admit => {
+                    let set = self.set(id);
+                    (set.stage, set.holds) = (Stage::Loading, need.room);
+                }
+                Verdict::Never(place, available) => {
+                    let name = &self.sets[&id].wanted.name;
+                    let (what, remedy) = match place {
+                        None => (format!("circuit {name} on the host"), "raise RINGPROVER_MEMORY, or free some memory"),
+                        Some(_) => (format!("circuit {name} on a card"), "raise RINGPROVER_VRAM, or use a larger card"),
+                    };
+                    let (needed, remedy) = (need.room.at(place), remedy.to_owned());
+                    self.not_loaded(id, Error::Memory { what, needed, available, remedy });
+                }
+            }
+            self.after.ring = true;
+        }
+        Vec::new()
+    }
+}
+
+fn resident(id: SetId, set: &Set) -> Option<Resident<'_>> {
+    let usage = match (&set.stage, set.users.first()) {
+        (Stage::Loaded(_), _) if set.wanted.kept && set.current => Use::Kept,
+        (Stage::Loaded(_), None) => Use::Idle(set.last_used),
+        (Stage::Loaded(_), Some(&best)) => Use::Busy(best, set.passed),
+        (Stage::Loading | Stage::Leaving, _) => Use::Loading,
+        _ => return None,
+    };
+    Some(Resident { id, holds: &set.holds, usage })
+}

@@ -1,0 +1,199 @@
+//! The steps of the GPU workers: taking a witness, and what follows from its result.
+
+use std::sync::Arc;
+
+use bellperson::groth16::Proof as Groth16;
+use blstrs::Bls12;
+
+use super::synthesis::{Cutting, Ready};
+use super::{Entry, Found, Held, Keys, RingMemory, SetId, State};
+use crate::backend::contract::Sums;
+use crate::engine::policy::blame::{Blame, History};
+use crate::engine::policy::order::{Duty, Rank, defers};
+use crate::engine::policy::plan::Seat;
+use crate::engine::work::Work;
+use crate::error::Error;
+use crate::flow::ring::Filled;
+use crate::groth16::witness::Layout;
+use crate::outcome::Interval;
+use crate::timeline::Cause;
+
+/// A partition for a worker.
+pub struct Pickup {
+    pub work: Arc<Work>,
+    pub partition: usize,
+    pub set: SetId,
+    pub keys: Arc<Keys>,
+    pub layout: Layout,
+    /// The node of the ring.
+    pub node: usize,
+    /// Whether an earlier run did not verify, so that the witness is to be examined.
+    pub examine: bool,
+}
+
+/// What came of a partition.
+pub enum Outcome {
+    Proved(Box<Groth16<Bls12>>),
+    /// Its proof did not verify.
+    Wrong(Box<Sums>),
+    /// Its witness was examined and found false.
+    Refuted(Error),
+    Failed(Error),
+}
+
+impl State {
+    /// The best witness that a worker may take.
+    pub fn next_partition(&mut self, seat: &Seat) -> Found<(Pickup, Filled<RingMemory>)> {
+        let device = &self.devices[seat.device];
+        if !device.health.in_service() {
+            return Err(None);
+        }
+        let active =
+            |held: &&Held| matches!(self.plan.workers[held.worker].duty, Duty::Ordinary(n) if n < self.active_workers);
+        let all_busy = device.held.iter().filter(active).count() == self.active_workers;
+        let lowest = device.held.iter().map(|held| held.ticket.rank.priority()).min().filter(|_| all_busy);
+
+        let mut cause = None;
+        let admitted =
+            self.jobs.iter().take_while(|(rank, _)| seat.duty.admits(rank.priority(), self.active_workers, lowest));
+        let found = admitted.into_iter().find_map(|(&rank, entry)| {
+            self.choose(entry, seat).map(|at| (rank, at)).map_err(|found| cause = cause.or(found)).ok()
+        });
+        let (rank, at) = found.ok_or(cause)?;
+
+        let entry = self.jobs.get_mut(&rank).ok_or(None)?;
+        let (Some(keys), Cutting::Done(cut)) = (self.sets[&entry.set].keys(), &entry.cut) else { return Err(None) };
+        let Ready { partition, node, slot } = entry.ready.remove(at);
+        let examine = entry.failures.get(&partition).is_some_and(History::needs_examining);
+        let (work, set) = (entry.work.clone(), entry.set);
+        self.devices[seat.device].held.push(Held { worker: seat.number, set, ticket: work.ticket.clone() });
+        self.after.ring = true;
+        Ok((Pickup { work, partition, set, keys: keys.clone(), layout: cut.layout, node, examine }, slot))
+    }
+
+    /// Which of a job's ready witnesses a worker should take. The local ring comes first only within a job:
+    /// across jobs, a busy node would leave the witnesses of the others lying for ever.
+    fn choose(&self, entry: &Entry, seat: &Seat) -> Found<usize> {
+        if entry.todo.is_empty() && entry.open.is_empty() && entry.ready.is_empty() {
+            return Err(None);
+        }
+        let set = &self.sets[&entry.set];
+        let keys = set.keys().filter(|_| !set.draining).ok_or(set.obstacle())?;
+        let staged = self.devices[seat.device].held.iter().filter(|held| held.set == entry.set).count();
+        if keys.on[seat.device].is_none() || staged >= keys.lanes {
+            return Err(None);
+        }
+        if entry.ready.is_empty() {
+            return Err(Some(Cause::RingEmpty));
+        }
+        let suits = |ready: &Ready| {
+            let avoided = entry.failures.get(&ready.partition).and_then(History::avoids);
+            let mut others = self.able(keys).filter(|&other| other != seat.device && Some(other) != avoided);
+            let held = |device: usize| self.devices[device].held.len();
+            if avoided == Some(seat.device) {
+                others.next().is_none()
+            } else {
+                !defers(held(seat.device), others.map(held), self.active_workers)
+            }
+        };
+        let suitable = entry.ready.iter().enumerate().filter(|(_, ready)| suits(ready));
+        suitable.min_by_key(|(_, ready)| (ready.node != seat.node, ready.partition)).map(|(at, _)| at).ok_or(None)
+    }
+
+    /// The devices that can run a set's partitions.
+    fn able<'a>(&'a self, keys: &'a Keys) -> impl Iterator<Item = usize> + 'a {
+        (0..self.devices.len()).filter(|&device| keys.on[device].is_some() && self.devices[device].health.in_service())
+    }
+
+    /// Ends a [`Pickup`], whose keys the worker must have let go. Tells of a device that was found at fault.
+    pub fn proved(
+        &mut self,
+        seat: &Seat,
+        rank: Rank,
+        partition: usize,
+        outcome: Outcome,
+        phases: Vec<Interval>,
+    ) -> Option<usize> {
+        self.devices[seat.device].held.retain(|held| held.worker != seat.number);
+        let entry = self.jobs.get_mut(&rank)?;
+        entry.timings.phases.extend(phases);
+        let set = self.sets.get_mut(&entry.set)?;
+        // A caller's circuit that has never proved may have been recorded from a request that misnamed its file.
+        set.current &= set.proven || set.wanted.is_named || !matches!(outcome, Outcome::Refuted(_));
+        let mut history = entry.failures.remove(&partition).unwrap_or_default();
+
+        let (culprit, error) = match outcome {
+            Outcome::Proved(proof) => {
+                set.proven = true;
+                self.devices[seat.device].health.success();
+                entry.proofs.insert(partition, *proof);
+                if entry.proofs.len() == entry.work.ticket.partitions {
+                    self.finishing.push(rank);
+                }
+                return history.exposed().inspect(|&device| self.fault(device, "it gave a wrong result"));
+            }
+            Outcome::Failed(error @ Error::Device(_)) => {
+                history.errored(seat.device);
+                (Some(seat.device), error)
+            }
+            Outcome::Refuted(error) | Outcome::Failed(error) => {
+                self.end(rank, Err(error));
+                return None;
+            }
+            Outcome::Wrong(sums) => {
+                let culprit = match history.wrong(seat.device, *sums, set.proven) {
+                    Blame::Open => None,
+                    Blame::Device(device) => Some(device),
+                    Blame::Parameters => {
+                        set.current = false;
+                        let error = bad_parameters(set, partition);
+                        self.end(rank, Err(error));
+                        return None;
+                    }
+                };
+                let problem = format!(
+                    "the card keeps miscalculating partition {partition}, whose witness is sound; check its cooling and its memory"
+                );
+                (culprit, Error::Device(problem))
+            }
+        };
+        let reason = if let Error::Device(reason) = &error { reason.clone() } else { error.to_string() };
+        if history.exhausted() {
+            self.end(rank, Err(error));
+        } else {
+            entry.failures.insert(partition, history);
+            entry.todo.insert(partition);
+        }
+        culprit.inspect(|&device| self.fault(device, &reason))
+    }
+
+    /// Counts a fault against a device.
+    pub fn fault(&mut self, device: usize, reason: &str) {
+        self.devices[device].health.fault();
+        self.fail_stranded(&format!("the last failed too often and was taken out of service: {reason}"));
+    }
+
+    /// Fails the jobs of each set that no device in service has.
+    pub(super) fn fail_stranded(&mut self, why: &str) {
+        let stranded =
+            self.sets.iter().filter(|(_, set)| set.keys().is_some_and(|keys| self.able(keys).next().is_none()));
+        for id in stranded.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let set = self.set(id);
+            set.current = false;
+            let error = Error::Device(format!("no card is left for circuit {}, as {why}", set.wanted.name));
+            for rank in self.jobs_of(id) {
+                self.end(rank, Err(error.clone()));
+            }
+        }
+    }
+}
+
+fn bad_parameters(set: &super::Set, partition: usize) -> Error {
+    let derived = set.keys().is_some_and(|keys| keys.derived);
+    let first = if derived { "try RINGPROVER_DERIVED_KEYS=off in case the derived key is stale, or else " } else { "" };
+    let problem = format!(
+        "partition {partition} has a sound witness, yet twice gave the same proof that does not verify, so the file is \
+         damaged or made for another circuit; {first}download it again"
+    );
+    Error::Parameters { path: set.wanted.path.clone(), problem }
+}

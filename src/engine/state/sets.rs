@@ -1,0 +1,287 @@
+//! A parameter set: one circuit with its keys and rings, from the first request for it to its eviction.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
+
+use bellperson::groth16::VerifyingKey;
+use blstrs::Bls12;
+use parking_lot::Mutex;
+
+use super::State;
+use crate::backend::contract::Key;
+use crate::circuit::compiled::{Compiled, Shape};
+use crate::circuit::job::CircuitSource;
+use crate::engine::policy::order::Rank;
+use crate::engine::policy::residency::Room;
+use crate::error::Error;
+use crate::flow::ring::Ring;
+use crate::groth16::verify::Verifier;
+use crate::groth16::witness::Layout;
+use crate::memory::region::Region;
+use crate::outcome::Loading;
+use crate::timeline::Cause;
+
+pub type SetId = u64;
+
+/// The set that a request needs.
+#[derive(Clone)]
+pub struct Wanted {
+    pub source: Arc<dyn CircuitSource>,
+    pub name: String,
+    pub path: PathBuf,
+    /// The file's inode, length and time of change, by which a replaced file is noticed.
+    stamp: Option<(u64, u64, i64, i64)>,
+    /// Whether the circuit is known by a name of its own, and not only by its file.
+    pub is_named: bool,
+    /// Whether it is never evicted.
+    pub kept: bool,
+}
+
+impl Wanted {
+    pub fn new(source: Arc<dyn CircuitSource>, kept: bool) -> Self {
+        let path = source.parameters();
+        let stamp = path.metadata().ok().map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
+        Self { name: source.name(), is_named: source.cache_name().is_some(), source, path, stamp, kept }
+    }
+}
+
+/// The memory of one ring.
+pub struct RingMemory {
+    /// First, so that it is dropped before the mapping.
+    pub _registration: Option<Box<dyn Send + Sync>>,
+    pub region: Arc<Region>,
+    pub slot_words: usize,
+}
+
+impl RingMemory {
+    pub fn words((memory, slot): (&Self, usize)) -> &[AtomicU64] {
+        &memory.region.words()[slot * memory.slot_words..][..memory.slot_words]
+    }
+}
+
+/// One node's ring.
+pub struct NodeRing {
+    pub node: usize,
+    pub bytes: u64,
+    pub ring: Ring<RingMemory>,
+}
+
+/// All that the workers need of a loaded set.
+pub struct Keys {
+    /// For each device, unless the set does not fit there or the device failed.
+    pub on: Vec<Option<Box<dyn Key>>>,
+    /// The witnesses that each key can hold at once.
+    pub lanes: usize,
+    pub derived: bool,
+    pub circuit: Arc<Compiled>,
+    pub vk: VerifyingKey<Bls12>,
+    pub vk_digest: [u8; 64],
+    pub source: Arc<dyn CircuitSource>,
+    pub verifier: Verifier,
+}
+
+/// What a set would take.
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub room: Room,
+    /// The devices to load it on.
+    pub devices: Vec<usize>,
+}
+
+pub enum Stage {
+    /// It has no loader.
+    Cold,
+    /// Its loader is reading or compiling the circuit.
+    Compiling,
+    /// Its loader waits for room.
+    Waiting(Need),
+    /// It has its room, and its loader is filling that.
+    Loading,
+    Loaded(Arc<Keys>),
+    /// Its memory is being given back.
+    Leaving,
+    /// It stays only until its users have been told.
+    Failed(Error),
+}
+
+pub struct Set {
+    pub wanted: Wanted,
+    pub stage: Stage,
+    pub shape: Option<Shape>,
+    /// The largest witness that has been asked for. It is fixed from the time that room is asked for.
+    pub layout: Option<Layout>,
+    /// They are there before the keys, so that synthesis overlaps the load.
+    pub rings: Vec<NodeRing>,
+    /// What its loader last reported.
+    pub report: Arc<Mutex<Loading>>,
+    /// Its jobs, and the calls that are preloading it.
+    pub users: BTreeSet<Rank>,
+    pub(super) holds: Room,
+    /// Whether new requests join it. One that is not current goes as soon as it is idle.
+    pub(super) current: bool,
+    /// Whether it is making way for another, so that none of its partitions may begin.
+    pub(super) draining: bool,
+    /// Whether it has given a good proof.
+    pub(super) proven: bool,
+    pub(super) last_used: u64,
+    /// Its jobs that have finished while an earlier one waited for room.
+    pub(super) passed: u32,
+    pub(super) load_began: Instant,
+}
+
+impl Set {
+    pub fn keys(&self) -> Option<&Arc<Keys>> {
+        if let Stage::Loaded(keys) = &self.stage { Some(keys) } else { None }
+    }
+
+    /// The one-time work that its jobs are waiting for.
+    pub fn loading(&self) -> Option<Loading> {
+        self.keys().is_none().then(|| self.report.lock().clone())
+    }
+
+    /// Why its partitions cannot be run.
+    pub(super) fn obstacle(&self) -> Option<Cause> {
+        match self.stage {
+            Stage::Loaded(_) if !self.draining => None,
+            Stage::Waiting(_) => Some(Cause::Memory),
+            _ => Some(Cause::Parameters),
+        }
+    }
+
+    /// Makes its slots large enough for `layout`, if it is not too late for that.
+    pub fn accommodate(&mut self, layout: Layout) -> bool {
+        let fits = self.layout.is_some_and(|own| own.max_values >= layout.max_values);
+        let open = matches!(self.stage, Stage::Cold | Stage::Compiling);
+        if open && !fits {
+            self.layout = Some(layout);
+        }
+        open || fits
+    }
+}
+
+impl State {
+    /// A set that is still there: one with a user or a loader.
+    pub fn set(&mut self, id: SetId) -> &mut Set {
+        self.sets.get_mut(&id).expect("a set stays while it has a user or a loader")
+    }
+
+    pub fn has_set(&self, id: SetId) -> bool {
+        self.sets.contains_key(&id)
+    }
+
+    fn current(&mut self, path: &Path) -> Option<(SetId, &mut Set)> {
+        self.sets.iter_mut().find(|(_, set)| set.current && set.wanted.path == path).map(|(&id, set)| (id, set))
+    }
+
+    /// Makes `user` a user of the set that it wants, which is made if need be.
+    pub fn join(&mut self, wanted: Wanted, user: Rank) -> SetId {
+        // With no card left, trying one again is better than refusing all work until a restart.
+        if self.devices.iter().all(|device| !device.health.in_service()) {
+            self.devices.iter_mut().for_each(|device| device.health.parole());
+        }
+        if let Some((id, set)) = self.current(&wanted.path) {
+            if wanted.stamp.is_none() || wanted.stamp == set.wanted.stamp {
+                set.wanted.kept |= wanted.kept;
+                set.users.insert(user);
+                return id;
+            }
+            set.current = false;
+        }
+        let id = self.next_serial();
+        let set = Set {
+            wanted,
+            stage: Stage::Cold,
+            shape: None,
+            layout: None,
+            rings: Vec::new(),
+            report: Arc::default(),
+            users: BTreeSet::from([user]),
+            holds: Room::default(),
+            current: true,
+            draining: false,
+            proven: false,
+            last_used: id,
+            passed: 0,
+            load_began: Instant::now(),
+        };
+        self.sets.insert(id, set);
+        id
+    }
+
+    /// Undoes [`join`](Self::join). `served` says that the user got some of the cards' time.
+    pub fn leave(&mut self, id: SetId, user: Rank, served: bool) {
+        let now = self.next_serial();
+        let waits = |set: &Set| set.keys().is_none() && set.users.first().is_some_and(|&first| first < user);
+        let passed = served && self.sets.values().any(waits);
+        let set = self.set(id);
+        set.users.remove(&user);
+        (set.last_used, set.passed) = (now, set.passed.saturating_add(passed.into()));
+    }
+
+    /// Has the set of a parameter file evicted, if it is loaded and idle. Tells the bytes that it holds.
+    pub fn dismiss(&mut self, path: &Path) -> Option<(SetId, u64)> {
+        let (id, set) = self.current(path).filter(|(_, set)| set.keys().is_some() && set.users.is_empty())?;
+        set.current = false;
+        Some((id, set.holds.host + set.holds.devices.iter().sum::<u64>()))
+    }
+
+    /// The devices that may be given work.
+    pub fn in_service(&self) -> Vec<usize> {
+        (0..self.devices.len()).filter(|&device| self.devices[device].health.in_service()).collect()
+    }
+
+    /// Ends a load that went well.
+    pub fn loaded(&mut self, id: SetId, keys: Keys) {
+        let set = self.set(id);
+        for (bytes, key) in set.holds.devices.iter_mut().zip(&keys.on) {
+            *bytes *= u64::from(key.is_some());
+        }
+        (set.stage, set.passed) = (Stage::Loaded(Arc::new(keys)), 0);
+        let began = set.load_began;
+        for entry in self.jobs.values_mut().filter(|entry| entry.set == id) {
+            entry.timings.loading += began.max(entry.work.ticket.submitted).elapsed();
+        }
+        self.fail_stranded("none that it was loaded on is in service");
+    }
+
+    /// Ends a load that failed, or that nobody wants any more. The next request starts afresh.
+    pub fn not_loaded(&mut self, id: SetId, error: Error) {
+        self.recall(id);
+        let set = self.set(id);
+        let rings = std::mem::take(&mut set.rings);
+        set.holds = Room::default();
+        if error == Error::Cancelled {
+            set.stage = Stage::Cold;
+        } else {
+            (set.stage, set.current) = (Stage::Failed(error), false);
+        }
+        self.after.trash.push(Box::new(rings));
+        self.jobs_of(id).into_iter().for_each(|rank| self.fail_if_doomed(rank));
+    }
+
+    /// Fails a job whose set failed, but only after its checks: bad input is the better news to give.
+    pub(super) fn fail_if_doomed(&mut self, rank: Rank) {
+        if let Some(entry) = self.jobs.get(&rank).filter(|entry| entry.checks.passed())
+            && let Stage::Failed(error) = &self.sets[&entry.set].stage
+        {
+            self.end(rank, Err(error.clone()));
+        }
+    }
+
+    pub(super) fn jobs_of(&self, id: SetId) -> Vec<Rank> {
+        self.sets[&id].users.iter().copied().filter(|rank| self.jobs.contains_key(rank)).collect()
+    }
+
+    /// Takes a set's witnesses out of its rings, to be written again later.
+    pub(super) fn recall(&mut self, id: SetId) {
+        for entry in self.jobs.values_mut().filter(|entry| entry.set == id) {
+            let (open, ready) = (std::mem::take(&mut entry.open), std::mem::take(&mut entry.ready));
+            entry.todo.extend(open.iter().map(|open| open.partition).chain(ready.iter().map(|ready| ready.partition)));
+            self.after.trash.push(Box::new((open, ready)));
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! How the engine's threads are started.
+//!
+//! Code that the engine calls may use rayon. Its global pool could be full of the host's threads, all blocked
+//! in `prove`, and if a pinned thread started that pool, it would have one CPU for ever. So each thread here
+//! belongs to a pool of its own, and the global one is never used.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
+use std::thread::{Builder, JoinHandle};
+
+use rayon::ThreadPoolBuilder;
+
+use crate::error::{Error, Result};
+use crate::numa::pin::{pin, process_cpus};
+
+/// Filecoin's circuits and proofs are large values, and pass through the stack.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Starts a thread on `cpus`, on which parallel iterators run one item after another.
+pub fn spawn(name: &str, cpus: Vec<usize>, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let mut handle = None;
+    let pool = ThreadPoolBuilder::new().num_threads(1).spawn_handler(|member| {
+        let cpus = cpus.clone();
+        handle = Some(Builder::new().name(format!("rp-{name}")).stack_size(STACK_BYTES).spawn(move || {
+            settle(&cpus);
+            member.run();
+        })?);
+        Ok(())
+    });
+    // Without a handler, a panic in `work` would abort the process. The pool ends with its one task.
+    let pool = pool.panic_handler(|_| log::error!("an engine thread panicked outside any job; restart the engine"));
+    pool.build().map_err(refused)?.spawn(work);
+    handle.ok_or_else(|| refused("no thread was made"))
+}
+
+/// Runs `work` in a pool of its own on all the process's CPUs, and turns its panic into an error.
+pub fn wide<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let cpus = process_cpus();
+    let pool =
+        ThreadPoolBuilder::new().num_threads(cpus.len()).stack_size(STACK_BYTES).thread_name(|n| format!("rp-wide{n}"));
+    let member = |member: rayon::ThreadBuilder| {
+        settle(&cpus);
+        member.run();
+    };
+    guarded(|| pool.build_scoped(member, |pool| pool.install(work)).map_err(refused)?)
+}
+
+/// Turns a panic in `work` into an error.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(Error::Internal(format!("a worker panicked: {}", text.unwrap_or("no message").replace('\n', " "))))
+    })
+}
+
+/// The error for a thread that could not be started.
+pub fn refused(error: impl std::fmt::Display) -> Error {
+    let problem = format!("the system refused a thread ({error}); lower this, or raise the limit on processes");
+    Error::Config { variable: "RINGPROVER_SYNTH_THREADS".to_owned(), problem }
+}
+
+fn settle(cpus: &[usize]) {
+    static WARNING: Once = Once::new();
+    if let Err(error) = pin(cpus) {
+        WARNING.call_once(|| log::warn!("threads cannot be pinned ({error}), and run wherever the system puts them"));
+    }
+}

@@ -1,0 +1,176 @@
+//! One node's budget of memory traffic. It is pure: every call is told the time.
+//!
+//! The budget is a line on which each transfer books `bytes / rate` of time. An upload books its time
+//! before it starts and never waits. Synthesis books what it has just written, and parks while the line
+//! is booked too far ahead.
+
+use std::time::Duration;
+
+use crate::config::Bandwidth;
+
+/// A writer parks when the line is booked further ahead than this, and goes on when it is clear. The gap
+/// keeps it from sleeping for microseconds.
+const PARK_AT: Duration = Duration::from_millis(1);
+/// Unused time is credited this far back, which makes up for oversleeping.
+const CREDIT: Duration = Duration::from_millis(5);
+/// The time of a smaller upload says more about latency than about the memory bus.
+const TELLING_UPLOAD_BYTES: u64 = 8 << 20;
+/// Against the best rate seen, an upload below the first is slow, and one above the second is well.
+const SLOW: f64 = 0.92;
+const WELL: f64 = 0.96;
+/// The best rate fades by this with each upload, so that a lasting change becomes the new normal.
+const FADE: f64 = 0.999;
+/// `auto` goes no lower than this part of the best upload rate. An upload then books four times its own
+/// length, and parking any longer could not help it.
+const FLOOR: f64 = 0.25;
+
+/// The budget of one node.
+#[derive(Clone, Debug)]
+pub struct Governor {
+    mode: Bandwidth,
+    /// The time up to which the line is booked.
+    booked: Duration,
+    /// What the node can move, once that has been measured.
+    measured: Option<f64>,
+    /// The present budget of `auto`.
+    allowed: Option<f64>,
+    best_upload: f64,
+}
+
+impl Governor {
+    /// A governor with a clear line.
+    pub fn new(mode: Bandwidth) -> Self {
+        Self { mode, booked: Duration::ZERO, measured: None, allowed: None, best_upload: 0.0 }
+    }
+
+    /// Changes the mode, and forgets all but the measurements.
+    pub fn set_mode(&mut self, mode: Bandwidth) {
+        *self = Self { mode, booked: Duration::ZERO, allowed: self.measured, ..*self };
+    }
+
+    /// Gives `auto` a measured figure to start from, in bytes a second. Until then it holds nothing back.
+    pub fn measure(&mut self, rate: f64) {
+        self.measured = Some(self.measured.map_or(rate, |earlier| earlier.max(rate)));
+        self.allowed = self.allowed.or(self.measured);
+    }
+
+    /// The budget in bytes a second, if there is one.
+    pub fn rate(&self) -> Option<f64> {
+        match self.mode {
+            Bandwidth::Auto => self.allowed,
+            Bandwidth::Off => None,
+            Bandwidth::Fixed(rate) => Some(rate as f64),
+        }
+    }
+
+    /// Books traffic that does not wait: an upload that is about to start, or an urgent witness.
+    pub fn draw(&mut self, now: Duration, bytes: u64) {
+        if let Some(rate) = self.rate() {
+            self.booked = self.booked.max(now.saturating_sub(CREDIT)) + Duration::from_secs_f64(bytes as f64 / rate);
+        }
+    }
+
+    /// Books what a synthesis thread has written, and tells until when it should park.
+    pub fn write(&mut self, now: Duration, bytes: u64) -> Option<Duration> {
+        self.draw(now, bytes);
+        (self.booked > now + PARK_AT).then_some(self.booked)
+    }
+
+    /// Whether a writer that was told to park must stay so. `hungry` says that a GPU is about to run dry,
+    /// for which `auto` wipes the line.
+    pub fn holds(&mut self, now: Duration, hungry: bool) -> bool {
+        if hungry && self.mode == Bandwidth::Auto {
+            self.booked = self.booked.min(now);
+        }
+        self.booked > now
+    }
+
+    /// Learns from a finished upload. `auto` halves its budget after a slow one, whoever slowed it, and
+    /// wins it back by a sixteenth after each that went well.
+    pub fn uploaded(&mut self, bytes: u64, took: Duration) {
+        if bytes < TELLING_UPLOAD_BYTES || took.is_zero() {
+            return;
+        }
+        let rate = bytes as f64 / took.as_secs_f64();
+        self.best_upload = rate.max(self.best_upload * FADE);
+        let (Some(allowed), Some(measured)) = (&mut self.allowed, self.measured) else { return };
+        if rate < SLOW * self.best_upload {
+            *allowed = (*allowed / 2.0).max(FLOOR * self.best_upload).min(measured);
+        } else if rate > WELL * self.best_upload {
+            *allowed = (*allowed * 17.0 / 16.0).min(measured);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GB: u64 = 1_000_000_000;
+    const STEP: u64 = 128 << 10;
+
+    /// The bytes that `threads` writers of 2 GB/s each get through in one simulated second. Every sleep runs over.
+    fn one_second(governor: &mut Governor, threads: usize, hungry: bool) -> u64 {
+        let (mut clocks, mut written) = (vec![Duration::ZERO; threads], 0);
+        while let Some(clock) = clocks.iter_mut().filter(|clock| clock.as_secs() < 1).min() {
+            written += STEP;
+            if let Some(until) = governor.write(*clock, STEP)
+                && governor.holds(*clock, hungry)
+            {
+                *clock = until + Duration::from_micros(300);
+            }
+            *clock += Duration::from_nanos(STEP / 2);
+        }
+        written
+    }
+
+    fn near(found: u64, wanted: u64) -> bool {
+        found.abs_diff(wanted) < wanted / 20
+    }
+
+    #[test]
+    fn a_set_budget_is_held_whatever_the_threads_and_the_gpu_want() {
+        for (threads, budget) in [(1, GB / 10), (4, GB), (32, 10 * GB), (64, GB)] {
+            let written = one_second(&mut Governor::new(Bandwidth::Fixed(budget)), threads, true);
+            assert!(near(written, budget), "{threads} threads wrote {written} of {budget}");
+        }
+    }
+
+    #[test]
+    fn a_budget_that_is_not_reached_costs_nothing() {
+        let free = one_second(&mut Governor::new(Bandwidth::Off), 4, false);
+        assert!(near(free, 8 * GB));
+        assert_eq!(one_second(&mut Governor::new(Bandwidth::Fixed(9 * GB)), 4, false), free);
+        assert_eq!(one_second(&mut Governor::new(Bandwidth::Auto), 4, false), free);
+    }
+
+    #[test]
+    fn uploads_draw_first() {
+        let mut governor = Governor::new(Bandwidth::Fixed(4 * GB));
+        governor.draw(Duration::ZERO, 3 * GB);
+        assert!(near(one_second(&mut governor, 8, false), GB));
+    }
+
+    #[test]
+    fn auto_backs_off_while_uploads_are_slow_and_then_recovers() {
+        let mut governor = Governor::new(Bandwidth::Auto);
+        governor.measure(80e9);
+        let mut upload = |rate: u64, times: usize| {
+            (0..times).for_each(|_| governor.uploaded(rate, Duration::from_secs(1)));
+            governor.rate().unwrap()
+        };
+        assert_eq!(upload(44 * GB, 3), 80e9);
+        assert_eq!(upload(38 * GB, 1), 40e9);
+        assert!((10e9..11e9).contains(&upload(38 * GB, 10)));
+        assert_eq!(upload(1 << 20, 10), upload(0, 0));
+        assert_eq!(upload(44 * GB, 40), 80e9);
+    }
+
+    #[test]
+    fn auto_yields_to_a_hungry_gpu() {
+        let mut governor = Governor::new(Bandwidth::Auto);
+        governor.measure(1e9);
+        assert!(near(one_second(&mut governor.clone(), 4, false), GB));
+        assert!(near(one_second(&mut governor, 4, true), 8 * GB));
+    }
+}

@@ -1,0 +1,137 @@
+//! How much memory the process could take, by the system and by its cgroups.
+
+use std::fs;
+use std::path::Path;
+
+/// What the system says of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// What could be had without swapping.
+    pub system_free: Option<u64>,
+    /// What is left under the tightest cgroup limit. Page cache counts as left, since it gives way.
+    pub cgroup_free: Option<u64>,
+}
+
+/// The files and the counters of page cache in one version of cgroups.
+struct Version {
+    filesystem: &'static str,
+    limits: &'static [&'static str],
+    usage: &'static str,
+    cache: [&'static str; 2],
+}
+
+const V1: Version = Version {
+    filesystem: "cgroup",
+    limits: &["memory.limit_in_bytes"],
+    usage: "memory.usage_in_bytes",
+    cache: ["total_active_file", "total_inactive_file"],
+};
+const V2: Version = Version {
+    filesystem: "cgroup2",
+    limits: &["memory.max", "memory.high"],
+    usage: "memory.current",
+    cache: ["active_file", "inactive_file"],
+};
+/// Version 1 spells "no limit" as a number near 2^63.
+const UNLIMITED: u64 = 1 << 60;
+
+impl Limits {
+    /// Reads `/proc` and the cgroup mounts under `root`, which is `/` outside tests.
+    pub fn read(root: &Path) -> Self {
+        let text = |path: &str| fs::read_to_string(root.join(path)).unwrap_or_default();
+        let (groups, mounts) = (text("proc/self/cgroup"), text("proc/self/mountinfo"));
+        let cgroup_free = groups.lines().filter_map(|line| {
+            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+            let version = if controllers.is_empty() { &V2 } else { has_memory(controllers).then_some(&V1)? };
+            let (mounted, at) = mounts.lines().find_map(|line| mount(line, version))?;
+            // In a container, the mount may show only the process's own part of the tree.
+            let group = Path::new(group).strip_prefix(mounted).unwrap_or(Path::new(""));
+            let top = root.join(at.trim_start_matches('/'));
+            group.ancestors().filter_map(|group| free_in(&top.join(group), version)).min()
+        });
+        let system_free = counter(&text("proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
+        Self { system_free, cgroup_free: cgroup_free.min() }
+    }
+
+    /// The least of them.
+    pub fn free(self) -> Option<u64> {
+        self.system_free.into_iter().chain(self.cgroup_free).min()
+    }
+
+    /// The budget when none is set. The tenth that is left over is for stacks, parsing and the host.
+    pub fn default_budget(self) -> u64 {
+        self.free().map_or(UNLIMITED, |free| free / 10 * 9)
+    }
+}
+
+fn has_memory(controllers: &str) -> bool {
+    controllers.split(',').any(|name| name == "memory")
+}
+
+/// If a line of `mountinfo` is this version's memory hierarchy, the group that is mounted, and where.
+fn mount<'a>(line: &'a str, version: &Version) -> Option<(&'a str, &'a str)> {
+    let (place, kind) = line.split_once(" - ")?;
+    let (mut place, mut kind) = (place.split(' ').skip(3), kind.split(' '));
+    let fits = kind.next()? == version.filesystem && (version.filesystem == V2.filesystem || has_memory(kind.nth(1)?));
+    fits.then_some((place.next()?, place.next()?))
+}
+
+fn free_in(group: &Path, version: &Version) -> Option<u64> {
+    let number = |file: &str| fs::read_to_string(group.join(file)).ok()?.trim().parse::<u64>().ok();
+    let limit = version.limits.iter().filter_map(|file| number(file)).min().filter(|&limit| limit < UNLIMITED)?;
+    let counters = fs::read_to_string(group.join("memory.stat")).unwrap_or_default();
+    let cache = version.cache.iter().filter_map(|name| counter(&counters, name)).sum();
+    Some(limit.saturating_sub(number(version.usage).unwrap_or(0).saturating_sub(cache)))
+}
+
+fn counter(text: &str, name: &str) -> Option<u64> {
+    text.lines()
+        .map(str::split_whitespace)
+        .find_map(|mut words| (words.next()? == name).then(|| words.next())?)?
+        .parse()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn limits(files: &[(&str, &str)]) -> Limits {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files.iter().chain(&[("proc/meminfo", "MemTotal: 900 kB\nMemAvailable:   500 kB\n")]) {
+            fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
+            fs::write(root.path().join(path), text).unwrap();
+        }
+        Limits::read(root.path())
+    }
+
+    #[test]
+    fn version_2_takes_the_tightest_ancestor_and_counts_page_cache_as_free() {
+        let found = limits(&[
+            ("proc/self/cgroup", "0::/a/b\n"),
+            ("proc/self/mountinfo", "42 32 0:39 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"),
+            ("sys/fs/cgroup/a/b/memory.max", "max\n"),
+            ("sys/fs/cgroup/a/b/memory.high", "90000\n"),
+            ("sys/fs/cgroup/a/memory.max", "100000\n"),
+            ("sys/fs/cgroup/a/memory.current", "70000\n"),
+            ("sys/fs/cgroup/a/memory.stat", "anon 20000\ninactive_file 30000\nactive_file 20000\n"),
+        ]);
+        assert_eq!((found.free(), found.default_budget()), (Some(80_000), 72_000));
+    }
+
+    #[test]
+    fn version_1_is_found_in_a_container_that_sees_only_its_own_group() {
+        let mounts = "33 32 0:30 /docker/x /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n\
+                      36 32 0:33 /docker/x /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
+        let with_limit = |limit| {
+            limits(&[
+                ("proc/self/cgroup", "4:memory:/docker/x\n1:cpu:/docker/x\n0::/\n"),
+                ("proc/self/mountinfo", mounts),
+                ("sys/fs/cgroup/memory/memory.limit_in_bytes", limit),
+                ("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n"),
+            ])
+        };
+        assert_eq!(with_limit("5000\n").free(), Some(4000));
+        assert_eq!(with_limit("9223372036854771712\n"), Limits { system_free: Some(512_000), cgroup_free: None });
+    }
+}

@@ -1,0 +1,223 @@
+//! The record of what happened when, in cuzk's line format.
+
+use std::collections::VecDeque;
+use std::fmt::{self, Display, Write as _};
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{self, Receiver, Sender, TrySendError};
+use parking_lot::Mutex;
+
+use crate::config::TimelineSink;
+use crate::error::{Error, Result};
+
+/// The version of our own events' format, as `ENGINE_START` gives it.
+pub(crate) const VERSION: u32 = 1;
+/// The job of an event that belongs to none.
+pub(crate) const NO_JOB: &str = "-";
+/// The events that are kept, and the most that a subscriber may fall behind.
+const CAPACITY: usize = 1 << 16;
+const MAX_TEXT_BYTES: usize = 96;
+
+/// One thing that happened. It displays as `TIMELINE,<ms>,<name>,<job>,<detail>`, always on one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// When it was recorded, since the engine started.
+    pub at: Duration,
+    /// What happened, such as `GPU_START`.
+    pub name: &'static str,
+    /// The job's [id](crate::Job::id), or `-`.
+    pub job: String,
+    /// `key=value` pairs, with commas between them.
+    pub detail: String,
+}
+
+impl Event {
+    /// The value of one key of the detail.
+    pub fn field(&self, key: &str) -> Option<&str> {
+        self.detail.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+    }
+}
+
+impl Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "TIMELINE,{},{},{},{}", self.at.as_millis(), self.name, self.job, self.detail)
+    }
+}
+
+/// An engine's events from one moment on. Iterating blocks, and ends when the engine is dropped.
+///
+/// The engine never waits for a subscriber: one that is 65,536 events behind misses the next.
+#[derive(Debug)]
+pub struct Subscription(Receiver<Event>);
+
+impl Subscription {
+    /// The next event, if it has already happened.
+    pub fn try_next(&self) -> Option<Event> {
+        self.0.try_recv().ok()
+    }
+
+    /// The next event, if it happens in time.
+    pub fn next_timeout(&self, timeout: Duration) -> Option<Event> {
+        self.0.recv_timeout(timeout).ok()
+    }
+}
+
+impl Iterator for Subscription {
+    type Item = Event;
+    fn next(&mut self) -> Option<Event> {
+        self.0.recv().ok()
+    }
+}
+
+/// Why a thread could not go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    RingFull,
+    RingEmpty,
+    Governor,
+    Interlock,
+    Parameters,
+    Memory,
+}
+
+impl Cause {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::RingFull, Self::RingEmpty, Self::Governor, Self::Interlock, Self::Parameters, Self::Memory];
+
+    pub(crate) fn name(self) -> &'static str {
+        ["ring_full", "ring_empty", "governor", "interlock", "parameters", "memory"][self as usize]
+    }
+}
+
+/// Untrusted text as one field of a line: cut short, and percent-encoded wherever it could mean anything.
+pub(crate) struct Text<'a>(pub &'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.bytes().take(MAX_TEXT_BYTES).try_for_each(|byte| {
+            if byte.is_ascii_alphanumeric() || b"._:/-".contains(&byte) {
+                f.write_char(byte.into())
+            } else {
+                write!(f, "%{byte:02X}")
+            }
+        })
+    }
+}
+
+/// Keeps the latest events and hands each to the subscribers.
+pub(crate) struct Timeline {
+    start: Instant,
+    log: Mutex<Log>,
+}
+
+#[derive(Default)]
+struct Log {
+    events: VecDeque<Event>,
+    subscribers: Vec<Sender<Event>>,
+}
+
+impl Timeline {
+    pub(crate) fn new() -> Self {
+        Self { start: Instant::now(), log: Mutex::default() }
+    }
+
+    /// The time since the engine started.
+    pub(crate) fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    /// Records a moment. Untrusted text in `job` and `detail` must have gone through [`Text`].
+    pub(crate) fn record(&self, name: &'static str, job: &str, detail: fmt::Arguments) {
+        let (job, detail) = (job.to_owned(), detail.to_string());
+        let mut log = self.log.lock();
+        let event = Event { at: self.now(), name, job, detail };
+        log.subscribers.retain(|to| !matches!(to.try_send(event.clone()), Err(TrySendError::Disconnected(_))));
+        if log.events.len() == CAPACITY {
+            log.events.pop_front();
+        }
+        log.events.push_back(event);
+    }
+
+    /// Records an interval.
+    pub(crate) fn interval(
+        &self,
+        name: &'static str,
+        job: &str,
+        detail: fmt::Arguments,
+        start: Instant,
+        took: Duration,
+    ) {
+        let (start, took) = (start.saturating_duration_since(self.start).as_micros(), took.as_micros());
+        self.record(name, job, format_args!("{detail},start_us={start},dur_us={took}"));
+    }
+
+    pub(crate) fn subscribe(&self) -> Subscription {
+        let (sender, receiver) = channel::bounded(CAPACITY);
+        self.log.lock().subscribers.push(sender);
+        Subscription(receiver)
+    }
+
+    pub(crate) fn events(&self) -> Vec<Event> {
+        self.log.lock().events.iter().cloned().collect()
+    }
+
+    /// Ends every subscription.
+    pub(crate) fn close(&self) {
+        self.log.lock().subscribers.clear();
+    }
+
+    /// Opens `sink`, and returns the work of a thread that copies events to it until [`close`](Self::close).
+    pub(crate) fn writer(&self, sink: &TimelineSink) -> Result<impl FnOnce() + Send + use<>> {
+        let mut out: Box<dyn Write + Send> = match sink {
+            TimelineSink::Stderr => Box::new(io::stderr()),
+            TimelineSink::File(path) => {
+                Box::new(OpenOptions::new().create(true).append(true).open(path).map_err(|error| Error::Config {
+                    variable: "RINGPROVER_TIMELINE".to_owned(),
+                    problem: format!("cannot append to {} ({error}); give a writable file, or stderr", path.display()),
+                })?)
+            }
+        };
+        let events = self.subscribe();
+        Ok(move || {
+            let mut warned = false;
+            for event in events {
+                // One write for each line, so that the lines of other writers fall between ours.
+                if let Err(error) = out.write_all(format!("{event}\n").as_bytes())
+                    && !std::mem::replace(&mut warned, true)
+                {
+                    log::warn!("timeline lines are being lost ({error}); check RINGPROVER_TIMELINE's disk");
+                }
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_forge_a_line_or_a_field() {
+        let timeline = Timeline::new();
+        let job = Text("a,b\r\nTIMELINE,0,GPU_END,<x>\u{2028}\x1b[2J%").to_string();
+        timeline.record("SYNTH_START", &job, format_args!("partition=1"));
+        let line = timeline.events()[0].to_string();
+        assert_eq!(line.split(',').count(), 5, "{line}");
+        assert!(line.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'<'), "{line}");
+        assert_eq!(Text(&"x".repeat(1000)).to_string().len(), MAX_TEXT_BYTES);
+    }
+
+    #[test]
+    fn memory_is_bounded_and_a_slow_subscriber_holds_nothing_up() {
+        let timeline = Timeline::new();
+        let subscription = timeline.subscribe();
+        (0..CAPACITY + 10).for_each(|n| timeline.record("SPAN", NO_JOB, format_args!("span={n}")));
+        timeline.close();
+        let kept = timeline.events();
+        assert_eq!((kept.len(), kept[0].field("span")), (CAPACITY, Some("10")));
+        assert_eq!(subscription.count(), CAPACITY);
+    }
+}
