@@ -1,6 +1,9 @@
 //! What this package's own program, benchmarks and tests need. It is no part of the API, and may change
 //! in any release.
 
+pub use crate::admin::{
+    Condition, Finding, check_parameters, derive_key, make_test_parameters, parameter_files, self_test,
+};
 pub use crate::backend::cpu::open as open_cpu;
 pub use crate::backend::suite::run as backend_suite;
 pub use crate::circuit::toy::{Mix, Toy};
@@ -9,4 +12,9 @@ pub use crate::circuit::toy::{Mix, Toy};
 /// parameters. It cannot have more threads or workers than it started with.
 pub fn retune(engine: &crate::Engine, config: &crate::Config) -> crate::Result<()> {
     engine.0.retune(config)
+}
+
+/// Counts a request that could not be read as a failed job, in the engine's status and metrics.
+pub fn count_refusal(engine: &crate::Engine, kind: crate::filecoin::Kind, error: &crate::Error) {
+    engine.0.count_refusal(kind.name(), error);
 }

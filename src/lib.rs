@@ -1,5 +1,6 @@
 //! A Groth16 prover for Filecoin.
 
+mod admin;
 mod api;
 mod backend;
 mod circuit;

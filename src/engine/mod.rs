@@ -152,6 +152,12 @@ impl Core {
         Ok(Handle { ticket, shared: Arc::downgrade(shared) })
     }
 
+    /// Counts a request that never became a job as one that failed.
+    pub fn count_refusal(&self, kind: &'static str, error: &Error) {
+        self.shared.step(state::State::count_failure);
+        self.shared.metrics.job_ended(kind, Err(error));
+    }
+
     /// Loads a set without a job. Tells whether it was loaded already.
     pub fn preload(
         &self,

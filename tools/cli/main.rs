@@ -1,6 +1,95 @@
 //! The `ringprover` program.
 
+mod bench;
 #[path = "../daemon/mod.rs"]
 mod daemon;
+mod demo;
+mod failure;
+mod files;
+mod input;
+mod params;
+mod prove;
+mod self_test;
+mod terminal;
+mod waterfall;
 
-fn main() {}
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// A fast Groth16 prover for Filecoin
+#[derive(Parser)]
+#[command(
+    name = "ringprover",
+    version,
+    after_help = "Settings are environment variables, which `ringprover doctor` lists.\n\
+        Exit codes: 0 done, 2 bad usage or bad input, 1 anything else."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Seal, prove and verify a 2 KiB sector, and show where the time went
+    Demo,
+    /// Prove an input
+    Prove(prove::ProveArgs),
+    /// Check a proof with Filecoin's own verifier
+    Verify(prove::VerifyArgs),
+    /// Make a valid input to test with
+    Sample(input::SampleArgs),
+    /// Make insecure test parameters
+    Setup(params::SetupArgs),
+    /// Check parameter files, or prepare them for proving
+    #[command(subcommand)]
+    Params(params::Command),
+    /// Measure proving, with one set of settings or many
+    Bench(Box<bench::Args>),
+    /// Draw a timeline, and say what kept the GPU waiting
+    Waterfall(waterfall::Args),
+    /// Prove for a Curio cluster, in place of the cuzk daemon
+    Serve(daemon::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Check the backend's arithmetic against bellperson's
+    #[command(hide = true)]
+    SelfTest,
+    /// Copy memory until stdin closes; `bench --neighbour` runs this
+    #[command(hide = true)]
+    Neighbour { threads: usize },
+}
+
+fn main() -> ExitCode {
+    let started = Instant::now();
+    let command = Cli::parse().command;
+    let is_daemon = matches!(command, Command::Serve(_));
+    terminal::start_log(if is_daemon { "error,ringprover=info" } else { "error,ringprover=warn" });
+    run(command, started).unwrap_or_else(|error| failure::report(&error))
+}
+
+fn run(command: Command, started: Instant) -> Result<ExitCode> {
+    match command {
+        Command::Demo => demo::run()?,
+        Command::Prove(args) => prove::prove(args)?,
+        Command::Verify(args) => prove::verify(args)?,
+        Command::Sample(args) => input::sample(args)?,
+        Command::Setup(args) => params::setup(args)?,
+        Command::Params(command) => params::run(command)?,
+        Command::Bench(args) => bench::run(&args, started)?,
+        Command::Waterfall(args) => waterfall::run(args)?,
+        Command::Serve(args) => daemon::run(args)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ringprover", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
+        Command::SelfTest => self_test::run()?,
+        Command::Neighbour { threads } => bench::neighbour::run(threads)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,7 +1,6 @@
 //! What clients may make the daemon hold.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -21,8 +20,6 @@ pub const RESULTS: usize = 4096;
 pub const FREE_BYTES: usize = 256 << 10;
 /// Credit is given in these steps as a message arrives, so a length prefix alone reserves next to nothing.
 pub const CREDIT_BYTES: usize = 4 << 20;
-/// How long a client may stall in the middle of a request or an answer. A call that is waiting for its proof never stalls.
-pub const STALL: Duration = Duration::from_secs(30);
 
 /// A number of bytes that requests share while they arrive and wait for the engine.
 ///

@@ -148,6 +148,11 @@ impl State {
         true
     }
 
+    /// Counts a failure outside any job.
+    pub fn count_failure(&mut self) {
+        self.totals[1] += 1;
+    }
+
     /// Cancels every job, and tells the threads to stop.
     pub fn close(&mut self) {
         self.closing = true;

@@ -1,0 +1,74 @@
+//! The work behind the program's `setup`, `params` and `self-test` commands.
+
+mod check;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::check::{Condition, Finding, check_parameters};
+use crate::backend::contract::Backend;
+use crate::circuit::cache::load_or_compile;
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::filecoin::{self, Kind, SectorSize};
+use crate::groth16::params::ParamFile;
+use crate::progress::Report;
+use crate::{backend, derive, setup};
+
+/// The file that marks a folder of test parameters.
+const WARNING_FILE: &str = "INSECURE-TEST-PARAMETERS.txt";
+const WARNING: &str = "`ringprover setup` made parameter files in this folder from a throw-away trapdoor.\n\
+    They are for tests only: the Filecoin network accepts no proof that is made with them.\n\
+    `ringprover params check` tells them from published ones.\n";
+
+/// Where a circuit's parameters and its verifying key are in a folder.
+pub fn parameter_files(kind: Kind, size: SectorSize, dir: &Path) -> [PathBuf; 2] {
+    let parameters = filecoin::circuit(kind, size, dir).parameters();
+    let key = parameters.with_extension("vk");
+    [parameters, key]
+}
+
+/// Writes insecure test parameters into `dir`, and tells the files made there. The compiled circuit, and the
+/// derived key if `derived` is set, go into the cache.
+pub fn make_test_parameters(
+    config: &Config,
+    (kind, size): (Kind, SectorSize),
+    dir: &Path,
+    derived: bool,
+    report: Report,
+) -> Result<Vec<PathBuf>> {
+    let files = parameter_files(kind, size, dir);
+    if let Some(path) = files.iter().find(|path| path.symlink_metadata().is_ok()) {
+        let path = path.display();
+        return Err(Error::Input(format!("{path} exists, and is never overwritten; remove it or use another folder")));
+    }
+    let backend = first_backend(config)?;
+    fs::create_dir_all(dir).map_err(|error| Error::io(dir, "create the folder", &error))?;
+    let warning = dir.join(WARNING_FILE);
+    fs::write(&warning, WARNING).map_err(|error| Error::io(&warning, "write it", &error))?;
+
+    let circuit = load_or_compile(&config.cache_dir, &*filecoin::circuit(kind, size, dir), None, report)?;
+    setup::generate(&*backend, &circuit, &files[0], &files[1], derived.then_some(&config.cache_dir), report)?;
+    let aggregation_key = if kind == Kind::PoRep { filecoin::write_test_aggregation_key(dir)? } else { None };
+    Ok(files.into_iter().chain(aggregation_key).collect())
+}
+
+/// Compiles the circuit and derives its key from the parameter file, both into the cache, and tells where the key is.
+pub fn derive_key(config: &Config, (kind, size): (Kind, SectorSize), report: Report) -> Result<PathBuf> {
+    let source = filecoin::circuit(kind, size, &config.parameter_dir);
+    let parameters = ParamFile::open(&source.parameters())?;
+    let backend = first_backend(config)?;
+    let circuit = load_or_compile(&config.cache_dir, &*source, Some(&parameters.vk_digest), report)?;
+    derive::derive(&*backend, &parameters, &circuit, &config.cache_dir, report)
+}
+
+/// Runs the backend suite on each configured device, and tells their names.
+pub fn self_test(config: &Config, report: Report) -> Result<Vec<String>> {
+    let test = |backend: Arc<dyn Backend>| backend::suite::run(&*backend, report).map(|()| backend.info().name);
+    backend::open(config)?.into_iter().map(test).collect()
+}
+
+fn first_backend(config: &Config) -> Result<Arc<dyn Backend>> {
+    backend::open(config)?.into_iter().next().ok_or_else(|| Error::Device("no card was found".to_owned()))
+}

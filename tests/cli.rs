@@ -1,0 +1,282 @@
+//! The program as its users run it, on 2 KiB WindowPoSts, which are the cheapest real proofs.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
+use std::thread::sleep;
+use std::time::Duration;
+
+use bellperson::groth16::generate_random_parameters;
+use bellperson::{Circuit, ConstraintSystem, SynthesisError};
+use blstrs::{Bls12, Scalar};
+use ringprover::filecoin::{Kind, SectorSize};
+use ringprover::internal::{Mix, Toy, parameter_files};
+use ringprover::{Config, Engine, Request, TimelineSink};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A folder to run in, with `parameters/`, `cache/` and the samples `a` and `b`.
+struct Place(TempDir);
+
+/// What each [`Place`] starts with.
+static FILES: LazyLock<Vec<(PathBuf, Vec<u8>)>> = LazyLock::new(|| {
+    let place = Place::empty();
+    place.ok("setup window 2kib --dir parameters");
+    place.ok("sample window 2KiB -o a");
+    place.ok("sample WINDOW 2KiB --seed 1 -o b");
+    let files =
+        ["parameters", "cache"].into_iter().flat_map(|folder| place.list(folder)).chain(["a".into(), "b".into()]);
+    files.map(|file| (file.clone(), fs::read(place.path(file)).unwrap())).collect()
+});
+
+impl Place {
+    fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn new() -> Self {
+        let place = Self::empty();
+        ["parameters", "cache"].iter().for_each(|folder| fs::create_dir(place.path(folder)).unwrap());
+        FILES.iter().for_each(|(file, content)| fs::write(place.path(file), content).unwrap());
+        place
+    }
+
+    fn path(&self, file: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(file)
+    }
+
+    fn list(&self, folder: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.path(folder)).unwrap();
+        let mut files: Vec<_> = entries.map(|entry| Path::new(folder).join(entry.unwrap().file_name())).collect();
+        files.sort();
+        files
+    }
+
+    /// The line is split at spaces, and may start with variables.
+    fn run(&self, line: &str, stdin: &[u8]) -> Output {
+        let program = std::env::var_os("PROGRAM_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_ringprover").into());
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env("RINGPROVER_BACKEND", "cpu").env("RUST_LOG", "error");
+        command.env("FIL_PROOFS_PARAMETER_CACHE", self.path("parameters")).env("RINGPROVER_CACHE", self.path("cache"));
+        for word in line.split(' ') {
+            match word.split_once('=') {
+                Some((name, value)) => command.env(name, value),
+                None => command.arg(word),
+            };
+        }
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(stdin).unwrap();
+        child.wait_with_output().unwrap()
+    }
+
+    /// The stdout of a command that must succeed.
+    #[track_caller]
+    fn ok(&self, line: &str) -> String {
+        let output = self.run(line, b"");
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The command must end with this code and a one-line error that has this text, and leave no file behind.
+    #[track_caller]
+    fn fails(&self, line: &str, code: i32, text: &str) -> String {
+        let (before, output) = (self.list(""), self.run(line, b""));
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), error.lines().count()), (Some(code), 1), "{line}: {error}");
+        assert!(error.starts_with("error: ") && error.contains(text), "{line}: {error}");
+        assert_eq!(self.list(""), before);
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(line)).unwrap()
+    }
+
+    fn parameter_files(&self) -> [PathBuf; 2] {
+        parameter_files(Kind::Window, SectorSize::KiB2, &self.path("parameters"))
+    }
+}
+
+#[test]
+fn a_proof_verifies_raw_or_in_hex_and_only_for_its_input() {
+    let place = Place::new();
+    assert_eq!(place.ok("prove a -o a.proof"), "");
+    assert_eq!(fs::read(place.path("a.proof")).unwrap().len(), 192);
+    assert_eq!(place.ok("verify a a.proof --miner f01000"), "valid\n");
+    place.fails("verify b a.proof", 1, "invalid");
+
+    let hex = place.run("prove -", &fs::read(place.path("b")).unwrap()).stdout;
+    assert_eq!(hex.len(), 2 * 192 + 1);
+    assert!(place.run("verify b -", &hex).status.success());
+}
+
+#[test]
+fn a_failure_is_one_line_with_its_exit_code_and_no_file() {
+    let place = Place::new();
+    fs::write(place.path("cut"), &fs::read(place.path("a")).unwrap()[..999]).unwrap();
+    place.fails("prove missing -o out", 2, "cannot read missing");
+    place.fails("prove cut -o out", 2, "cut: bad input");
+    place.fails("prove a -o nowhere/out", 2, "cannot write nowhere/out");
+    place.fails("RINGPROVER_MEMORY=lots prove a -o out", 2, "RINGPROVER_MEMORY");
+    place.fails("FIL_PROOFS_PARAMETER_CACHE=nowhere prove a -o out", 1, "fetch-params");
+    place.fails("setup window 2KiB --dir parameters", 2, "never overwritten");
+    place.fails("waterfall a -o out.svg", 2, "no TIMELINE lines");
+    place.fails("waterfall a -o out.png", 2, ".svg");
+    place.fails("bench a --compare b", 2, "bench --json");
+    for line in ["sample post 2KiB -o out", "sample porep 3KiB -o out", "prove a --miner f1abc", "bench a -j 0"] {
+        assert_eq!(place.run(line, b"").status.code(), Some(2), "{line}");
+    }
+}
+
+#[test]
+fn damaged_parameters_are_found_and_named() {
+    let place = Place::new();
+    let [lists, key] = place.parameter_files();
+    assert_eq!(place.ok("params check --digests").matches("whole, not published").count(), 2);
+    assert!(place.list("parameters").iter().any(|file| file.to_string_lossy().contains("INSECURE")));
+
+    let file = fs::File::options().write(true).open(&lists).unwrap();
+    file.write_all_at(b"damage", 100_000).unwrap();
+    place.ok("params check");
+    assert!(place.fails("params check --digests", 1, "1 of 2").contains("of its h list"));
+    place.fails("prove a -o out", 1, lists.to_str().unwrap());
+
+    file.set_len(1_000_000).unwrap();
+    assert!(place.fails("params check", 1, "1 of 2").contains("1000000 bytes"));
+    place.fails("prove a -o out", 1, "download it again");
+
+    place.ok("setup window 2KiB --dir other");
+    fs::rename(place.path("other").join(lists.file_name().unwrap()), &lists).unwrap();
+    assert!(place.fails("params check", 1, "1 of 2").contains("another setup"));
+    fs::write(key, [0xff; 1000]).unwrap();
+    assert!(place.fails("params check", 1, "1 of 2").contains("1000 bytes"));
+}
+
+#[test]
+fn setup_can_leave_a_derived_key_that_proofs_then_use() {
+    let place = Place::new();
+    let is_derived = |variables: &str| {
+        let summary = place.json(&format!("{variables}bench a -n 1 --json --verify"));
+        summary["derived_keys"]["window-2k"].as_bool().unwrap()
+    };
+    fs::remove_dir_all(place.path("parameters")).unwrap();
+    place.ok("setup window 2KiB --dir parameters --derived");
+    assert!(is_derived("") && !is_derived("RINGPROVER_DERIVED_KEYS=off "));
+    assert!(Path::new(place.ok("params derive window 2KiB").trim()).starts_with(place.path("cache")));
+}
+
+#[test]
+fn bench_takes_the_inputs_in_turn_and_saves_distinct_proofs() {
+    let place = Place::new();
+    let summary = place.json("bench a b -n 3 -j 2 --json --out proofs --save saved");
+    assert_eq!((&summary["proofs"], &summary["verified"]), (&3.into(), &3.into()));
+    assert_eq!(summary["latency_seconds"].as_array().unwrap().len(), 3);
+    for name in ["first_proof_seconds", "seconds_per_proof", "synthesis_core_seconds", "gpu_seconds", "peak_rss_bytes"]
+    {
+        assert!(summary[name].as_f64().unwrap() > 0.0, "{name}");
+    }
+    assert!((0.0..=1.0).contains(&summary["gpu_busy"].as_f64().unwrap()) && summary["peak_vram_bytes"] == 0);
+    assert_eq!(place.list("proofs").len(), 3);
+    ["a proofs/0", "b proofs/1", "a proofs/2"].iter().for_each(|pair| drop(place.ok(&format!("verify {pair}.proof"))));
+    assert_ne!(fs::read(place.path("proofs/0.proof")).unwrap(), fs::read(place.path("proofs/2.proof")).unwrap());
+
+    let mut saved: Value = serde_json::from_slice(&fs::read(place.path("saved")).unwrap()).unwrap();
+    let phases = saved["runs"][0]["phase_seconds"].as_object_mut().unwrap();
+    phases.iter_mut().for_each(|(name, seconds)| {
+        *seconds = if name == "msm_h" { 0.0 } else { 0.2 + 2.0 * seconds.as_f64().unwrap() }.into()
+    });
+    fs::write(place.path("saved"), saved.to_string()).unwrap();
+    assert!(place.ok("bench a -n 1 --compare saved").contains("Largest regression: msm_h."));
+}
+
+#[test]
+fn bench_sweeps_on_one_load_with_urgent_work_beside() {
+    let place = Place::new();
+    let sweep = "--workers 1,2 --threads 1 --bandwidth off --neighbour 1 --urgent b --urgent-count 2 --urgent-gap 10";
+    let summary = place.json(&format!("RINGPROVER_TIMELINE=log bench a -n 1 -j 1 --json --verify {sweep}"));
+    let runs = summary["runs"].as_array().unwrap();
+    assert_eq!((runs.len(), &runs[1]["settings"]), (2, &"j=1 neighbour=1 threads=1 workers=2 bandwidth=off".into()));
+    let length = |list: &Value| list.as_array().unwrap().len();
+    assert!(runs.iter().all(
+        |run| length(&run["urgent_latency_seconds"]) == 2 && run["neighbour_bytes_per_second"].as_f64() > Some(0.0)
+    ));
+    let proofs = 2 + runs.iter().map(|run| length(&run["latency_seconds"]) + 2).sum::<usize>();
+    assert_eq!(summary["accepted_by_filecoin"], proofs);
+
+    let log = fs::read_to_string(place.path("log")).unwrap();
+    assert_eq!((log.matches("step=parameters").count(), log.matches(",SYNTH_START,").count()), (1, proofs + 1));
+    for (file, start) in [("c.html", "<!doctype html>"), ("c.svg", "<svg"), ("c.json", "{")] {
+        assert!(place.ok(&format!("waterfall log -o {file}")).contains("by kernel time"));
+        assert!(fs::read_to_string(place.path(file)).unwrap().starts_with(start));
+    }
+}
+
+#[test]
+fn completions_know_the_commands() {
+    assert!(Place::empty().ok("completions bash").contains("waterfall"));
+}
+
+#[test]
+#[ignore = "slow: makes PoRep parameters"]
+fn demo_leaves_the_operators_folder_alone() {
+    let place = Place::empty();
+    for how in ["Made insecure", "Found insecure"] {
+        let story = place.ok("demo");
+        assert!(story.contains(how) && story.contains("Verified") && story.contains("Slowest phase"), "{story}");
+    }
+    assert_eq!(place.list(""), [Path::new("cache")]);
+}
+
+/// A small circuit whose synthesis takes a while.
+#[derive(Clone)]
+struct Dawdler(Toy, Duration);
+
+impl Circuit<Scalar> for Dawdler {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, system: &mut CS) -> Result<(), SynthesisError> {
+        sleep(self.1);
+        self.0.synthesize(system)
+    }
+}
+
+const PAUSE: Duration = Duration::from_millis(400);
+
+/// The advice on a real engine's log of three jobs, with a pause before each and a pause in each synthesis.
+fn advice(settings: &[(&str, &str)], before: Duration, within: Duration) -> String {
+    let (place, toy) = (Place::empty(), Toy::new(Mix::Fields, 200, 1));
+    let parameters = generate_random_parameters::<Bls12, _, _>(toy, &mut rand::thread_rng()).unwrap();
+    parameters.write(fs::File::create(place.path("toy.params")).unwrap()).unwrap();
+
+    let mut config = Config::default();
+    (config.cache_dir, config.timeline) = (place.path("cache"), Some(TimelineSink::File(place.path("log"))));
+    let common = [("RINGPROVER_BACKEND", "cpu"), ("RINGPROVER_SYNTH_THREADS", "1"), ("RINGPROVER_BANDWIDTH", "off")];
+    common.iter().chain(settings).for_each(|(name, value)| config.set(name, value).unwrap());
+    let engine = Engine::start(config).unwrap();
+    let submit = |_| {
+        sleep(before);
+        engine.submit(Request::circuits(vec![Dawdler(toy, within); 2], place.path("toy.params"))).unwrap()
+    };
+    (0..3).map(submit).collect::<Vec<_>>().iter().for_each(|job| drop(job.wait().unwrap()));
+    drop(engine);
+    place.ok("waterfall log")
+}
+
+#[test]
+fn the_verdict_blames_a_host_that_submits_too_little() {
+    let chart = advice(&[], 3 * PAUSE, Duration::ZERO);
+    assert!(chart.contains("keep more jobs in flight"), "{chart}");
+}
+
+#[test]
+fn the_verdict_blames_slow_synthesis() {
+    let chart = advice(&[], Duration::ZERO, PAUSE);
+    assert!(chart.contains("raise RINGPROVER_SYNTH_THREADS"), "{chart}");
+}
+
+#[test]
+fn the_verdict_blames_a_tight_bandwidth_budget() {
+    let chart = advice(&[("RINGPROVER_BANDWIDTH", "15KB/s")], Duration::ZERO, Duration::ZERO);
+    assert!(chart.contains("raise RINGPROVER_BANDWIDTH"), "{chart}");
+}

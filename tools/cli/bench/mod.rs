@@ -1,0 +1,167 @@
+//! `ringprover bench`: times proofs under one set of settings or many, on one engine with its parameters loaded once.
+
+mod figures;
+mod load;
+pub mod neighbour;
+mod report;
+mod sweep;
+mod usage;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use ringprover::{Config, Engine, filecoin, internal};
+
+use self::figures::{Run, Summary};
+use self::load::{Load, Sample, Urgent};
+use self::neighbour::Neighbour;
+use self::sweep::{Point, Sweep};
+use crate::failure::BadUsage;
+use crate::files::{self, Output};
+use crate::input::{Identity, InputFile};
+use crate::prove::{prove_with_bar, with_engine};
+use crate::say;
+use crate::terminal::{self, with_bar};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The inputs, which are taken in turn
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+
+    /// The proofs to count in each run, after one warm-up for all
+    #[arg(short = 'n', long, default_value = "3")]
+    proofs: NonZeroUsize,
+
+    /// Print one JSON object instead of tables
+    #[arg(long)]
+    json: bool,
+
+    /// Save the counted proofs as DIR/0.proof, DIR/1.proof, ...
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    /// Check each proof with Filecoin's own verifier as well, after all timing
+    #[arg(long)]
+    verify: bool,
+
+    /// Also write the JSON to FILE
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
+    /// Compare phase by phase with the JSON of an earlier run
+    #[arg(long, value_name = "FILE")]
+    compare: Option<PathBuf>,
+
+    #[command(flatten)]
+    identity: Identity,
+
+    #[command(flatten, next_help_heading = "Sweeps (each takes a list such as 1,3; every combination is one run)")]
+    sweep: Sweep,
+
+    /// An urgent input, such as a WinningPoSt, to time on the idle engine and then at random moments of each run
+    #[arg(long, value_name = "INPUT", help_heading = "Urgent work")]
+    urgent: Option<PathBuf>,
+
+    /// How often to submit it. A run goes on until all have been proved
+    #[arg(long, value_name = "N", default_value = "20", requires = "urgent", help_heading = "Urgent work")]
+    urgent_count: NonZeroUsize,
+
+    /// The mean time between those submissions
+    #[arg(long, value_name = "MS", default_value_t = 500, requires = "urgent", help_heading = "Urgent work")]
+    urgent_gap: u32,
+}
+
+pub fn run(args: &Args, started: Instant) -> Result<()> {
+    let config = Config::from_env()?;
+    let points = args.sweep.points(&config)?;
+    let saved = args.compare.as_deref().map(read_saved).transpose()?;
+    let save = args.save.as_deref().map(Output::create).transpose()?;
+    if let Some(dir) = &args.out {
+        fs::create_dir_all(dir).map_err(|error| BadUsage(format!("cannot create {}: {error}", dir.display())))?;
+    }
+    let read = |path: &PathBuf| InputFile::read(path, args.identity);
+    let inputs: Vec<_> = args.inputs.iter().map(read).collect::<Result<_>>()?;
+    let urgent_input = args.urgent.as_ref().map(read).transpose()?;
+    let gap = Duration::from_millis(args.urgent_gap.into());
+    let urgent = urgent_input.as_ref().map(|input| Urgent { input, count: args.urgent_count.get(), gap });
+    let load = Load { inputs: &inputs, proofs: args.proofs.get(), urgent };
+
+    let (mut summary, samples) =
+        with_engine(args.sweep.widest(&config), |engine| measure(engine, &load, &points, started))?;
+    if let Some(dir) = &args.out {
+        let mut counted = samples.iter().filter(|sample| !sample.is_urgent).enumerate();
+        counted
+            .try_for_each(|(n, sample)| Output::create(&dir.join(format!("{n}.proof")))?.write(sample.proof.bytes()))?;
+    }
+    // The figures are printed even if the verifier fails, since they may have been costly.
+    let accepted = args.verify.then(|| count_accepted(&samples)).transpose();
+    summary.accepted_by_filecoin = accepted.as_ref().ok().copied().flatten();
+    summary.comparison = saved.map(|saved| report::compare(&saved, &summary)).unwrap_or_default();
+
+    let json = serde_json::to_string_pretty(&summary)?;
+    save.map(|output| output.write(format!("{json}\n").as_bytes())).transpose()?;
+    say!("{}", if args.json { json } else { report::tables(&summary) })?;
+    if let Some(accepted) = accepted? {
+        ensure!(accepted == samples.len(), "Filecoin's verifier accepts only {accepted} of {} proofs", samples.len());
+    }
+    Ok(())
+}
+
+fn read_saved(path: &Path) -> Result<Summary> {
+    match serde_json::from_slice::<Summary>(&files::read(path)?) {
+        Ok(saved) if saved.version == figures::VERSION => Ok(saved),
+        _ => bail!(BadUsage(format!("{} is not from this version's `bench --json` or `--save`", path.display()))),
+    }
+}
+
+fn measure<'a>(
+    engine: &Engine,
+    load: &Load<'a>,
+    points: &[Point],
+    started: Instant,
+) -> Result<(Summary, Vec<Sample<'a>>)> {
+    let first = load.inputs[0].parse()?;
+    let mut loaded = BTreeSet::from([(first.kind(), first.size())]);
+    prove_with_bar(engine, first).with_context(|| format!("cannot prove {}", load.inputs[0].name()))?;
+    let first_proof = started.elapsed();
+    for file in load.inputs[1..].iter().chain(load.urgent.map(|urgent| urgent.input)) {
+        let input = file.parse()?;
+        if loaded.insert((input.kind(), input.size())) {
+            with_bar("loading", |report| engine.preload(input.kind(), input.size(), report))?;
+        }
+    }
+
+    let idle = load.urgent.map(|urgent| urgent.on_idle(engine)).transpose()?.unwrap_or_default();
+    let (mut runs, mut samples) = (Vec::new(), Vec::new());
+    for point in points {
+        internal::retune(engine, &point.config)?;
+        let neighbour = Neighbour::start(point.neighbour_threads)?;
+        let cpu_before = usage::cpu_time();
+        let proved = load.run(engine, point.in_flight, &point.label)?;
+        let mut run = Run::of(&point.label, &proved, usage::cpu_time() - cpu_before, engine.status().devices.len());
+        run.neighbour_bytes_per_second = neighbour.map(Neighbour::stop).transpose()?;
+        if points.len() > 1 {
+            let (each, busy) = (run.seconds_per_proof, 100.0 * run.gpu_busy);
+            terminal::message(&format!("{}: {each:.3} s a proof, GPU busy {busy:.1}%", run.settings));
+        }
+        runs.push(run);
+        samples.extend(proved);
+    }
+    let summary = Summary::of(runs, &idle, first_proof, &engine.status());
+    samples.extend(idle);
+    Ok((summary, samples))
+}
+
+fn count_accepted(samples: &[Sample]) -> Result<usize> {
+    with_bar("verifying", |report| {
+        samples.iter().enumerate().try_fold(0, |accepted, (done, sample)| {
+            report("verifying", done as u64, samples.len() as u64);
+            Ok(accepted + usize::from(filecoin::verify(&sample.input.parse()?, sample.proof.bytes())?))
+        })
+    })
+}

@@ -1,0 +1,76 @@
+//! Inputs: reading them, and `ringprover sample`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use ringprover::filecoin::{self, Input, Kind, SectorSize};
+
+use crate::files::{self, Output};
+use crate::terminal::with_bar;
+
+/// What a C1 output does not say about itself.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Identity {
+    /// The miner of a C1 output, as 1000 or f01000 [default: 1000]
+    #[arg(long, value_name = "N", value_parser = parse_miner)]
+    miner: Option<u64>,
+
+    /// The sector's number, for a C1 output without lotus-bench's wrapper
+    #[arg(long, value_name = "N")]
+    sector: Option<u64>,
+}
+
+fn parse_miner(text: &str) -> Result<u64, &'static str> {
+    let number = text.strip_prefix("f0").or_else(|| text.strip_prefix("t0")).unwrap_or(text);
+    number.parse().map_err(|_| "write the miner's actor number, as 1000 or f01000")
+}
+
+/// An input's bytes.
+pub struct InputFile {
+    name: String,
+    bytes: Vec<u8>,
+    identity: Identity,
+}
+
+impl InputFile {
+    pub fn read(path: &Path, identity: Identity) -> Result<Self> {
+        let name = if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() };
+        Ok(Self { name, bytes: files::read(path)?, identity })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn parse(&self) -> Result<Input> {
+        Input::parse(&self.bytes, self.identity.miner, self.identity.sector).with_context(|| self.name.clone())
+    }
+}
+
+/// A circuit on the command line.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Circuit {
+    /// porep, snap, window or winning
+    pub kind: Kind,
+    /// 2KiB, 8MiB, 512MiB, 32GiB or 64GiB
+    pub size: SectorSize,
+}
+
+#[derive(clap::Args)]
+pub struct SampleArgs {
+    #[command(flatten)]
+    circuit: Circuit,
+
+    /// The same seed gives the same sample
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// Where to write it
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn sample(SampleArgs { circuit, seed, output }: SampleArgs) -> Result<()> {
+    let output = Output::create(&output)?;
+    output.write(&with_bar("making a sample", |report| filecoin::sample(circuit.kind, circuit.size, seed, report))?)
+}

@@ -1,0 +1,116 @@
+//! `ringprover prove` and `ringprover verify`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use ringprover::filecoin::{self, Input};
+use ringprover::{Config, Engine, Proof};
+
+use crate::failure::BadUsage;
+use crate::files::{self, Output};
+use crate::input::{Identity, InputFile};
+use crate::say;
+use crate::terminal::Bar;
+
+#[derive(clap::Args)]
+pub struct ProveArgs {
+    /// A C1 output, or a SubmitProofRequest in JSON; `-` reads stdin
+    input: PathBuf,
+
+    /// Write the raw proof to FILE, instead of hex to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    identity: Identity,
+}
+
+#[derive(clap::Args)]
+pub struct VerifyArgs {
+    /// The input that was proved; `-` reads stdin
+    input: PathBuf,
+
+    /// The proof, raw or in hex; `-` reads stdin
+    proof: PathBuf,
+
+    #[command(flatten)]
+    identity: Identity,
+}
+
+pub fn prove(args: ProveArgs) -> Result<()> {
+    let config = Config::from_env()?;
+    let output = args.output.as_deref().map(Output::create).transpose()?;
+    let input = InputFile::read(&args.input, args.identity)?.parse()?;
+    with_engine(config, |engine| {
+        let proof = prove_with_bar(engine, input)?;
+        match output {
+            Some(output) => output.write(proof.bytes()),
+            None => say!("{}", hex::encode(proof.bytes())),
+        }
+    })
+}
+
+/// Runs `work` on a new engine.
+pub fn with_engine<T>(config: Config, work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
+    let engine = Engine::start(config)?;
+    let outcome = work(&engine);
+    stop(engine);
+    outcome
+}
+
+/// Ends an engine before the process does. A load of parameters that nobody needs any more is not waited for.
+pub fn stop(engine: Engine) {
+    if engine.status().circuits.iter().any(|circuit| !circuit.loaded) {
+        std::mem::forget(engine);
+    }
+}
+
+pub fn prove_with_bar(engine: &Engine, input: Input) -> Result<Proof> {
+    let bar = Bar::new("proving");
+    let job = engine.submit(input)?;
+    loop {
+        if let Some(outcome) = job.wait_timeout(Duration::from_millis(100)) {
+            return Ok(outcome?);
+        }
+        let progress = job.progress();
+        match progress.loading {
+            Some(loading) => bar.report(&loading.stage, loading.done, loading.total),
+            None if progress.partitions == 1 => bar.report("proving", 0, 0),
+            None => bar.report("proving", progress.proved as u64, progress.partitions as u64),
+        }
+    }
+}
+
+pub fn verify(args: VerifyArgs) -> Result<()> {
+    if args.input == Path::new("-") && args.proof == args.input {
+        bail!(BadUsage("only one of INPUT and PROOF can be stdin".to_owned()));
+    }
+    let input = InputFile::read(&args.input, args.identity)?.parse()?;
+    let proof = files::read(&args.proof)?;
+    if !filecoin::verify(&input, &from_hex(&proof).unwrap_or(proof))? {
+        bail!("the proof is invalid: Filecoin's verifier rejects it for this input and these parameters");
+    }
+    say!("valid")
+}
+
+/// The bytes that a file of hex spells, in any of the encodings that shells save text in. A raw proof is never such a file.
+fn from_hex(file: &[u8]) -> Option<Vec<u8>> {
+    let byte_order_marks: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
+    let text = byte_order_marks.iter().find_map(|mark| file.strip_prefix(*mark)).unwrap_or(file);
+    let digits: Vec<_> = text.iter().copied().filter(|&byte| byte != 0 && !byte.is_ascii_whitespace()).collect();
+    hex::decode(digits.strip_prefix(b"0x").unwrap_or(&digits)).ok().filter(|bytes| !bytes.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::from_hex;
+
+    #[test]
+    fn hex_is_read_as_people_save_it() {
+        for file in [&b"8aFF"[..], b"0x8aff\r\n", b"8a\nff\n", b"\xef\xbb\xbf8aff", b"\xff\xfe8\0a\0f\0f\0\r\0\n\0"] {
+            assert_eq!(from_hex(file), Some(vec![0x8a, 0xff]), "{file:?}");
+        }
+        assert_eq!((from_hex(&[0x8a, 0xff]), from_hex(&[0; 192])), (None, None));
+    }
+}

@@ -1,0 +1,141 @@
+//! Logs whose answers are known by construction. `tests/cli.rs` starves a real engine.
+
+use std::fmt::Write;
+
+use proptest::prelude::*;
+
+use super::trace::Role;
+use super::verdict::Cause;
+use super::*;
+
+fn trace(log: &str) -> Trace {
+    parse::read(log.as_bytes()).unwrap()
+}
+
+/// The terminal's chart, the SVG, the page and the Perfetto trace.
+fn charts(trace: &Trace) -> [String; 4] {
+    let terminal = |out: &mut dyn io::Write, trace: &Trace, verdict: &Verdict| {
+        text::write(out, trace, verdict, Style { columns: 80, colours: false })
+    };
+    [terminal, svg::write, html::write, perfetto::write].map(|draw| {
+        let mut out = Vec::new();
+        draw(&mut out, trace, &Verdict::of(trace)).unwrap();
+        String::from_utf8(out).unwrap()
+    })
+}
+
+/// Two jobs with 100 ms of kernels each, from 100 ms and from 500 ms. The second passes its stations at the
+/// given times, and `wait` holds from 210 to 490 ms.
+fn starved([submitted, started, queued]: [u64; 3], wait: Option<&str>) -> String {
+    let mut log = "TIMELINE,0,ENGINE_START,-,version=1\n".to_owned();
+    for (job, [submitted, started, queued], kernel) in [(1, [0, 0, 90], 100), (2, [submitted, started, queued], 500)] {
+        let (micros, end) = (kernel * 1000, kernel + 100);
+        writeln!(
+            log,
+            "TIMELINE,{submitted},JOB_START,j#{job},partitions=1
+            TIMELINE,{started},SYNTH_START,j#{job},partition=0
+            TIMELINE,{queued},SYNTH_END,j#{job},partition=0,synth_ms=1
+            TIMELINE,{kernel},GPU_START,j#{job},worker=0,partition=0
+            TIMELINE,{end},PHASE,j#{job},phase=msm_h,worker=0,device=0,partition=0,start_us={micros},dur_us=100000
+            TIMELINE,{end},GPU_END,j#{job},worker=0,partition=0,gpu_ms=100"
+        )
+        .unwrap();
+    }
+    log.extend(
+        wait.map(|cause| format!("TIMELINE,490,WAIT,-,cause={cause},thread=synth0.0,start_us=210000,dur_us=280000")),
+    );
+    log
+}
+
+#[test]
+fn a_gap_is_charged_to_what_held_the_next_partition_up() {
+    for (stations, wait, cause) in [
+        ([480, 480, 499], None, Cause::NoJob),
+        ([480, 480, 499], Some("memory"), Cause::Memory),
+        ([0, 90, 499], None, Cause::Synthesis),
+        ([0, 90, 499], Some("ring_full"), Cause::Synthesis),
+        ([0, 90, 499], Some("governor"), Cause::Governor),
+        ([0, 490, 499], Some("ring_full"), Cause::RingFull),
+        ([0, 490, 499], Some("parameters"), Cause::Parameters),
+        ([0, 90, 180], None, Cause::Workers),
+    ] {
+        let verdict = Verdict::of(&trace(&starved(stations, wait)));
+        assert_eq!((verdict.window, verdict.busy, verdict.bottleneck()), (500_000, 200_000, Some(cause)));
+        assert_eq!((verdict.gaps[0].start, verdict.gaps[0].length, verdict.gaps[0].cause), (200_000, 300_000, cause));
+    }
+}
+
+#[test]
+fn the_time_between_two_runs_is_no_gap() {
+    let trace = trace(&(starved([0, 90, 499], None) + &starved([0, 90, 499], None)));
+    let verdict = Verdict::of(&trace);
+    assert_eq!((trace.restarts.len(), trace.jobs.len(), verdict.window, verdict.busy), (1, 4, 1_000_000, 400_000));
+}
+
+#[test]
+fn a_cuzk_log_may_be_prefixed_cut_and_restarted() {
+    let trace = trace(
+        "NE,1,GPU_END,lost,worker=0
+        Dec 25 host cuzk[7]: TIMELINE,50000,GPU_END,porep-1-1,worker=0,partition=8,gpu_ms=4000
+        2026-12-25 INFO cuzk_core::engine: something else
+        TIMELINE,52000,GPU_START,porep-1-1,worker=1,partition=9
+        TIMELINE,51999,SYNTH_END,porep-1-1,partition=9,synth_ms=5999
+        CUZK_TIMING: gpu_tid=0 ntt_msm_h_ms=2400
+        CUZK_TIMING: gpu_tid=0 tail_msm_ms=100 gpu_total_ms=3000
+        TIMELINE,56000,GPU_END,porep-1-1,worker=1,partition=9,gpu_ms=4000
+        TIMELINE,10,SYNTH_START,wdpost-1-0-[1 2 3],kind=window-post
+        TIMELINE,3010,SYNTH_END,wdpost-1-0-[1 2 3],synth_ms=3000
+        TIMELINE,3010,GPU_QUEUE,wdpost-1-0-[1 2 3],monolithic
+        TIMELINE,3010,GPU_START,wdpost-1-0-[1 2 3],worker=0
+        TIMELINE,5010,SYNTH_START,porep-1-2,partition=0
+        TIMELINE,5011,GPU_END,wdpo",
+    );
+    let jobs: Vec<_> = trace.jobs.iter().map(|job| job.id.as_str()).collect();
+    assert_eq!(jobs, ["porep-1-1", "wdpost-1-0-[1 2 3]", "porep-1-2"]);
+    assert_eq!((trace.restarts.len(), trace.bars(Role::Synth).count(), trace.bars(Role::Worker).count()), (1, 3, 3));
+    let verdict = Verdict::of(&trace);
+    assert_eq!((verdict.window, verdict.held, verdict.bottleneck()), (12_000_000, 10_000_000, Some(Cause::Synthesis)));
+    let [text, ..] = charts(&trace);
+    assert!(text.contains("20.8% by kernel time") && text.contains("Slowest phase  ntt_msm_h"), "{text}");
+}
+
+#[test]
+fn a_job_id_stays_text() {
+    let id = "</script><b>&\x1b[2J\"";
+    let [text, svg, html, perfetto] = charts(&trace(&starved([0, 90, 499], None).replace("j#1", id)));
+    assert!(text.contains("</script><b>&\u{fffd}[2J") && !text.contains('\x1b'));
+    assert!(svg.contains("&lt;/script&gt;&lt;b&gt;&amp;") && !svg.contains("<b>"));
+    assert!(html.matches("</script>").count() == 2 && !html.contains("<b>"));
+    let perfetto: serde_json::Value = serde_json::from_str(&perfetto).unwrap();
+    let events = perfetto["traceEvents"].as_array().unwrap();
+    assert!(
+        events.iter().any(|event| event["args"]["job"] == id.replace('\x1b', "\u{fffd}") && event["dur"] == 100_000)
+    );
+}
+
+#[test]
+fn the_picture_does_not_grow_with_the_log() {
+    let log = (0..100_000).fold(String::new(), |log, index| {
+        let (job, start) = (index / 10, index * 1000);
+        log + &format!("TIMELINE,{index},PHASE,j#{job},phase=ntt,device=0,partition=0,start_us={start},dur_us=900\n")
+    });
+    let trace = trace(&log);
+    assert_eq!((trace.events, Verdict::of(&trace).busy), (100_000, 90_000_000));
+    assert!(charts(&trace)[1].len() < 30_000);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_mangled_log_is_drawn(edits in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, "[0-9]{0,18}|[,\n=]"), 0..20)) {
+        let mut log = starved([0, 90, 499], Some("governor")) + "\n" + &starved([0, 9, 49], None).replace("ENGINE", "");
+        for (at, cut, text) in edits {
+            let at = at.index(log.len() - 4);
+            log.replace_range(at..at + cut, &text);
+        }
+        let trace = trace(&log);
+        prop_assert!(Verdict::of(&trace).busy <= trace.end * trace.lanes.len() as u64);
+        prop_assert!(serde_json::from_str::<serde_json::Value>(&charts(&trace)[3]).is_ok());
+    }
+}
