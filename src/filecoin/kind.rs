@@ -100,6 +100,10 @@ impl SectorSize {
         Self::ALL[number % Self::ALL.len()]
     }
 
+    pub(super) fn of_depth(depth: usize) -> Option<Self> {
+        Self::ALL.iter().copied().find(|size| size.depth() == depth)
+    }
+
     /// The seal types of this size: V1, V1_1, synthetic and non-interactive.
     pub(super) fn seal_types(self) -> [RegisteredSealProof; 4] {
         std::array::from_fn(|family| SEAL_TYPES[5 * family + self as usize])
@@ -183,6 +187,12 @@ pub fn prover_id(miner: u64) -> [u8; 32] {
         rest >>= 7;
     }
     id
+}
+
+/// The miner whose prover id this is, if it is one's.
+pub(super) fn miner_of(id: &[u8; 32]) -> Option<u64> {
+    let miner = id[..10].iter().rev().fold(0, |miner, byte| miner << 7 | u64::from(byte & 0x7f));
+    (prover_id(miner) == *id).then_some(miner)
 }
 
 #[cfg(test)]

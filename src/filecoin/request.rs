@@ -2,6 +2,10 @@
 
 use super::kind::Kind;
 
+/// The names of `ProofKind`'s values, by number.
+pub(super) const KIND_NAMES: [&str; 5] =
+    ["PROOF_KIND_UNSPECIFIED", "POREP_SEAL_COMMIT", "SNAP_DEALS_UPDATE", "WINDOW_POST_PARTITION", "WINNING_POST"];
+
 /// The payload of Curio's `SubmitProofRequest`. Start from `default()` and set what the kind needs.
 ///
 /// As in proto3, a field that was not sent is zero or empty.

@@ -175,6 +175,26 @@ impl<'a> WitnessWriter<'a> {
         self.push(0, 1, 1);
     }
 
+    /// Allocates private variables of any value.
+    pub fn values(&mut self, values: &[Scalar]) {
+        if values.len() > self.aux_values.len() {
+            self.overflowed = true;
+            return;
+        }
+        let words = self.values[4 * self.aux_values.start..].as_chunks::<4>().0;
+        for (words, &value) in words.iter().zip(values) {
+            words.iter().zip(blst_fr::from(value).l).for_each(|(word, limb)| word.store(limb, Relaxed));
+        }
+        self.aux_values.start += values.len();
+        self.unpaced += 32 * values.len();
+        let mut left = values.len();
+        while left > 0 {
+            let count = left.min(64 - self.next % 64);
+            self.push(0, u64::MAX >> (64 - count), count as u32);
+            left -= count;
+        }
+    }
+
     /// Whether the job was cancelled, so that the rest of the span need not be written.
     pub fn stopped(&self) -> bool {
         self.stopped

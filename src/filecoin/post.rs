@@ -1,0 +1,305 @@
+//! WindowPoSt and WinningPoSt.
+//!
+//! Both circuits are a row of *slots*, each of which opens some leaves of a sector. Window gives a slot
+//! to each sector, and repeats the last one to fill the partition. Winning gives each of its one sector's
+//! leaves a slot.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use blstrs::Scalar;
+use filecoin_hashers::poseidon::PoseidonDomain;
+use filecoin_proofs::parameters::{window_post_public_params, winning_post_public_params};
+use filecoin_proofs::{PoStType, SectorShapeBase};
+use filecoin_proofs_api::RegisteredPoStProof;
+use storage_proofs_post::fallback::{PublicParams, generate_leaf_challenge, get_challenge_index};
+
+use super::gadgets::merkle::{Climber, Path, Position, Tree};
+use super::gadgets::poseidon::BINARY;
+use super::gadgets::{Discard, Sink, inputs, pack, values};
+use super::kind::{Kind, SectorSize};
+use super::vanilla::Vanilla;
+use super::wire::{self, Node, SectorProof};
+use crate::error::{Error, Result};
+use crate::groth16::witness::{Span, WitnessWriter};
+
+/// The most sectors in a request.
+pub const MAX_SECTORS: usize = 1 << 16;
+
+/// A PoSt type's slots and challenges.
+#[derive(Clone, Debug)]
+pub struct Scheme {
+    pub proof_type: RegisteredPoStProof,
+    pub kind: Kind,
+    pub size: SectorSize,
+    pub params: PublicParams,
+}
+
+impl Scheme {
+    pub fn new(proof_type: RegisteredPoStProof) -> Self {
+        // The parameters do not depend on the tree's shape.
+        let (kind, params) = match proof_type.typ() {
+            PoStType::Window => {
+                (Kind::Window, window_post_public_params::<SectorShapeBase>(&proof_type.as_v1_config()))
+            }
+            PoStType::Winning => {
+                (Kind::Winning, winning_post_public_params::<SectorShapeBase>(&proof_type.as_v1_config()))
+            }
+        };
+        let params = params.expect("a registered type has valid parameters");
+        Self { proof_type, kind, size: SectorSize::of_type(proof_type as usize), params }
+    }
+
+    /// In each partition.
+    pub fn slots(&self) -> usize {
+        self.params.sector_count
+    }
+
+    /// The slots that one sector has to itself.
+    fn slots_per_sector(&self) -> usize {
+        if self.kind == Kind::Winning { self.slots() } else { 1 }
+    }
+
+    /// The slots that are hashed together, so that their paths fill eight lanes, and those in a span.
+    fn grouping(&self) -> (usize, usize) {
+        if self.kind == Kind::Winning { (8, 8) } else { (4, 16) }
+    }
+
+    /// The leaves that a sector must open, given its position among all those of the proof.
+    pub fn challenged(&self, randomness: Scalar, number: u64, position: usize) -> Vec<u64> {
+        let (params, slots) = (&self.params, self.slots_per_sector());
+        let indexes = (position * slots..(position + 1) * slots).flat_map(|slot| {
+            (0..params.challenge_count)
+                .map(move |n| get_challenge_index(params.api_version, slot, params.challenge_count, n))
+        });
+        let randomness = PoseidonDomain::from(randomness);
+        indexes.map(|index| generate_leaf_challenge(params, randomness, number, index)).collect()
+    }
+
+    pub fn spans(&self) -> Vec<Span> {
+        let path = values(1) + Tree::Replica(self.size.depth()).path_size(Position::Own);
+        let slot = inputs(1) + values(3) + BINARY.size() + path * self.params.challenge_count;
+        let step = self.grouping().1;
+        (0..self.slots()).step_by(step).map(|first| slot * step.min(self.slots() - first)).collect()
+    }
+}
+
+/// One sector's vanilla proof. It is decoded by the thread that hashes it.
+#[derive(Clone)]
+pub struct Sector {
+    pub number: u64,
+    pub comm_r: Node,
+    encoded: Vec<u8>,
+}
+
+/// A decoded [`Sector`], whose paths have the right shape, open the right leaves and name its root.
+pub struct Opened {
+    pub number: u64,
+    pub comm_r: Scalar,
+    pub comm_c: Scalar,
+    pub comm_r_last: Scalar,
+    paths: Vec<Path>,
+}
+
+/// A sector, and those of its paths that one slot holds.
+pub struct Slot {
+    pub sector: Arc<Opened>,
+    range: Range<usize>,
+}
+
+impl Slot {
+    pub fn paths(&self) -> &[Path] {
+        &self.sector.paths[self.range.clone()]
+    }
+}
+
+/// The first problem of each bad sector.
+type Faults = BTreeMap<u64, String>;
+
+/// A PoSt request.
+#[derive(Clone)]
+pub struct PoSt {
+    pub scheme: Scheme,
+    pub randomness: Scalar,
+    pub prover: Node,
+    /// The partitions of the whole proof that come before these sectors.
+    pub first_partition: usize,
+    pub sectors: Vec<Sector>,
+}
+
+impl PoSt {
+    /// Takes the sectors of one partition, or without one, those of a whole proof.
+    pub fn new(
+        proof_type: RegisteredPoStProof,
+        randomness: Node,
+        prover: Node,
+        proofs: Vec<Vec<u8>>,
+        partition: Option<u32>,
+    ) -> Result<Self> {
+        let (scheme, count) = (Scheme::new(proof_type), proofs.len());
+        let most =
+            if scheme.kind == Kind::Winning || partition.is_some() { proof_type.sector_count() } else { MAX_SECTORS };
+        if count == 0 {
+            return Err(Error::Input("the PoSt has no sectors; send at least one vanilla proof".to_owned()));
+        }
+        if count > most {
+            return Err(Error::Input(format!(
+                "the PoSt has {count} vanilla proofs; send at most {most} in this request"
+            )));
+        }
+        let sector = |(index, encoded): (usize, Vec<u8>)| match wire::from_bincode(&encoded) {
+            Ok((number, comm_r)) => Ok(Sector { number, comm_r, encoded }),
+            Err(problem) => Err(Error::Input(format!("vanilla proof {index} {problem}; generate it again"))),
+        };
+        let sectors: Vec<_> = proofs.into_iter().enumerate().map(sector).collect::<Result<_>>()?;
+        if let Some([before, after]) = sectors.array_windows().find(|[before, after]| before.number >= after.number) {
+            return Err(Error::Input(format!(
+                "sector {} follows sector {}, and no verifier would accept that; send each sector once, in ascending order",
+                after.number, before.number
+            )));
+        }
+        // Clearing the top two bits is what Lotus and Curio do, and doing it again changes nothing.
+        let randomness = pack(randomness);
+        Ok(Self { scheme, randomness, prover, first_partition: partition.unwrap_or(0) as usize, sectors })
+    }
+
+    /// A slot's sector, and its place among that sector's slots. Slots count across this request's partitions.
+    fn locate(&self, slot: usize) -> (usize, usize) {
+        let slots = self.scheme.slots_per_sector();
+        ((slot / slots).min(self.sectors.len() - 1), slot % slots)
+    }
+
+    fn challenged(&self, sector: usize) -> Vec<u64> {
+        let position = self.first_partition * self.scheme.slots() + sector;
+        self.scheme.challenged(self.randomness, self.sectors[sector].number, position)
+    }
+
+    fn open(&self, sector: usize) -> Result<Opened, String> {
+        let named = |problem| format!("its proof {problem}");
+        let proof: SectorProof = wire::from_bincode(&self.sectors[sector].encoded).map_err(named)?;
+        let (leaves, Some(openings)) = (self.challenged(sector), proof.openings.0.first()) else {
+            return Err("its proof is empty".to_owned());
+        };
+        if openings.paths.0.len() != leaves.len() {
+            return Err(format!("it has {} paths instead of {}", openings.paths.0.len(), leaves.len()));
+        }
+        let [comm_r, comm_c, comm_r_last] =
+            [proof.comm_r, openings.comm_c, openings.comm_r_last].map(|node| wire::scalar(&node).map_err(named));
+        let comm_r_last = comm_r_last?;
+        let paths = openings.paths.0.iter().zip(leaves).enumerate().map(|(index, (path, leaf))| {
+            let path = path.path(Tree::Replica(self.scheme.size.depth()));
+            (path.and_then(|path| path.expect(leaf, comm_r_last).map(|()| path)))
+                .map_err(|problem| format!("path {index} {problem}"))
+        });
+        let paths = paths.collect::<Result<_, _>>()?;
+        Ok(Opened { number: proof.number, comm_r: comm_r?, comm_c: comm_c?, comm_r_last, paths })
+    }
+
+    /// Decodes some slots, and leaves out those whose sectors it adds to `faults`.
+    fn decode(&self, slots: Range<usize>, faults: &mut Faults) -> Vec<Slot> {
+        let (mut decoded, paths) = (Vec::<Slot>::new(), self.scheme.params.challenge_count);
+        for (index, place) in slots.map(|slot| self.locate(slot)) {
+            let number = self.sectors[index].number;
+            let sector = match decoded.last() {
+                _ if faults.contains_key(&number) => continue,
+                Some(last) if last.sector.number == number => Ok(last.sector.clone()),
+                _ => self.open(index).map(Arc::new),
+            };
+            match sector {
+                Ok(sector) => decoded.push(Slot { sector, range: place * paths..(place + 1) * paths }),
+                Err(problem) => drop(faults.insert(number, problem)),
+            }
+        }
+        decoded
+    }
+
+    /// All the slots of a partition.
+    pub fn slots(&self, partition: usize) -> Result<Vec<Slot>> {
+        let (mut faults, count) = (Faults::new(), self.scheme.slots());
+        let slots = self.decode(partition * count..(partition + 1) * count, &mut faults);
+        verdict(faults).map(|()| slots)
+    }
+
+    /// The variables of `FallbackPoStCircuit` for some slots. It goes on after a bad sector, to find them all.
+    fn write_slots<S: Sink>(&self, sink: &mut S, slots: Range<usize>) -> Result<()> {
+        let (mut faults, mut climber) = (Faults::new(), Climber::default());
+        for group in self.decode(slots, &mut faults).chunks(self.scheme.grouping().0) {
+            if sink.stopped() {
+                return Err(Error::Cancelled);
+            }
+            let roots: Vec<_> = group.iter().flat_map(|slot| [slot.sector.comm_c, slot.sector.comm_r_last]).collect();
+            let commitments = BINARY.batch::<S>(&roots);
+            climber.climb::<S>(self.scheme.size.depth(), &group.iter().flat_map(Slot::paths).collect::<Vec<_>>());
+            for (nth, slot) in group.iter().enumerate() {
+                let Opened { number, comm_r, comm_c, comm_r_last, .. } = *slot.sector;
+                sink.values(&[comm_r_last, comm_c]);
+                sink.public(comm_r);
+                if commitments.write(sink, nth) != comm_r {
+                    faults.entry(number).or_insert_with(|| "its comm_r is not the hash of its roots".to_owned());
+                }
+                for (index, path) in slot.paths().iter().enumerate() {
+                    sink.value(path.leaf);
+                    if let Err(problem) = climber.write(sink, nth * slot.range.len() + index, path, Position::Own) {
+                        faults.entry(number).or_insert_with(|| format!("path {} {problem}", slot.range.start + index));
+                    }
+                }
+            }
+        }
+        verdict(faults)
+    }
+
+    /// The slots that are not padding.
+    fn filled(&self) -> usize {
+        self.sectors.len() * self.scheme.slots_per_sector()
+    }
+}
+
+fn verdict(faults: Faults) -> Result<()> {
+    let Some((number, problem)) = faults.first_key_value() else { return Ok(()) };
+    Err(Error::BadSectors { sectors: faults.keys().copied().collect(), reason: format!("sector {number}: {problem}") })
+}
+
+impl Vanilla for PoSt {
+    fn partitions(&self) -> usize {
+        self.filled().div_ceil(self.scheme.slots())
+    }
+
+    fn bytes(&self) -> usize {
+        self.sectors.iter().map(|sector| size_of::<Sector>() + sector.encoded.capacity()).sum()
+    }
+
+    fn checks(&self) -> usize {
+        self.filled().div_ceil(self.scheme.grouping().1)
+    }
+
+    fn check(&self, piece: usize) -> Result<()> {
+        let step = self.scheme.grouping().1;
+        self.write_slots(&mut Discard, piece * step..self.filled().min((piece + 1) * step))
+    }
+
+    fn spans(&self) -> Vec<Span> {
+        self.scheme.spans()
+    }
+
+    fn write(&self, partition: usize, span: usize, writer: &mut WitnessWriter) -> Result<()> {
+        let (step, slots) = (self.scheme.grouping().1, self.scheme.slots());
+        let first = partition * slots;
+        self.write_slots(writer, first + span * step..first + slots.min((span + 1) * step))
+    }
+
+    fn public_inputs(&self, partition: usize) -> Result<Vec<Scalar>> {
+        let (slots, paths) = (self.scheme.slots(), self.scheme.params.challenge_count);
+        let (mut inputs, mut leaves) = (Vec::with_capacity(slots * (1 + paths)), Vec::new());
+        for (index, place) in (partition * slots..(partition + 1) * slots).map(|slot| self.locate(slot)) {
+            let Sector { number, comm_r, .. } = &self.sectors[index];
+            let bad = |problem| Error::BadSectors { sectors: vec![*number], reason: format!("its comm_r {problem}") };
+            if place == 0 {
+                leaves = self.challenged(index);
+            }
+            inputs.push(wire::scalar(comm_r).map_err(bad)?);
+            inputs.extend(leaves[place * paths..][..paths].iter().map(|&leaf| Scalar::from(leaf)));
+        }
+        Ok(inputs)
+    }
+}

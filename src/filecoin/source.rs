@@ -1,0 +1,94 @@
+//! The twenty circuits, and the names of their parameter files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use storage_proofs_core::parameter_cache::{get_verifying_key_data, parameter_id};
+
+use super::kind::{Kind, SectorSize};
+use super::{porep, post, snap, stock};
+use crate::circuit::compile::{compile, compile_repeated};
+use crate::circuit::compiled::{Compiled, Shape};
+use crate::circuit::job::CircuitSource;
+use crate::error::Result;
+use crate::groth16::witness::{Layout, Span};
+use crate::progress::Report;
+
+/// The circuit of a kind and size, whose parameters are in `parameter_dir`.
+pub fn circuit(kind: Kind, size: SectorSize, parameter_dir: &Path) -> Arc<dyn CircuitSource> {
+    // Unlike the crates' paths, their identifiers do not involve their process-wide folder.
+    let identifier = match kind {
+        Kind::PoRep => size.seal_type().circuit_identifier(),
+        Kind::Snap => size.update_type().circuit_identifier(),
+        Kind::Window => size.window_type().circuit_identifier(),
+        Kind::Winning => size.winning_type().circuit_identifier(),
+    };
+    let identifier = identifier.expect("a registered type has a circuit");
+    Arc::new(Source { kind, size, parameters: parameter_dir.join(parameter_id(&identifier)), identifier })
+}
+
+/// The size of a circuit's witnesses. The stock gadgets never write more values than the native generator.
+pub fn layout(kind: Kind, size: SectorSize, shape: Shape) -> Layout {
+    let spans = match kind {
+        Kind::PoRep => {
+            let scheme = porep::Scheme::new(size.seal_type());
+            porep::spans(&scheme, scheme.challenges())
+        }
+        Kind::Snap => snap::Scheme::new(size).spans(),
+        Kind::Window => post::Scheme::new(size.window_type()).spans(),
+        Kind::Winning => post::Scheme::new(size.winning_type()).spans(),
+    };
+    Layout::of(&[whole(&spans, shape)])
+}
+
+/// One span for all of a circuit, with room for the values of `spans`.
+pub(super) fn whole(spans: &[Span], shape: Shape) -> Span {
+    Span { inputs: shape.inputs - 1, aux: shape.aux, values: spans.iter().map(|span| span.values).sum() }
+}
+
+struct Source {
+    kind: Kind,
+    size: SectorSize,
+    identifier: String,
+    parameters: PathBuf,
+}
+
+impl CircuitSource for Source {
+    fn name(&self) -> String {
+        format!("{}-{}", self.kind, self.size.short_name())
+    }
+
+    fn parameters(&self) -> PathBuf {
+        self.parameters.clone()
+    }
+
+    /// A release that changes a circuit has to publish a new key for it, so the key's digest stands for the circuit.
+    fn cache_name(&self) -> Option<String> {
+        Some(format!("{}-{}", self.name(), hex::encode(self.published_digest()?)))
+    }
+
+    fn published_digest(&self) -> Option<[u8; 16]> {
+        hex::FromHex::from_hex(&get_verifying_key_data(&self.identifier)?.digest).ok()
+    }
+
+    fn compile(&self, report: Report) -> Result<Compiled> {
+        let size = self.size;
+        let post = |scheme: post::Scheme| {
+            compile_repeated(&|slots| stock::circuits(size).blank_post(&scheme, slots), scheme.slots(), report)
+        };
+        match self.kind {
+            Kind::PoRep => {
+                let scheme = porep::Scheme::new(size.seal_type());
+                compile_repeated(
+                    &|count| stock::circuits(size).blank_porep(&scheme, count),
+                    scheme.challenges(),
+                    report,
+                )
+            }
+            // Its challenges take their bits from digests whose number depends on theirs, so it is recorded whole.
+            Kind::Snap => compile(stock::circuits(size).blank_snap(&snap::Scheme::new(size)), report),
+            Kind::Window => post(post::Scheme::new(size.window_type())),
+            Kind::Winning => post(post::Scheme::new(size.winning_type())),
+        }
+    }
+}

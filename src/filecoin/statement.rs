@@ -1,0 +1,95 @@
+//! An [`Input`] as a job for the engine.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bellperson::groth16::Proof;
+use blstrs::{Bls12, Scalar};
+
+use super::input::{Input, Proofs};
+use super::porep::aggregate::Aggregator;
+use super::{source, stock};
+use crate::circuit::compiled::Shape;
+use crate::circuit::job::{CircuitSource, Statement, concatenate};
+use crate::circuit::synth::{Synthesis, write_witness};
+use crate::error::Result;
+use crate::groth16::params::ParamFile;
+use crate::groth16::witness::{Span, WitnessWriter};
+
+/// Beyond this many sectors, a lone PoSt partition is not hashed twice: writing its witness checks it.
+const CHEAP_SECTORS: usize = 64;
+
+impl Input {
+    /// The job that proves this input. With `stock`, Filecoin's gadgets write the witnesses.
+    pub(crate) fn statement(self, parameter_dir: &Path, stock: bool) -> Result<Arc<dyn Statement>> {
+        let aggregator = self.aggregated.then(|| Aggregator::open(parameter_dir, self.partitions())).transpose()?;
+        let circuit = source::circuit(self.kind(), self.size(), parameter_dir);
+        Ok(Arc::new(Job { input: self, circuit, stock, aggregator }))
+    }
+
+    /// Filecoin's circuit for a partition that has been checked.
+    pub(super) fn stock_circuit(&self, partition: usize) -> Result<Synthesis<'static>> {
+        let circuits = stock::circuits(self.size());
+        match &*self.proofs {
+            Proofs::PoRep(porep) => Ok(circuits.porep(porep, partition)),
+            Proofs::Snap(snap) => Ok(circuits.snap(snap, partition)),
+            Proofs::PoSt(post) => circuits.post(post, partition),
+        }
+    }
+}
+
+struct Job {
+    input: Input,
+    circuit: Arc<dyn CircuitSource>,
+    stock: bool,
+    aggregator: Option<Aggregator>,
+}
+
+impl Statement for Job {
+    fn circuit(&self) -> Arc<dyn CircuitSource> {
+        self.circuit.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.input.partitions()
+    }
+
+    fn bytes(&self) -> usize {
+        self.input.vanilla().bytes()
+    }
+
+    fn checks(&self) -> usize {
+        match &*self.input.proofs {
+            Proofs::PoSt(post) if !self.stock && self.partitions() == 1 && post.sectors.len() > CHEAP_SECTORS => 0,
+            _ => self.input.vanilla().checks(),
+        }
+    }
+
+    fn check(&self, piece: usize) -> Result<()> {
+        self.input.vanilla().check(piece)
+    }
+
+    fn spans(&self, shape: Shape) -> Vec<Span> {
+        let spans = self.input.vanilla().spans();
+        if self.stock { vec![source::whole(&spans, shape)] } else { spans }
+    }
+
+    fn synthesize(&self, partition: usize, span: usize, writer: &mut WitnessWriter) -> Result<()> {
+        if self.stock {
+            return write_witness(self.input.stock_circuit(partition)?, writer);
+        }
+        self.input.vanilla().write(partition, span, writer)
+    }
+
+    fn public_inputs(&self, partition: usize) -> Result<Option<Vec<Scalar>>> {
+        self.input.vanilla().public_inputs(partition).map(Some)
+    }
+
+    fn finish(&self, proofs: &[Proof<Bls12>]) -> Result<Vec<u8>> {
+        let (Some(aggregator), Proofs::PoRep(porep)) = (&self.aggregator, &*self.input.proofs) else {
+            return Ok(concatenate(proofs));
+        };
+        let inputs: Result<Vec<_>> = (0..proofs.len()).map(|index| self.input.vanilla().public_inputs(index)).collect();
+        aggregator.aggregate(&ParamFile::open(&self.circuit.parameters())?.vk, porep.public.comm_r, proofs, &inputs?)
+    }
+}

@@ -1,0 +1,111 @@
+//! Filecoin's own verifier.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bellperson::groth16::aggregate::AggregateProof;
+use bellperson::groth16::{Proof, VerifyingKey, prepare_verifying_key, verify_proof};
+use blstrs::{Bls12, Scalar};
+use filecoin_proofs_api::{ApiVersion, PublicReplicaInfo, post, seal, update};
+use storage_proofs_core::parameter_cache::parameter_cache_dir;
+
+use super::input::{Input, Proofs};
+use super::kind::Kind;
+use super::porep::PoRep;
+use super::porep::aggregate::Aggregator;
+use super::post::PoSt;
+use super::source;
+use super::vanilla::Vanilla;
+use crate::error::{Error, Result};
+
+const PROOF_BYTES: usize = 192;
+
+/// Whether Filecoin's verifier accepts `proof` for what `input` claims.
+///
+/// Filecoin's crates take the `.vk` file from the folder that `FIL_PROOFS_PARAMETER_CACHE` named when
+/// the process first used them, and keep it. A non-interactive PoRep may be aggregated or not.
+pub fn verify(input: &Input, proof: &[u8]) -> Result<bool> {
+    let dir = parameter_cache_dir();
+    // The crates would write a missing key into the folder, and would not name a damaged one.
+    let vk = read_key(&source::circuit(input.kind(), input.size(), &dir).parameters().with_extension("vk"))?;
+    let (partitions, expected) = (input.partitions(), input.partitions() * PROOF_BYTES);
+    if matches!(&*input.proofs, Proofs::PoRep(porep) if porep.scheme.is_non_interactive()) && proof.len() != expected {
+        Aggregator::open(&dir, partitions)?;
+        let mut rest = proof;
+        let count = AggregateProof::<Bls12>::read(&mut rest).map(|aggregate| aggregate.tmipp.gipa.nproofs as usize);
+        if count.ok() != Some(partitions.next_power_of_two()) || !rest.is_empty() {
+            return Ok(false);
+        }
+    } else if proof.len() != expected {
+        return Err(Error::Input(format!(
+            "the proof has {} bytes, and a {} {} proof of this input has {expected}; check that the two belong together",
+            proof.len(),
+            input.size(),
+            input.kind()
+        )));
+    } else if Proof::<Bls12>::read_many(proof, partitions).is_err() {
+        return Ok(false);
+    }
+
+    let verdict = match &*input.proofs {
+        Proofs::PoRep(porep) => verify_porep(porep, &vk, proof),
+        Proofs::PoSt(post) => verify_post(post, &vk, proof),
+        Proofs::Snap(snap) => {
+            let [old, new, data] = [snap.comm_r_old, snap.comm_r_new, snap.comm_d_new].map(|value| value.to_bytes_le());
+            update::verify_empty_sector_update_proof(snap.scheme.size.update_type(), proof, old, new, data)
+        }
+    };
+    verdict
+        .map_err(|error| Error::Input(format!("Filecoin's verifier cannot judge the proof ({error:#}); check its key")))
+}
+
+fn read_key(path: &Path) -> Result<VerifyingKey<Bls12>> {
+    let bytes = std::fs::read(path).map_err(|error| Error::Parameters {
+        path: path.to_owned(),
+        problem: format!(
+            "cannot be read ({error}); download it with `lotus fetch-params`, point FIL_PROOFS_PARAMETER_CACHE \
+             at its folder, or make a test one with `ringprover setup`"
+        ),
+    })?;
+    VerifyingKey::read(&bytes[..]).map_err(|error| Error::damaged(path, format!("it is no verifying key ({error})")))
+}
+
+fn verify_porep(porep: &PoRep, vk: &VerifyingKey<Bls12>, proof: &[u8]) -> anyhow::Result<bool> {
+    let (prover, sector) = porep.owner.ok_or_else(|| anyhow::anyhow!("the miner is not known"))?;
+    let (proof_type, public) = (porep.scheme.proof_type, &porep.public);
+    let (comm_r, comm_d) = (public.comm_r.to_bytes_le(), public.comm_d.to_bytes_le());
+    if porep.scheme.is_non_interactive() && proof.len() == porep.partitions() * PROOF_BYTES {
+        let inputs =
+            seal::get_seal_inputs(proof_type, comm_r, comm_d, prover, sector.into(), public.ticket, public.seed)?;
+        return verify_partitions(vk, proof, &inputs);
+    }
+    seal::verify_seal(proof_type, comm_r, comm_d, prover, sector.into(), public.ticket, public.seed, proof)
+}
+
+fn verify_post(request: &PoSt, vk: &VerifyingKey<Bls12>, proof: &[u8]) -> anyhow::Result<bool> {
+    let (proof_type, randomness) = (request.scheme.proof_type, request.randomness.to_bytes_le());
+    // The old types' challenges depend on the partitions before, and Filecoin has no call for a later one alone.
+    if request.first_partition > 0 && proof_type.version() < ApiVersion::V1_2_0 {
+        return verify_partitions(vk, proof, &[request.public_inputs(0)?]);
+    }
+    let replicas: BTreeMap<_, _> = request
+        .sectors
+        .iter()
+        .map(|sector| (sector.number.into(), PublicReplicaInfo::new(proof_type, sector.comm_r)))
+        .collect();
+    match request.scheme.kind {
+        Kind::Winning => post::verify_winning_post(&randomness, proof, &replicas, request.prover),
+        _ => post::verify_window_post(&randomness, &[(proof_type, proof)], &replicas, request.prover),
+    }
+}
+
+/// bellperson's verifier, which Filecoin's calls end in.
+fn verify_partitions(vk: &VerifyingKey<Bls12>, proof: &[u8], inputs: &[Vec<Scalar>]) -> anyhow::Result<bool> {
+    let vk = prepare_verifying_key(vk);
+    for (proof, inputs) in Proof::read_many(proof, inputs.len())?.iter().zip(inputs) {
+        if !verify_proof(&vk, proof, inputs)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
