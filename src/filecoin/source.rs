@@ -19,7 +19,8 @@ pub fn circuit(kind: Kind, size: SectorSize, parameter_dir: &Path) -> Arc<dyn Ci
     // Unlike the crates' paths, their identifiers do not involve their process-wide folder.
     let identifier = match kind {
         Kind::PoRep => size.seal_type().circuit_identifier(),
-        Kind::Snap => size.update_type().circuit_identifier(),
+        // The update types answer with PoRep's identifier.
+        Kind::Snap => Ok(stock::circuits(size).snap_identifier(&snap::Scheme::new(size))),
         Kind::Window => size.window_type().circuit_identifier(),
         Kind::Winning => size.winning_type().circuit_identifier(),
     };

@@ -10,8 +10,10 @@ use filecoin_hashers::sha256::Sha256Hasher;
 use filecoin_proofs::{SectorShapeBase, SectorShapeSub8, SectorShapeTop2};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_core::merkle::{Hasher, MerkleProof, MerkleTreeTrait};
+use storage_proofs_core::parameter_cache::CacheableParameters;
 use storage_proofs_porep::stacked::{self, StackedCompound};
 use storage_proofs_post::fallback::{self, FallbackPoStCircuit};
+use storage_proofs_update::EmptySectorUpdateCompound;
 use storage_proofs_update::circuit::{self as update, EmptySectorUpdateCircuit};
 
 use super::gadgets::merkle::{Path, Tree};
@@ -31,6 +33,8 @@ pub trait Circuits {
     /// With that many slots.
     fn blank_post(&self, scheme: &post::Scheme, slots: usize) -> Synthesis<'static>;
     fn post(&self, post: &PoSt, partition: usize) -> Result<Synthesis<'static>>;
+    /// What names its parameter files.
+    fn snap_identifier(&self, scheme: &snap::Scheme) -> String;
     fn blank_snap(&self, scheme: &snap::Scheme) -> Synthesis<'static>;
     /// The circuit panics on some bad inputs, so the partition must have been checked.
     fn snap(&self, snap: &Snap, partition: usize) -> Synthesis<'static>;
@@ -120,6 +124,10 @@ impl<T: MerkleTreeTrait<Hasher = PoseidonHasher> + 'static> Circuits for Shaped<
         });
         // The circuit does not use the prover id.
         Ok(erase(FallbackPoStCircuit::<T> { prover_id: None, sectors: sectors.collect() }))
+    }
+
+    fn snap_identifier(&self, scheme: &snap::Scheme) -> String {
+        EmptySectorUpdateCompound::<T>::cache_identifier(&scheme.params)
     }
 
     fn blank_snap(&self, scheme: &snap::Scheme) -> Synthesis<'static> {
