@@ -56,6 +56,12 @@ impl State {
         Some(Chore::Evict { id, name: set.wanted.name.clone(), bytes, memory })
     }
 
+    /// Whether some set is making way for another.
+    #[cfg(test)]
+    pub fn is_draining(&self) -> bool {
+        self.sets.values().any(|set| set.draining)
+    }
+
     /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again.
     pub fn evicted(&mut self, id: SetId) {
         let set = self.set(id);

@@ -1,1 +1,9 @@
+//! The engine with real proofs of toy circuits, on fake cards that stall, fail and panic on cue.
 
+mod fake;
+mod faults;
+mod flow;
+mod parameters;
+mod placement;
+mod rig;
+mod urgency;

@@ -1,0 +1,249 @@
+//! Fake cards, and the cues on which they and the test jobs stall, fail or panic.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use blstrs::{G1Projective, Scalar};
+use group::Group;
+use parking_lot::Mutex;
+
+use crate::backend::contract::{
+    Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, PhaseTime, Points, Staged, Sums,
+};
+use crate::groth16::witness::Witness;
+use crate::memory::region::Region;
+use crate::numa::pin::cpus_of;
+use crate::{Error, Report, Result};
+
+/// Each fake key takes this much of a card of [`CARD_BYTES`], so that two fit and three do not.
+pub const KEY_BYTES: u64 = 40 << 20;
+pub const CARD_BYTES: u64 = 100 << 20;
+/// Only a test that would otherwise hang waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Where a cue takes effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum At {
+    Check,
+    Span,
+    Load,
+    Stage,
+    /// Under the interlock. A stall here goes on offering pauses.
+    Run,
+    /// After the kernels.
+    Collect,
+    Finish,
+}
+
+#[derive(Clone, Debug)]
+pub enum Act {
+    /// Until it is released.
+    Stall,
+    Fail(Error),
+    Panic,
+    /// Only at [`At::Collect`].
+    Corrupt,
+}
+
+/// A thread's passing of a point.
+struct Visit {
+    at: At,
+    names: Vec<String>,
+    thread: String,
+    cpus: Vec<usize>,
+}
+
+/// What is done at a point, to a circuit, a job or a `device<n>`, and how many more times.
+#[derive(Default)]
+pub struct Cues {
+    planned: Mutex<HashMap<(At, String), (Act, usize)>>,
+    seen: Mutex<Vec<Visit>>,
+    pub registered: Mutex<Vec<Weak<Region>>>,
+}
+
+impl Cues {
+    pub fn times(&self, times: usize, at: At, whom: &str, act: Act) {
+        self.planned.lock().insert((at, whom.to_owned()), (act, times));
+    }
+
+    pub fn always(&self, at: At, whom: &str, act: Act) {
+        self.times(usize::MAX, at, whom, act);
+    }
+
+    pub fn release(&self, at: At, whom: &str) {
+        self.planned.lock().remove(&(at, whom.to_owned()));
+    }
+
+    pub fn release_all(&self) {
+        self.planned.lock().clear();
+    }
+
+    /// How often a point has been reached.
+    pub fn count(&self, at: At, whom: &str) -> usize {
+        self.seen.lock().iter().filter(|visit| visit.at == at && visit.names.iter().any(|name| name == whom)).count()
+    }
+
+    /// The threads that have reached a point, with the CPUs that the kernel allowed them.
+    pub fn masks(&self, at: At) -> Vec<(String, Vec<usize>)> {
+        self.seen
+            .lock()
+            .iter()
+            .filter(|visit| visit.at == at)
+            .map(|visit| (visit.thread.clone(), visit.cpus.clone()))
+            .collect()
+    }
+
+    pub fn await_count(&self, at: At, whom: &str, count: usize) {
+        eventually(&format!("{whom} reaches {at:?} {count} times"), || self.count(at, whom) >= count);
+    }
+
+    /// Acts, and tells whether the result is to be corrupted.
+    pub fn pass(&self, at: At, names: &[&str], stalled: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
+        let (thread, cpus) = (std::thread::current().name().unwrap_or_default().to_owned(), cpus_of(0).unwrap());
+        self.seen.lock().push(Visit { at, names: names.iter().map(|&name| name.to_owned()).collect(), thread, cpus });
+        loop {
+            let act = names.iter().find_map(|&name| {
+                let mut planned = self.planned.lock();
+                let (act, left) = planned.get_mut(&(at, name.to_owned()))?;
+                *left = left.checked_sub(1)?;
+                Some(act.clone())
+            });
+            match act {
+                None => return Ok(false),
+                Some(Act::Corrupt) => return Ok(true),
+                Some(Act::Fail(error)) => return Err(error),
+                Some(Act::Panic) => std::panic::resume_unwind(Box::new("on cue")),
+                Some(Act::Stall) => stalled().map(|()| std::thread::sleep(Duration::from_millis(1)))?,
+            }
+        }
+    }
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// The CPU backend, dressed as a card.
+pub struct Card {
+    cpu: Arc<dyn Backend>,
+    ordinal: u32,
+    cues: Arc<Cues>,
+    used: Arc<AtomicU64>,
+    peak: AtomicU64,
+}
+
+impl Card {
+    pub fn new(cpu: Arc<dyn Backend>, ordinal: u32, cues: Arc<Cues>) -> Self {
+        Self { cpu, ordinal, cues, used: Arc::default(), peak: 0.into() }
+    }
+}
+
+impl Backend for Card {
+    fn info(&self) -> DeviceInfo {
+        let (used_bytes, peak_bytes) = (self.used.load(SeqCst), self.peak.load(SeqCst));
+        DeviceInfo {
+            ordinal: Some(self.ordinal),
+            budget_bytes: CARD_BYTES,
+            used_bytes,
+            peak_bytes,
+            ..DeviceInfo::default()
+        }
+    }
+
+    /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny.
+    fn footprint(&self, source: &KeySource) -> Footprint {
+        let name = stem(source.parameters.path());
+        let device_bytes =
+            if name.ends_with('-') { 1 << 20 } else { KEY_BYTES * (1 + name.matches('+').count() as u64) };
+        Footprint { host_bytes: 0, device_bytes }
+    }
+
+    fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
+        let names = [stem(source.parameters.path()), format!("device{}", self.ordinal)];
+        self.cues.pass(At::Load, &[&names[0], &names[1]], &mut || Ok(()))?;
+        let (inner, bytes) = (self.cpu.load(source, report)?, self.footprint(source).device_bytes);
+        self.peak.fetch_max(self.used.fetch_add(bytes, SeqCst) + bytes, SeqCst);
+        Ok(Box::new(CardKey { inner, names, bytes, cues: self.cues.clone(), used: self.used.clone() }))
+    }
+
+    fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
+        self.cues.registered.lock().push(Arc::downgrade(region));
+        Ok(Box::new(()))
+    }
+}
+
+impl Arithmetic for Card {
+    fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
+        self.cpu.ntt(values, inverse)
+    }
+
+    fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()> {
+        self.cpu.g1_multiples(scalars, encoding, out)
+    }
+
+    fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
+        self.cpu.g2_multiples(scalars, out)
+    }
+
+    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
+        self.cpu.upload_points(native)
+    }
+}
+
+struct CardKey {
+    inner: Box<dyn Key>,
+    names: [String; 2],
+    bytes: u64,
+    cues: Arc<Cues>,
+    used: Arc<AtomicU64>,
+}
+
+impl CardKey {
+    fn pass(&self, at: At, stalled: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
+        self.cues.pass(at, &[&self.names[0], &self.names[1]], stalled)
+    }
+}
+
+impl Drop for CardKey {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.bytes, SeqCst);
+    }
+}
+
+impl Key for CardKey {
+    fn is_derived(&self) -> bool {
+        false
+    }
+
+    fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
+        self.pass(At::Stage, &mut || Ok(()))?;
+        Ok(Box::new((self, self.inner.stage(witness)?)))
+    }
+}
+
+impl Staged for (&CardKey, Box<dyn Staged + '_>) {
+    fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.0.pass(At::Run, pause)?;
+        self.1.run(pause)
+    }
+
+    fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)> {
+        let corrupt = self.0.pass(At::Collect, &mut || Ok(()))?;
+        let (mut sums, times) = self.1.finish()?;
+        if corrupt {
+            sums.c += G1Projective::generator();
+        }
+        Ok((sums, times))
+    }
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap().to_string_lossy().into_owned()
+}

@@ -1,0 +1,104 @@
+//! Panics, device errors and wrong results.
+
+use std::collections::BTreeSet;
+
+use super::fake::{Act, At};
+use super::rig::Rig;
+use crate::Error;
+
+fn device_error() -> Act {
+    Act::Fail(Error::Device("on cue".to_owned()))
+}
+
+#[test]
+fn a_panic_anywhere_fails_one_job_and_the_next_succeeds() {
+    for at in [At::Check, At::Span, At::Load, At::Stage, At::Run, At::Collect, At::Finish] {
+        for partitions in [1, 5] {
+            let rig = Rig::new(1, &[]);
+            rig.cues.times(1, at, "a", Act::Panic);
+            let error = rig.start("a", "a", partitions).error();
+            assert_eq!(error, Error::Internal("a worker panicked: on cue".to_owned()), "{at:?}");
+            rig.start("a", "a", 2).proves();
+            rig.settles();
+        }
+    }
+}
+
+#[test]
+fn a_card_that_errs_once_is_retried_and_counted() {
+    for (at, act) in [(At::Stage, device_error()), (At::Run, device_error()), (At::Collect, Act::Corrupt)] {
+        let rig = Rig::new(1, &[]);
+        rig.cues.times(1, at, "a", act);
+        rig.start("job", "a", 3).proves();
+        let device = &rig.settles().devices[0];
+        assert_eq!((device.faults, device.in_service, rig.events("FAULT").len()), (1, true, 1), "{at:?}");
+        assert!(rig.core.metrics().contains("ringprover_device_faults_total{device=\"0\"} 1"));
+    }
+}
+
+#[test]
+fn a_failed_allocation_fails_one_job() {
+    let rig = Rig::new(1, &[]);
+    rig.cues.times(1, At::Load, "a", device_error());
+    assert!(matches!(rig.start("job", "a", 1).error(), Error::Device(_)));
+    rig.start("job", "a", 1).proves();
+    rig.settles();
+}
+
+#[test]
+fn a_false_witness_is_blamed_on_the_input_and_not_run_again() {
+    let rig = Rig::new(1, &[]);
+    let error = rig.submit(rig.job("job", "a", 1).with(|job| job.toys[0] = job.toys[0].broken_at(5))).error();
+    assert!(error.is_bad_input() && error.to_string().contains("partition 0 breaks constraint 5"), "{error}");
+    assert_eq!(rig.cues.count(At::Run, "a"), 1);
+    rig.start("job", "a", 1).proves();
+    assert_eq!(rig.settles().devices[0].faults, 0);
+}
+
+#[test]
+fn one_proof_spreads_over_the_cards() {
+    let rig = Rig::new(3, &[]);
+    rig.cues.always(At::Run, "a", Act::Stall);
+    let job = rig.start("job", "a", 3);
+    ["device0", "device1", "device2"].into_iter().for_each(|device| rig.cues.await_count(At::Run, device, 1));
+    rig.cues.release_all();
+    job.proves();
+    let phases = job.0.wait().unwrap().timings().phases.clone();
+    assert_eq!(phases.iter().map(|interval| interval.device).collect::<BTreeSet<_>>().len(), 3);
+    rig.settles();
+}
+
+#[test]
+fn work_moves_off_a_card_that_keeps_failing() {
+    for (at, act) in [(At::Run, device_error()), (At::Collect, Act::Corrupt)] {
+        let rig = Rig::new(2, &[]);
+        rig.start("before", "a", 4).proves();
+        rig.cues.always(at, "device1", act);
+        let jobs: Vec<_> = (0..8).map(|_| rig.start("job", "a", 4)).collect();
+        jobs.iter().for_each(|job| job.proves());
+        let status = rig.settles();
+        assert_eq!((status.devices[0].faults, status.devices[1].in_service), (0, false), "{at:?}");
+
+        let runs = rig.cues.count(At::Stage, "device1");
+        rig.start("after", "a", 4).proves();
+        assert_eq!(rig.cues.count(At::Stage, "device1"), runs);
+    }
+}
+
+#[test]
+fn when_the_last_card_fails_its_jobs_do_and_the_next_request_tries_it_again() {
+    for (at, act) in [(At::Run, device_error()), (At::Collect, Act::Corrupt)] {
+        let rig = Rig::new(1, &[]);
+        rig.start("before", "a", 1).proves();
+        rig.cues.always(At::Stage, "a", Act::Stall);
+        rig.cues.always(at, "a", act);
+        let jobs = [rig.start("job", "a", 4), rig.start("job", "a", 4)];
+        rig.cues.release(At::Stage, "a");
+        jobs.iter().for_each(|job| assert!(matches!(job.error(), Error::Device(_)), "{}", job.error()));
+        assert!(!rig.settles().devices[0].in_service);
+
+        rig.cues.release_all();
+        rig.start("after", "a", 2).proves();
+        assert!(rig.settles().devices[0].in_service);
+    }
+}
