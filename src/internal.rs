@@ -18,3 +18,8 @@ pub fn retune(engine: &crate::Engine, config: &crate::Config) -> crate::Result<(
 pub fn count_refusal(engine: &crate::Engine, kind: crate::filecoin::Kind, error: &crate::Error) {
     engine.0.count_refusal(kind.name(), error);
 }
+
+/// Looking at and measuring the machine.
+pub mod probe {
+    pub use crate::probe::*;
+}

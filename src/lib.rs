@@ -21,6 +21,7 @@ mod numa;
 mod outcome;
 mod phase;
 mod priority;
+mod probe;
 mod progress;
 mod request;
 mod setup;

@@ -108,7 +108,7 @@ impl Display for Text<'_> {
 }
 
 /// Keeps the latest events and hands each to the subscribers.
-pub(crate) struct Timeline {
+pub struct Timeline {
     start: Instant,
     log: Mutex<Log>,
 }
@@ -119,8 +119,15 @@ struct Log {
     subscribers: Vec<Sender<Event>>,
 }
 
+impl Default for Timeline {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Timeline {
-    pub(crate) fn new() -> Self {
+    /// A timeline that starts now.
+    pub fn new() -> Self {
         Self { start: Instant::now(), log: Mutex::default() }
     }
 
@@ -142,14 +149,7 @@ impl Timeline {
     }
 
     /// Records an interval.
-    pub(crate) fn interval(
-        &self,
-        name: &'static str,
-        job: &str,
-        detail: fmt::Arguments,
-        start: Instant,
-        took: Duration,
-    ) {
+    pub fn interval(&self, name: &'static str, job: &str, detail: fmt::Arguments, start: Instant, took: Duration) {
         let (start, took) = (start.saturating_duration_since(self.start).as_micros(), took.as_micros());
         self.record(name, job, format_args!("{detail},start_us={start},dur_us={took}"));
     }

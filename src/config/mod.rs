@@ -318,6 +318,28 @@ mod tests {
     }
 
     #[test]
+    fn the_page_of_settings_has_the_same_table() {
+        let table = include_str!("../../docs/settings.md").lines().skip_while(|line| !line.starts_with("|---")).skip(1);
+        let rows: Vec<Vec<_>> = table
+            .map_while(|line| line.strip_prefix("| ")?.strip_suffix(" |"))
+            .map(|row| row.split(" | ").collect())
+            .collect();
+        let (settings, fields) = (Config::default().settings(), format!("{:?}", Config::default()));
+        assert_eq!(rows.len(), settings.len());
+        for (row, setting) in rows.iter().zip(settings) {
+            assert_eq!((row[0].trim_matches('`'), row[3]), (setting.name, setting.about));
+            assert!(fields.contains(&format!(" {}: ", row[1].trim_matches('`'))), "{} is no field", row[1]);
+            let in_words = row[2].contains(' ');
+            assert!(
+                in_words || row[2].trim_matches('`') == setting.value,
+                "{} is {} by default",
+                setting.name,
+                setting.value
+            );
+        }
+    }
+
+    #[test]
     fn each_setting_knows_its_origin() {
         let mut config = read(&[("RINGPROVER_GPU_WORKERS", "2"), ("RINGPROVER_VRAM", "8GiB")]).unwrap();
         config.vram = None;

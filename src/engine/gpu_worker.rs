@@ -89,15 +89,12 @@ impl<'a> Attempt<'a> {
     /// Copies the witness to the card, with first call on the bandwidth of its ring's node.
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + 'a>> {
         let key = self.pickup.keys.on[self.seat.device].as_ref().expect("a worker only takes what its device has");
-        let governor = &self.shared.governors[self.pickup.node];
-        let bytes = (size_of_val(witness.planes()) + size_of_val(witness.value_words())) as u64;
-        let start = Instant::now();
-        governor.lock().draw(self.shared.timeline.now(), bytes);
-        let staged = key.stage(witness)?;
-        if self.shared.devices[self.seat.device].is_card {
-            governor.lock().uploaded(bytes, start.elapsed());
-            self.shared.metrics.uploaded(bytes, start.elapsed());
+        if !self.shared.devices[self.seat.device].is_card {
+            return key.stage(witness);
         }
+        let bytes = (size_of_val(witness.planes()) + size_of_val(witness.value_words())) as u64;
+        let (staged, took) = self.shared.throttles[self.pickup.node].upload(bytes, || key.stage(witness))?;
+        self.shared.metrics.uploaded(bytes, took);
         Ok(staged)
     }
 

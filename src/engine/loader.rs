@@ -179,7 +179,7 @@ impl Loader<'_> {
         if shared.devices[device].is_card && words.len() >= *MEASURED_WORDS.start() {
             let sample = &words[..words.len().min(*MEASURED_WORDS.end())];
             let rate = size_of_val(sample) as f64 / Sweep::Write.across(sample, &threads).as_secs_f64();
-            shared.governors[node].lock().measure(rate);
+            shared.throttles[node].governor().measure(rate);
         }
         let registration = shared.devices[device].backend.register(&region).inspect_err(|error| {
             UNREGISTERED

@@ -219,7 +219,7 @@ impl Core {
                 return Err(Error::Config { variable: variable.to_owned(), problem });
             }
         }
-        self.shared.governors.iter().for_each(|governor| governor.lock().set_mode(config.bandwidth));
+        self.shared.throttles.iter().for_each(|throttle| throttle.governor().set_mode(config.bandwidth));
         self.shared.change(|state| (state.active_synth, state.active_workers) = (threads, workers));
         self.announce("RETUNE", workers, threads, config.bandwidth);
         Ok(())
@@ -245,8 +245,8 @@ impl Core {
     }
 
     pub fn metrics(&self) -> String {
-        let budgets: Vec<_> = (self.shared.plan.nodes.iter().zip(&self.shared.governors))
-            .filter_map(|(node, governor)| Some((node.id, governor.lock().rate()?)))
+        let budgets: Vec<_> = (self.shared.plan.nodes.iter().zip(&self.shared.throttles))
+            .filter_map(|(node, throttle)| Some((node.id, throttle.governor().rate()?)))
             .collect();
         self.shared.metrics.encode(&self.status(), &budgets)
     }

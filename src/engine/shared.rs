@@ -13,8 +13,8 @@ use crate::backend::contract::Backend;
 use crate::config::Config;
 use crate::error::Error;
 use crate::flow::bell::Bell;
-use crate::flow::governor::Governor;
 use crate::flow::interlock::Interlock;
+use crate::flow::throttle::Throttle;
 use crate::metrics::Metrics;
 use crate::timeline::{Cause, NO_JOB, Timeline};
 
@@ -33,7 +33,7 @@ pub struct Shared {
     pub plan: Arc<Plan>,
     pub devices: Vec<Device>,
     /// One for each node of the plan.
-    pub governors: Vec<Mutex<Governor>>,
+    pub throttles: Vec<Throttle>,
     /// The last answer of [`State::hungry`], for threads that must not queue for the lock.
     pub hungry: AtomicBool,
     pub bell: Arc<Bell>,
@@ -52,7 +52,7 @@ impl Shared {
         Self {
             state: Mutex::new(State::new(plan.clone(), backends.iter().map(|b| b.info().budget_bytes).collect())),
             devices: backends.into_iter().map(device).collect(),
-            governors: plan.nodes.iter().map(|_| Mutex::new(Governor::new(config.bandwidth))).collect(),
+            throttles: plan.nodes.iter().map(|_| Throttle::new(config.bandwidth)).collect(),
             hungry: AtomicBool::new(true),
             bell: Arc::default(),
             timeline: Timeline::new(),

@@ -17,9 +17,6 @@ use crate::groth16::witness::{Layout, WitnessWriter};
 use crate::numa::pin::thread_cpu_time;
 use crate::timeline::Cause;
 
-/// How often a parked thread looks whether its job has ended or a GPU has run dry.
-const PARK_STEP: Duration = Duration::from_millis(2);
-
 pub fn run(shared: &Shared, seat: &Seat) {
     let opened = |work: &Work, partition| {
         shared.timeline.record("SYNTH_START", &work.ticket.id, format_args!("partition={partition}"))
@@ -64,7 +61,8 @@ fn write(shared: &Shared, seat: &Seat, work: &Work, task: &SpanTask, slot: Write
     let (start, cpu) = (Instant::now(), thread_cpu_time());
     let paced = Mutex::new((0, Duration::ZERO));
     let pace = |bytes: usize| {
-        let parked = pace(shared, work, task.node, bytes as u64);
+        let may_park = || work.paced && work.ticket.still_wanted().is_ok();
+        let parked = shared.throttles[task.node].write(bytes as u64, may_park, || shared.hungry.load(Relaxed));
         let mut totals = paced.lock();
         *totals = (totals.0 + bytes as u64, totals.1 + parked);
         work.ticket.still_wanted().is_ok()
@@ -93,16 +91,4 @@ fn write(shared: &Shared, seat: &Seat, work: &Work, task: &SpanTask, slot: Write
             shared.timeline.record("GPU_QUEUE", job, format_args!("partition={partition}"));
         }
     });
-}
-
-/// Books written bytes with the ring's node, and parks for as long as its governor says. Tells how long.
-fn pace(shared: &Shared, work: &Work, node: usize, bytes: u64) -> Duration {
-    let (governor, start) = (&shared.governors[node], shared.timeline.now());
-    let Some(until) = governor.lock().write(start, bytes).filter(|_| work.paced) else { return Duration::ZERO };
-    let mut now = start;
-    while now < until && work.ticket.still_wanted().is_ok() && governor.lock().holds(now, shared.hungry.load(Relaxed)) {
-        std::thread::sleep(PARK_STEP.min(until - now));
-        now = shared.timeline.now();
-    }
-    now - start
 }

@@ -24,6 +24,11 @@ const FADE: f64 = 0.999;
 /// length, and parking any longer could not help it.
 const FLOOR: f64 = 0.25;
 
+/// One upload in so many runs with synthesis parked throughout, by booking at this part of the node's rate.
+/// Otherwise, uploads that are always slowed would never show what they can do.
+const PROBE_EVERY: u64 = 8;
+const PROBE_RATE: f64 = 0.125;
+
 /// The budget of one node.
 #[derive(Clone, Debug)]
 pub struct Governor {
@@ -35,12 +40,14 @@ pub struct Governor {
     /// The present budget of `auto`.
     allowed: Option<f64>,
     best_upload: f64,
+    /// The telling uploads so far.
+    uploads: u64,
 }
 
 impl Governor {
     /// A governor with a clear line.
     pub fn new(mode: Bandwidth) -> Self {
-        Self { mode, booked: Duration::ZERO, measured: None, allowed: None, best_upload: 0.0 }
+        Self { mode, booked: Duration::ZERO, measured: None, allowed: None, best_upload: 0.0, uploads: 0 }
     }
 
     /// Changes the mode, and forgets all but the measurements.
@@ -63,16 +70,29 @@ impl Governor {
         }
     }
 
-    /// Books traffic that does not wait: an upload that is about to start, or an urgent witness.
-    pub fn draw(&mut self, now: Duration, bytes: u64) {
-        if let Some(rate) = self.rate() {
+    fn book(&mut self, now: Duration, bytes: u64, rate: Option<f64>) {
+        if let Some(rate) = rate {
             self.booked = self.booked.max(now.saturating_sub(CREDIT)) + Duration::from_secs_f64(bytes as f64 / rate);
         }
     }
 
+    /// Books an upload that is about to start.
+    pub fn upload(&mut self, now: Duration, bytes: u64) {
+        let mut rate = self.rate();
+        if self.mode == Bandwidth::Auto && bytes >= TELLING_UPLOAD_BYTES {
+            if self.uploads.is_multiple_of(PROBE_EVERY) {
+                rate = rate.zip(self.measured).map(|(rate, measured)| rate.min(PROBE_RATE * measured));
+            }
+            self.uploads += 1;
+            // Credit from before must not let synthesis run into the upload.
+            self.booked = self.booked.max(now);
+        }
+        self.book(now, bytes, rate);
+    }
+
     /// Books what a synthesis thread has written, and tells until when it should park.
     pub fn write(&mut self, now: Duration, bytes: u64) -> Option<Duration> {
-        self.draw(now, bytes);
+        self.book(now, bytes, self.rate());
         (self.booked > now + PARK_AT).then_some(self.booked)
     }
 
@@ -147,7 +167,7 @@ mod tests {
     #[test]
     fn uploads_draw_first() {
         let mut governor = Governor::new(Bandwidth::Fixed(4 * GB));
-        governor.draw(Duration::ZERO, 3 * GB);
+        governor.upload(Duration::ZERO, 3 * GB);
         assert!(near(one_second(&mut governor, 8, false), GB));
     }
 
@@ -164,6 +184,25 @@ mod tests {
         assert!((10e9..11e9).contains(&upload(38 * GB, 10)));
         assert_eq!(upload(1 << 20, 10), upload(0, 0));
         assert_eq!(upload(44 * GB, 40), 80e9);
+    }
+
+    #[test]
+    fn auto_wins_back_uploads_that_synthesis_has_slowed_from_the_start() {
+        // An upload of 4 GB runs at 44 GB/s while synthesis is parked, and at 30 GB/s beside it.
+        let mean_rate = |mode| {
+            let mut governor = Governor::new(mode);
+            governor.measure(200e9);
+            let upload = |second| {
+                let now = Duration::from_secs(second);
+                governor.upload(now, 4 * GB);
+                let parked = governor.write(now, STEP).map_or(0.0, |until| (until - now).as_secs_f64()).min(4.0 / 44.0);
+                let took = parked + (4.0 - 44.0 * parked) / 30.0;
+                governor.uploaded(4 * GB, Duration::from_secs_f64(took));
+                4.0 / took
+            };
+            (1..=100).map(upload).sum::<f64>() / 100.0
+        };
+        assert!(mean_rate(Bandwidth::Off) < 30.1 && mean_rate(Bandwidth::Auto) > 41.0);
     }
 
     #[test]

@@ -4,3 +4,4 @@ pub mod bell;
 pub mod governor;
 pub mod interlock;
 pub mod ring;
+pub mod throttle;

@@ -16,6 +16,11 @@ pub struct Region {
 impl Region {
     /// Maps `words` zeroed words, on huge pages where the system offers them. No page is touched.
     pub fn new(words: usize) -> Result<Self> {
+        Self::on_pages(words, true)
+    }
+
+    /// The same with a choice of pages, so that benchmarks can compare them.
+    pub fn on_pages(words: usize, huge: bool) -> Result<Self> {
         let map = MmapOptions::new().len(8 * words.max(1)).map_anon().map_err(|error| Error::Memory {
             what: "a mapping".to_owned(),
             needed: 8 * words as u64,
@@ -23,7 +28,7 @@ impl Region {
             remedy: format!("the system refused it ({error}), so free some memory or lower RINGPROVER_MEMORY"),
         })?;
         // Small pages only cost speed, so a refusal is no error.
-        let _ = map.advise(Advice::HugePage);
+        let _ = map.advise(if huge { Advice::HugePage } else { Advice::NoHugePage });
         Ok(Self { map: map.into(), words })
     }
 

@@ -4,6 +4,7 @@ mod bench;
 #[path = "../daemon/mod.rs"]
 mod daemon;
 mod demo;
+mod doctor;
 mod failure;
 mod files;
 mod input;
@@ -11,6 +12,7 @@ mod params;
 mod prove;
 mod self_test;
 mod terminal;
+mod tune;
 mod waterfall;
 
 use std::io::Write;
@@ -52,6 +54,14 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Draw a timeline, and say what kept the GPU waiting
     Waterfall(waterfall::Args),
+    /// Show the machine, the plan for it, and anything wrong
+    Doctor {
+        /// Print one JSON object instead of tables
+        #[arg(long)]
+        json: bool,
+    },
+    /// Measure this machine, and print `export` lines for it
+    Tune(tune::Args),
     /// Prove for a Curio cluster, in place of the cuzk daemon
     Serve(daemon::Args),
     /// Print a completion script for a shell
@@ -82,6 +92,8 @@ fn run(command: Command, started: Instant) -> Result<ExitCode> {
         Command::Params(command) => params::run(command)?,
         Command::Bench(args) => bench::run(&args, started)?,
         Command::Waterfall(args) => waterfall::run(args)?,
+        Command::Doctor { json } => return doctor::run(json),
+        Command::Tune(args) => tune::run(args)?,
         Command::Serve(args) => daemon::run(args)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -83,8 +83,11 @@ impl Plan {
                 nodes.iter().position(|node| at == Attachment::Card(Some(node.id))).unwrap_or(device % nodes.len())
             })
             .collect();
-        let cards =
-            |node| homes.iter().zip(devices).filter(|&(&home, &at)| home == node && at != Attachment::Host).count();
+        // The CPU backend's workers only get cores of their own where there are many.
+        let cards = |node: usize| {
+            let counts = |at| at != Attachment::Host || nodes[node].cores.len() >= 4;
+            homes.iter().zip(devices).filter(|&(&home, &at)| home == node && counts(at)).count()
+        };
         let shares: Vec<_> = nodes.iter().enumerate().map(|(at, node)| Share::of(node, cards(at))).collect();
 
         // Threads are dealt to the nodes in turn, so that the first few are a good choice too.

@@ -3,6 +3,7 @@
 mod fake;
 mod faults;
 mod flow;
+mod kinds;
 mod parameters;
 mod placement;
 mod rig;

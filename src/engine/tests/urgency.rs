@@ -103,7 +103,7 @@ fn a_full_queue_blocks_ordinary_jobs_but_not_urgent_ones() {
 fn the_governor_parks_synthesis_but_never_a_win() {
     let rig = Rig::new(1, &[("BANDWIDTH", "1KB/s")]);
     // The line is booked for a week.
-    rig.core.shared.governors.iter().for_each(|governor| governor.lock().draw(rig.core.timeline().now(), 600 << 20));
+    rig.core.shared.throttles.iter().for_each(|throttle| _ = throttle.write(600 << 20, || false, || false));
     let parked = rig.start("parked", "a", 1);
     rig.cues.await_count(At::Span, "parked", 2);
     rig.submit(rig.job("win", "b", 1).at(Critical)).proves();
