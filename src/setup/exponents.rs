@@ -5,6 +5,7 @@ use ff::{BatchInverter, Field};
 use rand::RngCore;
 use rayon::prelude::*;
 
+use crate::backend::cpu::pages;
 use crate::circuit::compiled::Compiled;
 use crate::groth16::domain::{power, powers, root, size_inverse};
 
@@ -61,7 +62,7 @@ pub fn inverse(value: Scalar) -> Scalar {
 
 /// A vector whose pages have been touched by all threads.
 pub fn zeros(count: usize) -> Vec<Scalar> {
-    rayon::iter::repeat_n(Scalar::ZERO, count).collect()
+    pages::collect(rayon::iter::repeat_n(Scalar::ZERO, count))
 }
 
 /// Visits each value with its index and that power of `base`.

@@ -8,6 +8,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::digits::{Signed, windows};
+use super::pages;
 use super::point::{Base, Batch, Point};
 
 /// The window widths on offer, each with the number of scalars from which its table pays.
@@ -63,6 +64,8 @@ fn table<F: Base>(width: usize) -> Vec<Vec<Point<F>>> {
     let units: Vec<_> = std::iter::successors(Some(F::Group::generator()), next).take(windows(width)).collect();
     let row = |unit: &F::Group| {
         let (mut row, mut batch) = (vec![F::affine(unit)], Batch::default());
+        row.reserve_exact((1 << (width - 1)) - 1);
+        pages::advise(&mut row);
         while row.len() < 1 << (width - 1) {
             let half = row.len();
             row.extend_from_within(..);

@@ -6,6 +6,7 @@ use blstrs::Fp;
 use rayon::prelude::*;
 
 use super::msm::{msm, sum};
+use super::pages;
 use super::point::{Base, Point};
 use crate::circuit::compiled::set_bits;
 use crate::circuit::satisfy::{Assignment, Entry};
@@ -58,6 +59,7 @@ impl<'a> Loader<'a> {
             available: 0,
             remedy: "the system refused it, so free some memory".to_owned(),
         })?;
+        pages::advise(&mut points);
         points.par_extend(rayon::iter::repeat_n(Point::default(), count + padding));
         points[..count].par_chunks_mut(CHUNK_POINTS).enumerate().try_for_each_init(
             Vec::new,

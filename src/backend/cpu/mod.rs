@@ -1,11 +1,14 @@
 //! The CPU backend, on blst's field arithmetic. Like every Groth16 prover, it is not constant-time.
 
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 pub mod digits;
 mod fixed;
 mod key;
 mod lists;
 pub mod msm;
 mod ntt;
+pub mod pages;
 pub mod point;
 mod quotient;
 pub mod vector;

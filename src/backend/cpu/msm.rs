@@ -5,6 +5,7 @@ use group::Group;
 use rayon::prelude::*;
 
 use super::digits::{Signed, windows};
+use super::pages;
 use super::point::{Base, Point, Summer};
 
 /// Points sorted at once, which bounds the working space of each thread.
@@ -12,7 +13,7 @@ pub const CHUNK_POINTS: usize = 1 << 24;
 /// Buckets in one task.
 const TASK_BUCKETS: usize = 1 << 12;
 /// Weighing a bucket costs about this many batched additions.
-const BUCKET_COST: usize = 4;
+const BUCKET_COST: usize = 6;
 const NEGATIVE: u32 = 1 << 31;
 
 /// The sum of each point times its scalar.
@@ -43,7 +44,7 @@ pub fn short_multiple<G: Group>(point: &G, scalar: &Signed) -> G {
 }
 
 fn chunk<F: Base>(points: &[Point<F>], scalars: &[Scalar]) -> F::Group {
-    let scalars: Vec<_> = scalars.par_iter().map(Signed::new).collect();
+    let scalars = pages::collect(scalars.par_iter().map(Signed::new));
     let long = scalars.par_iter().filter(|scalar| scalar.bits() > 64).count();
     let cost = |&width: &usize| windows(width) * (long + (BUCKET_COST << (width - 1)));
     let width = (3..=20).min_by_key(cost).expect("the range is not empty");
@@ -63,7 +64,9 @@ fn window<F: Base>(points: &[Point<F>], scalars: &[Signed], index: usize, width:
     let mut bounds = vec![0u32; buckets + 1];
     digits().for_each(|(digit, _)| bounds[digit.unsigned_abs() as usize] += 1);
     let total = bounds.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
-    let mut entries = vec![0u32; total as usize];
+    let mut entries = Vec::with_capacity(total as usize);
+    pages::advise(&mut entries);
+    entries.resize(total as usize, 0u32);
     for (digit, point) in digits() {
         let next = &mut bounds[digit.unsigned_abs() as usize];
         entries[*next as usize] = point | (digit as u32 & NEGATIVE);

@@ -42,6 +42,10 @@ impl Transform {
             let levels = values.len().ilog2();
             for step in 0..levels {
                 let level = if DOWN { step } else { levels - 1 - step };
+                #[cfg(target_arch = "x86_64")]
+                if super::avx512::level::<DOWN>(values, &self.twiddles[block << level..][..1 << level]) {
+                    continue;
+                }
                 let half = values.len() >> (level + 1);
                 for (part, index) in values.chunks_exact_mut(2 * half).zip(block << level..) {
                     let (low, high) = part.split_at_mut(half);
@@ -67,6 +71,10 @@ impl Transform {
     #[inline]
     fn butterflies<const DOWN: bool>(&self, low: &mut [Scalar], high: &mut [Scalar], block: usize) {
         let twiddle = &self.twiddles[block];
+        #[cfg(target_arch = "x86_64")]
+        if super::avx512::across::<DOWN>(low, high, *twiddle) {
+            return;
+        }
         for (p, q) in low.iter_mut().zip(high) {
             let mut difference = *p;
             if DOWN && block != 0 {

@@ -9,9 +9,10 @@ use crate::groth16::params::{G1_BYTES, G2_BYTES};
 
 /// A point of the curve over `F`. As in blst, the identity is `(0, 0)`.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub struct Point<F> {
-    x: F,
-    y: F,
+    pub(super) x: F,
+    pub(super) y: F,
 }
 
 /// The field of a group's coordinates.
@@ -21,8 +22,10 @@ pub trait Base: Field {
     /// The bytes of an encoded point.
     const BYTES: usize;
 
-    /// Whether it is zero. blstrs compares in constant time, which would cost as much as a product.
-    fn is_nil(&self) -> bool;
+    /// Equality. blstrs compares in constant time, which would cost as much as a product.
+    fn is(&self, other: &Self) -> bool;
+    /// Adds a [`Batch`]'s pairs of distinct points with vector instructions, if it can.
+    fn add_chords(points: &mut [Point<Self>], pairs: &[[u32; 2]]) -> bool;
     /// Adds an affine point to a projective one.
     fn accumulate(sum: &mut Self::Group, point: &Point<Self>);
     /// Converts one point, at the cost of an inversion.
@@ -34,14 +37,18 @@ pub trait Base: Field {
 }
 
 macro_rules! base {
-    ($field:ty, $affine:ty, $group:ty, $bytes:expr, $is_nil:expr) => {
+    ($field:ty, $affine:ty, $group:ty, $bytes:expr, $is:expr, $add_chords:expr) => {
         impl Base for $field {
             type Group = $group;
             const BYTES: usize = $bytes;
 
             #[inline]
-            fn is_nil(&self) -> bool {
-                $is_nil((*self).into())
+            fn is(&self, other: &Self) -> bool {
+                $is((*self).into(), (*other).into())
+            }
+
+            fn add_chords(points: &mut [Point<Self>], pairs: &[[u32; 2]]) -> bool {
+                $add_chords(points, pairs)
             }
 
             #[inline]
@@ -69,18 +76,26 @@ macro_rules! base {
 }
 
 #[inline]
-fn limbs_are_zero(blst_fp { l }: blst_fp) -> bool {
-    l[0] | l[1] | l[2] | l[3] | l[4] | l[5] == 0
+fn same_words(left: blst_fp, right: blst_fp) -> bool {
+    left.l[0] == right.l[0] && left.l == right.l
 }
 
-base!(Fp, G1Affine, G1Projective, G1_BYTES, limbs_are_zero);
-base!(Fp2, G2Affine, G2Projective, G2_BYTES, |value: blst_fp2| value.fp.into_iter().all(limbs_are_zero));
+#[inline]
+fn same_pairs(left: blst_fp2, right: blst_fp2) -> bool {
+    same_words(left.fp[0], right.fp[0]) && same_words(left.fp[1], right.fp[1])
+}
+
+#[cfg(target_arch = "x86_64")]
+base!(Fp, G1Affine, G1Projective, G1_BYTES, same_words, super::avx512::add_pairs);
+#[cfg(not(target_arch = "x86_64"))]
+base!(Fp, G1Affine, G1Projective, G1_BYTES, same_words, |_, _| false);
+base!(Fp2, G2Affine, G2Projective, G2_BYTES, same_pairs, |_, _| false);
 
 impl<F: Base> Point<F> {
     /// Neither curve has a point of order two, so `y` alone tells.
     #[inline]
     pub fn is_identity(&self) -> bool {
-        self.y.is_nil()
+        self.y.is(&F::ZERO)
     }
 
     /// The point, or its opposite.
@@ -126,72 +141,69 @@ impl Point<Fp> {
 
 /// Adds many independent pairs of points, at six products for each instead of eleven.
 #[derive(Default)]
-pub struct Batch<F> {
-    pending: Vec<Pending<F>>,
-    /// The product of the pending denominators.
-    product: F,
+pub struct Batch {
+    /// The positions of each target and of the point to add to it, where the two differ.
+    chords: Vec<[u32; 2]>,
+    /// The same where they are equal.
+    tangents: Vec<[u32; 2]>,
 }
 
-struct Pending<F> {
-    target: u32,
-    other: u32,
-    /// The slope's numerator, times the denominators of the pairs before.
-    numerator: F,
-    denominator: F,
-}
-
-impl<F: Base> Batch<F> {
+impl Batch {
     /// Asks for `points[target] += points[other]`. Until [`finish`](Self::finish), a target must be in no
     /// further pair.
     #[inline]
-    pub fn add(&mut self, points: &mut [Point<F>], target: usize, other: usize) {
-        let (p, q) = (&points[target], &points[other]);
+    pub fn add<F: Base>(&mut self, points: &mut [Point<F>], target: usize, other: usize) {
+        let (p, q, pair) = (&points[target], &points[other], [target as u32, other as u32]);
         if q.is_identity() {
             return;
         }
         if p.is_identity() {
             points[target] = *q;
-            return;
-        }
-        let (mut numerator, mut denominator) = (q.y, q.x);
-        numerator -= &p.y;
-        denominator -= &p.x;
-        if denominator.is_nil() {
-            if !numerator.is_nil() {
-                points[target] = Point::default();
-                return;
-            }
-            let square = p.x.square();
-            (numerator, denominator) = (square.double() + square, p.y.double());
-        }
-        if self.pending.is_empty() {
-            self.product = denominator;
+        } else if !p.x.is(&q.x) {
+            self.chords.push(pair);
+        } else if p.y.is(&q.y) {
+            self.tangents.push(pair);
         } else {
-            numerator *= &self.product;
-            self.product *= &denominator;
+            points[target] = Point::default();
         }
-        self.pending.push(Pending { target: target as u32, other: other as u32, numerator, denominator });
     }
 
     /// Does the additions that were asked for.
-    pub fn finish(&mut self, points: &mut [Point<F>]) {
-        if self.pending.is_empty() {
-            return;
+    pub fn finish<F: Base>(&mut self, points: &mut [Point<F>]) {
+        if !F::add_chords(points, &self.chords) {
+            add_along(points, &self.chords, |p, q| (q.y - p.y, q.x - p.x));
         }
-        let mut inverse = self.product.invert().unwrap_or(F::ZERO);
-        for Pending { target, other, numerator: slope, denominator } in self.pending.iter_mut().rev() {
-            *slope *= &inverse;
-            inverse *= &*denominator;
-            let mut x = slope.square();
-            x -= &points[*other as usize].x;
-            let p = &mut points[*target as usize];
-            x -= &p.x;
-            p.x -= &x;
-            p.x *= &*slope;
-            p.x -= &p.y;
-            *p = Point { x, y: p.x };
-        }
-        self.pending.clear();
+        add_along(points, &self.tangents, |p, _| (p.x.square() * (F::ONE.double() + F::ONE), p.y.double()));
+        self.chords.clear();
+        self.tangents.clear();
+    }
+}
+
+/// Adds pairs, given the numerator and the denominator of the slope of the line through each.
+fn add_along<F: Base>(points: &mut [Point<F>], pairs: &[[u32; 2]], slope: impl Fn(&Point<F>, &Point<F>) -> (F, F)) {
+    if pairs.is_empty() {
+        return;
+    }
+    let mut product = F::ONE;
+    let scaled = |&[target, other]: &[u32; 2]| {
+        let (mut numerator, denominator) = slope(&points[target as usize], &points[other as usize]);
+        numerator *= &product;
+        product *= &denominator;
+        (numerator, denominator)
+    };
+    let mut slopes: Vec<_> = pairs.iter().map(scaled).collect();
+    let mut inverse = product.invert().unwrap_or(F::ZERO);
+    for (&[target, other], (slope, denominator)) in pairs.iter().zip(&mut slopes).rev() {
+        *slope *= &inverse;
+        inverse *= &*denominator;
+        let mut x = slope.square();
+        x -= &points[other as usize].x;
+        let p = &mut points[target as usize];
+        x -= &p.x;
+        p.x -= &x;
+        p.x *= &*slope;
+        p.x -= &p.y;
+        *p = Point { x, y: p.x };
     }
 }
 
@@ -201,7 +213,7 @@ pub struct Summer<F> {
     points: Vec<Point<F>>,
     /// Each held run's number and first position. The last is still open.
     runs: Vec<(usize, usize)>,
-    batch: Batch<F>,
+    batch: Batch,
     sums: Vec<Point<F>>,
 }
 

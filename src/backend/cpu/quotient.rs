@@ -5,13 +5,14 @@ use ff::{Field, PrimeField};
 use rayon::prelude::*;
 
 use super::ntt::{GRAIN, Transform, with_reversed};
+use super::pages;
 use crate::circuit::compiled::Compiled;
 use crate::circuit::satisfy::Assignment;
 use crate::groth16::domain::{power, size_inverse};
 
 /// One matrix times the witness, padded to the domain.
 pub fn rows(circuit: &Compiled, assignment: &Assignment, matrix: usize) -> Vec<Scalar> {
-    let mut values: Vec<_> = rayon::iter::repeat_n(Scalar::ZERO, circuit.shape.domain()).collect();
+    let mut values = pages::collect(rayon::iter::repeat_n(Scalar::ZERO, circuit.shape.domain()));
     let mut rest = &mut values[..];
     let parts: Vec<_> = (circuit.instances.iter())
         .map(|instance| rest.split_off_mut(..circuit.blocks[instance.block as usize].rows()).unwrap_or_default())
@@ -42,7 +43,7 @@ impl Transforms {
     pub fn coefficients(&self, mut a: Vec<Scalar>, mut b: Vec<Scalar>) -> Vec<Scalar> {
         let (size, g) = (a.len(), Scalar::MULTIPLICATIVE_GENERATOR);
         let invert = |value: Scalar| value.invert().expect("the generator is in no domain");
-        let mut c: Vec<_> = a.par_iter().zip(&b).map(|(a, b)| a * b).collect();
+        let mut c = pages::collect(a.par_iter().zip(&b).map(|(a, b)| a * b));
         self.inverse.down(&mut c);
         for values in [&mut a, &mut b] {
             self.inverse.down(values);
@@ -68,7 +69,7 @@ impl Transforms {
             with_reversed(values, |k| Scalar::from(k as u64) * n_inverse, |value, high, low| *value *= high + low);
             self.forward.up(values);
         };
-        let mut scalars: Vec<_> = a.par_iter().copied().collect();
+        let mut scalars = pages::collect(a.par_iter().copied());
         differentiate(&mut scalars);
         scalars.par_iter_mut().zip(&b).for_each(|(scalar, b)| *scalar *= b);
         differentiate(&mut b);

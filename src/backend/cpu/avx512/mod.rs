@@ -1,0 +1,213 @@
+//! The two innermost loops, eight at a time with AVX-512F. Each function answers whether it did the work;
+//! where it did not, the caller uses blst.
+//!
+//! Elements stay in blst's form in memory: least residues of the value times 2^384, or 2^256 for scalars.
+#![allow(unsafe_code)]
+
+mod lanes;
+
+use blstrs::{Fp, Scalar};
+use ff::{BatchInverter, Field};
+
+use self::lanes::{Lanes, Modulus};
+use super::point::Point;
+
+const P: Modulus<14> = Modulus::new(&[
+    0xb9fe_ffff_ffff_aaab,
+    0x1eab_fffe_b153_ffff,
+    0x6730_d2a0_f6b0_f624,
+    0x6477_4b84_f385_12bf,
+    0x4b1b_a7b6_434b_acd7,
+    0x1a01_11ea_397f_e69a,
+]);
+const R: Modulus<10> =
+    Modulus::new(&[0xffff_ffff_0000_0001, 0x53bd_a402_fffe_5bfe, 0x3339_d808_09a1_d805, 0x73ed_a753_299d_7d48]);
+// Both types are transparent wrappers of their words.
+const _: () = assert!(size_of::<Fp>() == 48 && size_of::<Scalar>() == 32);
+
+/// Fewer pairs than this do not pay for the eight lanes' inversions.
+const MIN_PAIRS: usize = 16;
+
+fn is_available() -> bool {
+    is_x86_feature_detected!("avx512f")
+}
+
+/// The addresses of eight items of an array.
+#[inline(always)]
+fn places<T>(array: *mut T, index: impl Fn(usize) -> usize) -> [*mut i64; 8] {
+    let place = |lane| array.wrapping_add(index(lane)).cast();
+    [place(0), place(1), place(2), place(3), place(4), place(5), place(6), place(7)]
+}
+
+/// Adds the second point of each pair to the first. A pair's two `x` differ.
+pub fn add_pairs(points: &mut [Point<Fp>], pairs: &[[u32; 2]]) -> bool {
+    if pairs.len() < MIN_PAIRS || !is_available() {
+        return false;
+    }
+    assert!(pairs.as_flattened().iter().all(|&index| (index as usize) < points.len()));
+    // SAFETY: the CPU has the feature, each index is in range, and a point is its two coordinates.
+    unsafe { add_pairs_unchecked(points.as_mut_ptr().cast(), pairs) };
+    true
+}
+
+#[target_feature(enable = "avx512f")]
+#[inline(never)]
+fn times(left: &Lanes<14>, right: &Lanes<14>) -> Lanes<14> {
+    left.times(right, &P)
+}
+
+/// # Safety
+/// `coordinates` can be read and written for every point that a pair names.
+#[target_feature(enable = "avx512f")]
+unsafe fn add_pairs_unchecked(coordinates: *mut Fp, pairs: &[[u32; 2]]) {
+    // A short last group repeats its last pair, whose sum is then written more than once.
+    let at = |group: &[[u32; 2]], side: usize, coordinate: usize| {
+        places(coordinates, |lane| 2 * group[lane.min(group.len() - 1)][side] as usize + coordinate)
+    };
+    // SAFETY: every address is that of a coordinate which the caller vouches for, or of an item of `totals`.
+    unsafe {
+        let load = |places: [*mut i64; 8]| Lanes::load::<0>(&P, &places);
+        let (mut prefixes, mut running) = (Vec::with_capacity(pairs.len().div_ceil(8)), Lanes::one());
+        for group in pairs.chunks(8) {
+            prefixes.push(running);
+            running = times(&running, &load(at(group, 1, 0)).minus(&load(at(group, 0, 0))));
+        }
+
+        // A product here divides by 2^392, so slopes are held times 2^388, and their squares are in blst's
+        // form. That needs 2^780 over the integer in each lane, of which blst's inverse gives 2^768.
+        let mut totals = [Fp::ZERO; 8];
+        running.store(&P, &places(totals.as_mut_ptr(), |lane| lane));
+        BatchInverter::invert_with_external_scratch(&mut totals, &mut [Fp::ZERO; 8]);
+        totals = totals.map(|total| total.shl(12));
+        let mut inverse = load(places(totals.as_mut_ptr(), |lane| lane));
+
+        for (group, prefix) in pairs.chunks(8).zip(&prefixes).rev() {
+            let (x_at, y_at) = (at(group, 0, 0), at(group, 0, 1));
+            let (x, other_x, y) = (load(x_at), load(at(group, 1, 0)), load(y_at));
+            let slope = times(&times(&inverse, prefix), &load(at(group, 1, 1)).minus(&y));
+            inverse = times(&inverse, &other_x.minus(&x));
+            // Between -2p and 1.01p; the next product is then between -0.03p and 1.03p.
+            let new_x = times(&slope, &slope).minus(&x).minus(&other_x);
+            times(&slope, &x.minus(&new_x).times_16()).minus(&y).store(&P, &y_at);
+            new_x.store(&P, &x_at);
+        }
+    }
+}
+
+/// Butterflies between two runs under one twiddle: `(p + wq, p - wq)` if `DOWN`, and else `(p + q, w(p - q))`.
+pub fn across<const DOWN: bool>(low: &mut [Scalar], high: &mut [Scalar], mut twiddle: Scalar) -> bool {
+    if low.len() != high.len() || !low.len().is_multiple_of(8) || !is_available() {
+        return false;
+    }
+    let (count, low, high) = (low.len(), low.as_mut_ptr(), high.as_mut_ptr());
+    let twiddles = places(&raw mut twiddle, |_| 0);
+    let at = |first: usize| [places(low, |lane| first + lane), places(high, |lane| first + lane), twiddles];
+    // SAFETY: the CPU has the feature, and both runs have `count` values.
+    unsafe { butterflies::<DOWN>(count, count, at) };
+    true
+}
+
+/// The same butterflies between the halves of each block of `values`. Each block has one of `twiddles`.
+pub fn level<const DOWN: bool>(values: &mut [Scalar], twiddles: &[Scalar]) -> bool {
+    let count = values.len() / 2;
+    if count < 8 || !values.len().is_power_of_two() || !twiddles.len().is_power_of_two() || !is_available() {
+        return false;
+    }
+    let (half, values, twiddles) = (count / twiddles.len(), values.as_mut_ptr(), twiddles.as_ptr().cast_mut());
+    let log = half.ilog2();
+    let at = |first: usize| {
+        let low = |lane: usize| first + lane + ((first + lane) >> log << log);
+        [places(values, low), places(values, |lane| low(lane) + half), places(twiddles, |lane| (first + lane) >> log)]
+    };
+    // SAFETY: the CPU has the feature. Butterfly `i` below `count` is in block `i / half`, so its values and
+    // its twiddle are in range, and twiddles are only read.
+    unsafe { butterflies::<DOWN>(count, half, at) };
+    true
+}
+
+/// `at` gives the low values, high values and twiddles of eight butterflies. Twiddles change every `run`.
+///
+/// # Safety
+/// For each multiple of 8 below `count`, the values can be read and written, and the twiddles read.
+#[target_feature(enable = "avx512f")]
+unsafe fn butterflies<const DOWN: bool>(count: usize, run: usize, at: impl Fn(usize) -> [[*mut i64; 8]; 3]) {
+    let (mut twiddle, mut stale_from) = (Lanes::one(), 0);
+    for first in (0..count).step_by(8) {
+        let [low, high, twiddles] = at(first);
+        // SAFETY: the caller vouches for the addresses.
+        unsafe {
+            if first >= stale_from {
+                // A product divides by 2^280, which is 2^24 too much. It lies between -r / 2 and 3r / 2.
+                (twiddle, stale_from) = (Lanes::load::<24>(&R, &twiddles), first + run);
+            }
+            let (p, q) = (Lanes::load::<0>(&R, &low), Lanes::load::<0>(&R, &high));
+            let q = if DOWN { twiddle.times(&q, &R) } else { q };
+            p.plus(&q).store(&R, &low);
+            if DOWN { p.minus(&q) } else { twiddle.times(&p.minus(&q), &R) }.store(&R, &high);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use blst::{blst_fp, blst_fr};
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    /// Elements whose words in memory are near 0, near the modulus, or anything.
+    fn awkward<F: Field>(raw_one: F, count: usize) -> Vec<F> {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let element = |_| {
+            let near_zero = match rng.gen_range(0..4) {
+                0 => return F::random(&mut rng),
+                1 => (0..rng.gen_range(0..384)).fold(raw_one, |power, _| power.double()),
+                _ => (0..rng.gen_range(0..3)).map(|_| raw_one).sum(),
+            };
+            if rng.r#gen() { near_zero } else { -near_zero }
+        };
+        (0..count).map(element).collect()
+    }
+
+    #[test]
+    fn additions_equal_the_chord_rule() {
+        if !is_available() {
+            return eprintln!("skipped: this CPU has no AVX-512");
+        }
+        // The rule is an identity of the field, so the points need not be on the curve.
+        let before = awkward(Fp::from(blst_fp { l: [1, 0, 0, 0, 0, 0] }), 40_000).as_chunks::<2>().0.to_vec();
+        let distinct = |&[p, q]: &[u32; 2]| before[p as usize][0] != before[q as usize][0];
+        let pairs: Vec<_> = (0..10_000).map(|index| [2 * index + 1, 2 * index]).filter(distinct).collect();
+        for count in (MIN_PAIRS..MIN_PAIRS + 8).chain([pairs.len()]) {
+            let mut points: Vec<_> = before.iter().map(|&[x, y]| Point { x, y }).collect();
+            let mut expected = before.clone();
+            for &[p, q] in &pairs[..count] {
+                let ([x1, y1], [x2, y2]) = (before[p as usize], before[q as usize]);
+                let slope = (y2 - y1) * (x2 - x1).invert().unwrap();
+                let x = slope.square() - x1 - x2;
+                expected[p as usize] = [x, slope * (x1 - x) - y1];
+            }
+            assert!(add_pairs(&mut points, &pairs[..count]));
+            assert!(points.iter().map(|point| [point.x, point.y]).eq(expected), "{count} pairs");
+        }
+    }
+
+    #[test]
+    fn butterflies_equal_their_definition() {
+        if !is_available() {
+            return eprintln!("skipped: this CPU has no AVX-512");
+        }
+        let before = awkward(Scalar::from(blst_fr { l: [1, 0, 0, 0] }), 1 << 13);
+        for half in (0..13).map(|log| 1 << log) {
+            let twiddles: Vec<_> = before.iter().rev().take(before.len() / 2 / half).map(|w| w + Scalar::ONE).collect();
+            let (mut down, mut up) = (before.clone(), before.clone());
+            assert!(level::<true>(&mut down, &twiddles) && level::<false>(&mut up, &twiddles));
+            for index in (0..before.len()).filter(|index| index & half == 0) {
+                let (p, q, w) = (before[index], before[index + half], twiddles[index / 2 / half]);
+                assert_eq!([down[index], down[index + half]], [p + w * q, p - w * q]);
+                assert_eq!([up[index], up[index + half]], [p + q, w * (p - q)]);
+            }
+        }
+    }
+}
