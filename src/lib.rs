@@ -8,6 +8,7 @@ mod config;
 mod derive;
 mod engine;
 mod error;
+mod ffi;
 pub mod filecoin;
 mod files;
 mod flow;

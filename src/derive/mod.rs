@@ -57,7 +57,7 @@ fn derive_with(
     report: Report,
 ) -> Result<PathBuf> {
     fit(parameters, circuit)?;
-    let (pool, binding) = (&cpu::pool("rp-derive", 0)?, Binding::new(&parameters.vk_digest, circuit));
+    let (pool, binding) = (&cpu::Pool::start("rp-derive", 0)?, Binding::new(&parameters.vk_digest, circuit));
     let path = binding.path(cache_dir);
     if path.exists() {
         match pool.install(|| check(&DerivedFile::open(&path, parameters, circuit)?)) {

@@ -134,7 +134,7 @@ fn damaged_checkpoints_are_redone() {
 fn two_runs_do_not_share_checkpoints() {
     let fixture = Fixture::new();
     let (pool, binding) =
-        (cpu::pool("test", 1).unwrap(), Binding::new(&fixture.parameters.vk_digest, &fixture.circuit));
+        (cpu::Pool::start("test", 1).unwrap(), Binding::new(&fixture.parameters.vk_digest, &fixture.circuit));
     let _other = Checkpoints::open(&fixture.cache(), &binding, Duration::ZERO, &pool).unwrap();
     assert!(fixture.run(STEPS).unwrap_err().to_string().contains("another process"));
 }

@@ -11,7 +11,6 @@ use blstrs::{G1Affine, G2Affine, Scalar};
 use ff::Field;
 use group::prime::PrimeCurveAffine;
 use rand::rngs::OsRng;
-use rayon::ThreadPool;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
@@ -75,7 +74,7 @@ pub fn generate_with(
 
     let derived_points = derived_cache.map_or(0, |_| shape.domain() + shape.variables());
     let total = (lengths.iter().sum::<usize>() + derived_points) as u64;
-    let (pool, done) = (cpu::pool("rp-setup", 0)?, AtomicU64::new(0));
+    let (pool, done) = (cpu::Pool::start("rp-setup", 0)?, AtomicU64::new(0));
     let setup = Setup { trapdoor, backend, circuit, pool, params: &params, starts, lengths, report, done, total };
     report(STAGE, 0, total);
     let lagrange = setup.pool.install(|| trapdoor.lagrange(shape.domain()));
@@ -126,7 +125,7 @@ struct Setup<'a> {
     trapdoor: &'a Trapdoor,
     backend: &'a dyn Backend,
     circuit: &'a Compiled,
-    pool: ThreadPool,
+    pool: cpu::Pool,
     params: &'a Output<'a>,
     /// Each list's first byte and number of points.
     starts: [usize; 5],

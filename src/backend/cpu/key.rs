@@ -10,6 +10,7 @@ use rayon::ThreadPool;
 use super::lists::{Loader, VariableList};
 use super::msm::{CHUNK_POINTS, msm};
 use super::point::Point;
+use super::pool::Pool;
 use super::quotient::{Transforms, rows};
 use crate::backend::contract::{Footprint, Key, KeySource, PhaseTime, Staged, Sums};
 use crate::circuit::compiled::{A, B, Compiled};
@@ -24,7 +25,7 @@ use crate::progress::Report;
 
 /// Everything but the B list in G1.
 pub struct CpuKey {
-    pool: Arc<ThreadPool>,
+    pool: Arc<Pool>,
     circuit: Arc<Compiled>,
     transforms: Transforms,
     quotient: Quotient,
@@ -63,7 +64,7 @@ pub fn footprint(source: &KeySource, threads: usize) -> Footprint {
 
 impl CpuKey {
     /// Reads the points. Must be called inside `pool`.
-    pub fn load(pool: Arc<ThreadPool>, source: &KeySource, report: Report) -> Result<Self> {
+    pub fn load(pool: Arc<Pool>, source: &KeySource, report: Report) -> Result<Self> {
         let KeySource { circuit, parameters, .. } = *source;
         let derived = source.derived.filter(|path| path.exists());
         let loader = Loader::new(report, point_bytes(source, derived.is_some()));

@@ -10,40 +10,38 @@ pub mod msm;
 mod ntt;
 pub mod pages;
 pub mod point;
+mod pool;
 mod quotient;
 pub mod vector;
 
 use std::sync::Arc;
 
 use blstrs::{Fp, Fp2, Scalar};
-use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use self::fixed::Generator;
 use self::key::CpuKey;
 use self::ntt::Transform;
 use self::point::Base;
+pub use self::pool::Pool;
 use self::vector::Vector;
 use super::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::groth16::domain::{reorder, size_inverse};
 use crate::memory::region::Region;
 use crate::progress::Report;
 
 /// Starts the backend's threads, which inherit the caller's CPU mask. 0 means one for each core in it.
 pub fn open(threads: usize) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(Cpu { pool: Arc::new(pool("rp-cpu", threads)?), g1: Generator::default(), g2: Generator::default() }))
-}
-
-/// A pool of named threads. 0 means one for each core.
-pub fn pool(name: &'static str, threads: usize) -> Result<ThreadPool> {
-    let threads = if threads == 0 { std::thread::available_parallelism().map_or(1, usize::from) } else { threads };
-    (rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(move |index| format!("{name}-{index}")).build())
-        .map_err(|error| Error::Internal(format!("cannot start {threads} threads: {error}")))
+    Ok(Arc::new(Cpu {
+        pool: Arc::new(Pool::start("rp-cpu", threads)?),
+        g1: Generator::default(),
+        g2: Generator::default(),
+    }))
 }
 
 struct Cpu {
-    pool: Arc<ThreadPool>,
+    pool: Arc<Pool>,
     g1: Generator<Fp>,
     g2: Generator<Fp2>,
 }
