@@ -115,6 +115,8 @@ impl<'a> Attempt<'a> {
             })
         });
         drop(turn);
+        // The next worker may share this CPU, and its launches matter more than this one's verifying.
+        std::thread::yield_now();
         for (since, took) in waits {
             self.shared.waited(Cause::Interlock, &ticket.id, &self.seat.name, since, took);
         }

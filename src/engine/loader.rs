@@ -141,7 +141,7 @@ impl Loader<'_> {
         let (all, plan) = (&self.shared.devices, &self.shared.plan);
         let footprints: Vec<_> = all.iter().map(|device| device.backend.footprint(source)).collect();
         let fits = |&device: &usize| footprints[device].device_bytes <= all[device].backend.info().budget_bytes;
-        let mut devices = self.shared.step(|state| state.in_service());
+        let (mut devices, single_span) = self.shared.step(|state| (state.in_service(), state.set(self.id).single_span));
         if devices.is_empty() {
             return Err(Error::Device(
                 "every card is out of service after repeated faults; check them with nvidia-smi".to_owned(),
@@ -153,7 +153,7 @@ impl Loader<'_> {
         // One copy on the host serves all cards.
         let host =
             heap_bytes(source.circuit) + devices.iter().map(|&device| footprints[device].host_bytes).max().unwrap_or(0);
-        let rings = plan.rings(slot_bytes, plan.set_bytes().saturating_sub(host));
+        let rings = plan.rings(slot_bytes, !single_span, plan.set_bytes().saturating_sub(host));
         let room = Room {
             host: host + slot_bytes * rings.iter().map(|ring| (ring.ordinary + ring.kept) as u64).sum::<u64>(),
             devices: (0..all.len())

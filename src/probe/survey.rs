@@ -236,7 +236,7 @@ impl Survey {
 }
 
 fn nodes(plan: &Plan) -> Vec<NodeRow> {
-    let rings = plan.rings(0, u64::MAX);
+    let rings = plan.rings(0, true, u64::MAX);
     (plan.nodes.iter().enumerate())
         .map(|(at, node)| {
             let mut caches = std::collections::BTreeMap::<_, Vec<usize>>::new();

@@ -11,6 +11,8 @@ use crate::priority::Priority;
 
 /// Witnesses above this size get shorter rings, and no extra lane on the card.
 const SMALL_WITNESS_BYTES: u64 = 256 << 20;
+/// The most slots that a ring gets by default so that threads can each write a witness of their own.
+const MAX_UNSHARED_SLOTS: usize = 8;
 const MAX_DEFAULT_QUEUE_BYTES: u64 = 2 << 30;
 
 /// Where a device hangs.
@@ -160,12 +162,15 @@ impl Plan {
     /// One circuit's rings, cut down as far as one slot if they would take more than `room`.
     ///
     /// Each node with memory and synthesis threads has one. The threads of other nodes write in theirs.
-    pub fn rings(&self, slot_bytes: u64, room: u64) -> Vec<RingPlan> {
+    /// `shared` says that several threads can write one witness. If not, each needs a slot to be of use.
+    pub fn rings(&self, slot_bytes: u64, shared: bool, room: u64) -> Vec<RingPlan> {
         let mut rings: Vec<RingPlan> = Vec::new();
         for &Seat { node, .. } in &self.synth {
             if rings.iter().all(|ring| ring.node != node) && (self.nodes[node].has_memory || rings.is_empty()) {
                 let devices = self.homes.iter().filter(|&&home| home == node).count().max(1);
                 let default = if slot_bytes <= SMALL_WITNESS_BYTES { 2 + devices } else { devices };
+                let threads = self.synth[..self.synth_threads].iter().filter(|seat| seat.node == node).count();
+                let default = if shared { default } else { default.max(threads.min(MAX_UNSHARED_SLOTS)) };
                 rings.push(RingPlan { node, ordinary: self.ring_slots.unwrap_or(default), kept: 1 });
             }
         }
@@ -271,7 +276,7 @@ mod tests {
                 assert_eq!(plan.nodes[worker.node].id, cards[worker.device]);
                 assert!(worker.cpus.iter().all(|cpu| !synth_cores.contains(&core(cpu))));
             }
-            assert_eq!((plan.workers.len(), plan.rings(87 << 20, u64::MAX).len()), (4 * cards.len(), nodes));
+            assert_eq!((plan.workers.len(), plan.rings(87 << 20, true, u64::MAX).len()), (4 * cards.len(), nodes));
         }
     }
 
@@ -279,7 +284,7 @@ mod tests {
     fn few_threads_begin_by_the_card_and_spread_over_nodes_and_caches() {
         let with = |threads| plan(machine(2, |_| true), &[Card(Some(1))], &[("SYNTH_THREADS", threads)]);
         assert_eq!(synth_cpus(&with("4")), [8, 0, 12, 4]);
-        assert_eq!(with("1").rings(1, u64::MAX), [RingPlan { node: 1, ordinary: 3, kept: 1 }]);
+        assert_eq!(with("1").rings(1, true, u64::MAX), [RingPlan { node: 1, ordinary: 3, kept: 1 }]);
         assert_eq!(synth_cpus(&with("100")).len(), 100);
     }
 
@@ -287,7 +292,7 @@ mod tests {
     fn a_node_without_memory_has_threads_but_no_ring() {
         let plan = plan(machine(2, |node| node == 1), &[Card(Some(0))], &[]);
         assert!(plan.synth.iter().any(|seat| seat.node == 0));
-        assert_eq!(plan.rings(1, u64::MAX).iter().map(|ring| ring.node).collect::<Vec<_>>(), [1]);
+        assert_eq!(plan.rings(1, true, u64::MAX).iter().map(|ring| ring.node).collect::<Vec<_>>(), [1]);
     }
 
     #[test]
@@ -312,10 +317,16 @@ mod tests {
     }
 
     #[test]
+    fn witnesses_of_one_span_get_a_slot_for_each_thread_that_memory_allows() {
+        let plan = plan(machine(1, |_| true), &[Card(None)], &[("SYNTH_THREADS", "6")]);
+        assert_eq!([1, GIB, 8 * GIB].map(|bytes| plan.rings(bytes, false, u64::MAX)[0].ordinary), [6, 6, 3]);
+    }
+
+    #[test]
     fn rings_shrink_to_fit_and_give_up_the_kept_slot_last() {
         let plan = plan(machine(8, |_| true), &[Card(Some(5))], &[]);
-        assert_eq!(plan.rings(4 * GIB, u64::MAX).len(), 4);
-        assert_eq!(plan.rings(4 * GIB, 9 * GIB), [RingPlan { node: 5, ordinary: 1, kept: 1 }]);
-        assert_eq!(plan.rings(4 * GIB, 0), [RingPlan { node: 5, ordinary: 1, kept: 0 }]);
+        assert_eq!(plan.rings(4 * GIB, true, u64::MAX).len(), 4);
+        assert_eq!(plan.rings(4 * GIB, true, 9 * GIB), [RingPlan { node: 5, ordinary: 1, kept: 1 }]);
+        assert_eq!(plan.rings(4 * GIB, true, 0), [RingPlan { node: 5, ordinary: 1, kept: 0 }]);
     }
 }

@@ -114,6 +114,8 @@ pub struct Set {
     pub shape: Option<Shape>,
     /// The largest witness that has been asked for. It is fixed from the time that room is asked for.
     pub layout: Option<Layout>,
+    /// Whether its jobs write each witness in a single span.
+    pub single_span: bool,
     /// They are there before the keys, so that synthesis overlaps the load.
     pub rings: Vec<NodeRing>,
     /// What its loader last reported.
@@ -197,6 +199,7 @@ impl State {
             stage: Stage::Cold,
             shape: None,
             layout: None,
+            single_span: false,
             rings: Vec::new(),
             report: Arc::default(),
             users: BTreeSet::from([user]),

@@ -187,6 +187,7 @@ impl State {
             self.leave(home, rank, false);
             home = self.join(wanted, rank);
         }
+        self.set(home).single_span = cut.spans.len() == 1;
         self.jobs.entry(rank).and_modify(|entry| (entry.set, entry.cut) = (home, Cutting::Done(cut)));
     }
 

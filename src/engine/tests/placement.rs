@@ -57,7 +57,9 @@ fn pages_lie_on_the_node_that_they_are_bound_to() {
     let rig = Rig::new(1, &[]);
     rig.start("job", "a", 1).proves();
     let plan = &rig.core.shared.plan;
-    for (region, ring) in rig.regions().iter().zip(plan.rings(1, u64::MAX)).filter(|_| plan.source == Source::Hwloc) {
+    for (region, ring) in
+        rig.regions().iter().zip(plan.rings(1, true, u64::MAX)).filter(|_| plan.source == Source::Hwloc)
+    {
         let (word, node) = (&region.words()[0], plan.nodes[ring.node].id);
         assert_eq!((bound_nodes(word).unwrap(), node_of(word).unwrap()), (vec![node], node));
     }
