@@ -111,7 +111,10 @@ fn workers(trial: &mut Trial, config: &Config, time: Duration) -> Result<Advice>
         }
         rounds += 1;
     }
+    // Noise must not decide, so one worker has to win every round.
+    let one_wins = rounds >= 3 && times[0].iter().zip(&times[1]).all(|(one, two)| one * WORTHWHILE < *two);
     let [one, two] = times.map(|mut times| median(&mut times));
-    let reason = format!("A partition takes {two:.3} s with two workers and {one:.3} s with one.");
-    Ok(Advice { variable: "GPU_WORKERS", value: if one * WORTHWHILE < two { "1" } else { "2" }.to_owned(), reason })
+    let reason =
+        format!("A partition takes {two:.3} s with two workers and {one:.3} s with one, in {rounds} round(s).");
+    Ok(Advice { variable: "GPU_WORKERS", value: if one_wins { "1" } else { "2" }.to_owned(), reason })
 }
