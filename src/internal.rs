@@ -5,6 +5,8 @@ pub use crate::admin::{
     Condition, Finding, check_parameters, derive_key, make_test_parameters, parameter_files, self_test,
 };
 pub use crate::backend::cpu::open as open_cpu;
+#[cfg(feature = "cuda")]
+pub use crate::backend::cuda::measure::{MsmTime, Rig};
 pub use crate::backend::suite::run as backend_suite;
 pub use crate::circuit::toy::{Mix, Toy};
 

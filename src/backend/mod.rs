@@ -2,6 +2,8 @@
 
 pub mod contract;
 pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod open;
 pub mod suite;
 

@@ -5,13 +5,22 @@ use std::sync::Arc;
 use super::contract::Backend;
 use super::cpu;
 use crate::config::{BackendKind, Config};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The backends that the settings ask for: the CPU, or one for each card. There is at least one.
 pub fn open(config: &Config) -> Result<Vec<Arc<dyn Backend>>> {
     match config.backend {
         BackendKind::Cpu => Ok(vec![cpu::open(config.cpu_threads.unwrap_or(0))?]),
-        BackendKind::Cuda => Err(Error::Config {
+        #[cfg(feature = "cuda")]
+        BackendKind::Cuda => super::cuda::open(&super::cuda::CudaOptions {
+            gpus: config.gpus.clone(),
+            vram: config.vram,
+            msm_window: config.msm_window,
+            msm_chunk: config.msm_chunk,
+            batch_affine: config.batch_affine,
+        }),
+        #[cfg(not(feature = "cuda"))]
+        BackendKind::Cuda => Err(crate::Error::Config {
             variable: "RINGPROVER_BACKEND".to_owned(),
             problem: "this build has no GPU support; build with `--features cuda`, or set it to cpu".to_owned(),
         }),

@@ -1,0 +1,71 @@
+//! Times single kernels on the first card, with every result checked: `kernels g1:24 g1:27 ntt:27`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use ringprover::internal::Rig;
+
+#[derive(Parser)]
+struct Options {
+    /// `g1:LOG`, `g2:LOG`, `ntt:LOG`, or `fft:LOG` for one stage over G1. An MSM may add `:PERCENT` of
+    /// scalars that are not zero.
+    #[arg(default_values = ["g1:20", "g1:24", "g2:20", "ntt:24"])]
+    cases: Vec<String>,
+    /// Timed runs of each case, after one that warms up.
+    #[arg(short = 'n', long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    repeats: u8,
+    /// The widest window of an MSM.
+    #[arg(long)]
+    window: Option<u32>,
+    /// Forces batch-affine additions on or off.
+    #[arg(long)]
+    batch_affine: Option<bool>,
+    /// A fatbin to use in place of a built-in one, named like `ntt.trial.fatbin`.
+    #[arg(long)]
+    with: Vec<PathBuf>,
+    /// Passed by `cargo bench`.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn print(case: &str, what: &str, times: impl Iterator<Item = Duration>) {
+    let mut ms: Vec<_> = times.skip(1).map(|time| time.as_secs_f64() * 1000.0).collect();
+    ms.sort_by(f64::total_cmp);
+    println!("{case:<10} {what:<16} median {:9.2} ms ({:.2} to {:.2})", ms[ms.len() / 2], ms[0], ms[ms.len() - 1]);
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let replacements: Vec<_> = options.with.iter().map(PathBuf::as_path).collect();
+    let (mut rig, runs) =
+        (Rig::open(options.window, options.batch_affine, &replacements)?, usize::from(options.repeats) + 1);
+    println!("{}", rig.name());
+    for case in &options.cases {
+        let mut parts = case.split(':');
+        let kind = parts.next().unwrap_or_default();
+        let log = parts.next().and_then(|log| log.parse::<u32>().ok()).filter(|log| (1..=27).contains(log));
+        let size = 1 << log.with_context(|| format!("{case}: the size must be a logarithm from 1 to 27"))?;
+        match kind {
+            "g1" | "g2" => {
+                let times = rig.msm(kind == "g2", size, parts.next().map_or(Ok(100), str::parse)?.min(100), runs)?;
+                print(case, "MSM", times.iter().map(|time| time.total));
+                print(case, "of that, sort", times.iter().map(|time| time.sort));
+            }
+            "ntt" => {
+                let times = rig.ntt(size, runs)?;
+                for (index, what) in ["to bit-reversed", "from it", "both, fused"].into_iter().enumerate() {
+                    print(case, what, times.iter().map(|time| time[index]));
+                }
+            }
+            "fft" => print(
+                case,
+                "one stage",
+                (0..runs).map(|_| rig.group_stage(size)).collect::<Result<Vec<_>, _>>()?.into_iter(),
+            ),
+            _ => bail!("{case}: there is no such kernel"),
+        }
+    }
+    Ok(())
+}

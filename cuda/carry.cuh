@@ -1,0 +1,65 @@
+// All inline PTX: arithmetic through the carry flag, and a portable twin of each instruction.
+//
+// The flag lives between calls, so every statement is volatile, which keeps their order. `in` says
+// whether a call takes the flag, and must be a constant once loops are unrolled. Every call sets it.
+#pragma once
+#include "platform.cuh"
+
+#ifdef __CUDACC__
+
+INLINE u32 add_carry(u32 a, u32 b, bool in) {
+    u32 sum;
+    if (in) asm volatile("addc.cc.u32 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+    else asm volatile("add.cc.u32 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+INLINE u32 sub_borrow(u32 a, u32 b, bool in) {
+    u32 difference;
+    if (in) asm volatile("subc.cc.u32 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
+    else asm volatile("sub.cc.u32 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
+    return difference;
+}
+
+// (high, low) += a * b. ptxas fuses the pair into one IMAD.WIDE if the words are an aligned register pair.
+INLINE void multiply_add(u32& low, u32& high, u32 a, u32 b, bool in) {
+    if (in) asm volatile("madc.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
+                         : "+r"(low), "+r"(high) : "r"(a), "r"(b));
+    else asm volatile("mad.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
+                      : "+r"(low), "+r"(high) : "r"(a), "r"(b));
+}
+
+// Hides where a value came from. ptxas does not fuse `multiply_add` on a factor that it knows to be negated.
+static __constant__ u32 unknown_zero;
+INLINE u32 opaque(u32 value) { return value ^ unknown_zero; }
+
+// Starts fetching a line that a later load will want.
+INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
+
+#else
+
+// Emulated threads take turns on one host thread, and never change turns inside a chain.
+inline u32 carry_flag;
+
+INLINE u32 add_carry(u32 a, u32 b, bool in) {
+    u64 sum = u64(a) + b + (in ? carry_flag : 0);
+    carry_flag = u32(sum >> 32);
+    return u32(sum);
+}
+
+INLINE u32 sub_borrow(u32 a, u32 b, bool in) {
+    u64 difference = u64(a) - b - (in ? carry_flag : 0);
+    carry_flag = u32(difference >> 63);
+    return u32(difference);
+}
+
+INLINE void multiply_add(u32& low, u32& high, u32 a, u32 b, bool in) {
+    u64 bottom = u64(a) * b + low + (in ? carry_flag : 0), top = (bottom >> 32) + high;
+    low = u32(bottom), high = u32(top), carry_flag = u32(top >> 32);
+}
+
+INLINE u32 opaque(u32 value) { return value; }
+
+INLINE void prefetch(const void*) {}
+
+#endif

@@ -1,0 +1,125 @@
+// A stand-in for libcuda.so.1 that runs the kernels on the host, so that the whole CUDA backend can be
+// tested without a card. It has the calls that the backend makes, and does their work at once.
+// It misses only the PTX of carry.cuh, and races between threads.
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include <chrono>
+#include <map>
+#include <mutex>
+
+#include "launch.h"
+
+using Clock = std::chrono::steady_clock;
+
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
+constexpr size_t MEMORY = size_t(16) << 30, PAGE = 4096;
+constexpr int MULTIPROCESSOR_COUNT = 16;
+
+static std::mutex card;
+static std::map<char*, size_t> allocations;
+static size_t allocated;
+static thread_local void* context;
+
+static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// Whether a range lies in one allocation.
+static bool on_card(char* start, size_t bytes) {
+    auto found = allocations.upper_bound(start);
+    return found != allocations.begin() && (--found, start + bytes <= found->first + found->second);
+}
+
+static int copy(char* device, void* to, const void* from, size_t bytes) {
+    std::lock_guard<std::mutex> lock(card);
+    if (!on_card(device, bytes)) return INVALID_VALUE;
+    memcpy(to, from, bytes);
+    return OK;
+}
+
+static int handle(void** out) { return *out = &card, OK; }
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int cuInit(unsigned) {
+    const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && !*visible ? NO_DEVICE : OK;
+}
+int cuGetErrorString(int, const char** text) { return *text = "the emulator refused", OK; }
+int cuDeviceGetCount(int* count) { return *count = 1, OK; }
+int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, OK; }
+int cuDeviceGetName(char* name, int length, int) { return snprintf(name, length, "host emulator"), OK; }
+int cuDeviceGetAttribute(int* value, int attribute, int) { return *value = attribute == MULTIPROCESSOR_COUNT ? 2 : 0, OK; }
+int cuDevicePrimaryCtxRetain(void** out, int) { return handle(out); }
+int cuDevicePrimaryCtxRelease_v2(int) { return OK; }
+int cuCtxSetCurrent(void* current) { return context = current, OK; }
+
+int cuModuleLoadDataEx(void** module, const void*, unsigned, void*, void*) { return handle(module); }
+int cuModuleUnload(void*) { return OK; }
+int cuModuleGetFunction(const emulator::Kernel** kernel, void*, const char* name) {
+    return (*kernel = emulator::find(name)) ? OK : NOT_FOUND;
+}
+int cuFuncSetAttribute(void*, int, int) { return OK; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) { return *blocks = 1, OK; }
+
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+    std::lock_guard<std::mutex> lock(card);
+    return *free = MEMORY - allocated, *total = MEMORY, OK;
+}
+
+// New memory holds rubbish, and ends at a page that faults.
+int cuMemAlloc_v2(char** out, size_t bytes) {
+    std::lock_guard<std::mutex> lock(card);
+    if (!context) return INVALID_CONTEXT;
+    if (bytes > MEMORY - allocated) return OUT_OF_MEMORY;
+    const size_t usable = round_up(bytes, PAGE);
+    char* pages = static_cast<char*>(mmap(nullptr, usable + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    if (pages == MAP_FAILED || mprotect(pages, usable, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
+    memset(pages, 0x5a, usable);
+    allocations[*out = pages + usable - round_up(bytes, 32)] = bytes, allocated += bytes;
+    return OK;
+}
+
+int cuMemFree_v2(char* start) {
+    std::lock_guard<std::mutex> lock(card);
+    const size_t bytes = allocations.at(start);
+    munmap(start - reinterpret_cast<size_t>(start) % PAGE, round_up(bytes, PAGE) + PAGE);
+    allocations.erase(start), allocated -= bytes;
+    return OK;
+}
+
+int cuMemHostRegister_v2(void*, size_t, unsigned) { return context ? OK : INVALID_CONTEXT; }
+int cuMemHostUnregister(void*) { return OK; }
+int cuMemcpyHtoDAsync_v2(char* to, const void* from, size_t bytes, void*) { return copy(to, to, from, bytes); }
+int cuMemcpyDtoHAsync_v2(void* to, char* from, size_t bytes, void*) { return copy(from, to, from, bytes); }
+
+int cuMemsetD32Async(char* to, u32 word, size_t words, void*) {
+    std::lock_guard<std::mutex> lock(card);
+    if (!on_card(to, 4 * words)) return INVALID_VALUE;
+    std::fill_n(reinterpret_cast<u32*>(to), words, word);
+    return OK;
+}
+
+int cuStreamCreateWithPriority(void** stream, unsigned, int) { return handle(stream); }
+int cuStreamDestroy_v2(void*) { return OK; }
+int cuEventCreate(Clock::time_point** event, unsigned) { return *event = new Clock::time_point, OK; }
+int cuEventDestroy_v2(Clock::time_point* event) { return delete event, OK; }
+int cuEventRecord(Clock::time_point* event, void*) { return *event = Clock::now(), OK; }
+int cuEventSynchronize(void*) { return OK; }
+int cuEventElapsedTime(float* milliseconds, Clock::time_point* start, Clock::time_point* end) {
+    return *milliseconds = std::chrono::duration<float, std::milli>(*end - *start).count(), OK;
+}
+
+// The backend ends its list of arguments with a null.
+int cuLaunchKernel(const emulator::Kernel* kernel, u32 x, u32 y, u32, u32 threads, u32, u32, u32 shared_bytes, void*,
+                   void** arguments, void**) {
+    std::lock_guard<std::mutex> lock(card);
+    size_t count = 0;
+    while (arguments[count]) count++;
+    if (!context) return INVALID_CONTEXT;
+    if (count != kernel->arguments || threads != kernel->most_threads || !x || !y || y > 65535) return INVALID_VALUE;
+    emulator::launch(*kernel, {x, y}, threads, shared_bytes, arguments);
+    return OK;
+}
+}
+#pragma GCC visibility pop

@@ -1,0 +1,93 @@
+// The part of CUDA C++ that the kernels use, for a host compiler. driver.cpp runs the threads.
+#pragma once
+#include <stdlib.h>
+#include <string.h>
+
+#include <algorithm>
+#include <utility>
+
+#define INLINE inline
+#define CALLED __attribute__((noinline, unused))
+#define UNROLL
+#define NO_UNROLL
+// One block runs at a time.
+#define __shared__ static
+
+struct alignas(8) uint2 {
+    u32 x, y;
+};
+struct alignas(16) uint4 {
+    u32 x, y, z, w;
+};
+struct Place {
+    u32 x, y;
+};
+inline Place threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+inline void* dynamic_shared;
+inline size_t dynamic_shared_bytes;
+
+struct Kernel {
+    u32 most_threads;
+    size_t arguments;
+    void (*call)(void** arguments);
+};
+
+// Makes a kernel known by name.
+bool enrol(const char* name, Kernel kernel);
+
+template <auto KERNEL> struct Adapter;
+template <class... Arguments, void (*KERNEL)(Arguments...)> struct Adapter<KERNEL> {
+    static constexpr size_t COUNT = sizeof...(Arguments);
+    template <size_t... I> static void unpack(void** arguments, std::index_sequence<I...>) {
+        KERNEL(*static_cast<Arguments*>(arguments[I])...);
+    }
+    static void call(void** arguments) { unpack(arguments, std::index_sequence_for<Arguments...>()); }
+};
+
+} // namespace emulator
+
+#define QUOTED(name) #name
+#define JOINED(a, b) a##b
+#define KERNEL(threads, blocks, name, ...)                                                                  \
+    static void name(__VA_ARGS__);                                                                          \
+    static const bool JOINED(name, _enrolled) =                                                             \
+        emulator::enrol(QUOTED(name), {threads, emulator::Adapter<name>::COUNT, emulator::Adapter<name>::call}); \
+    static void name(__VA_ARGS__)
+#define DYNAMIC_SHARED(type, name)                                \
+    if (sizeof(type) > emulator::dynamic_shared_bytes) abort(); \
+    type& name = *static_cast<type*>(emulator::dynamic_shared)
+
+void __syncthreads();
+
+// Every thread of the block must call it, which the kernels do.
+inline u32 __shfl_up_sync(u32, u32 value, u32 step) {
+    static u32 values[1024];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    if (threadIdx.x % 32 >= step) value = values[threadIdx.x - step];
+    __syncthreads();
+    return value;
+}
+
+using std::min;
+inline u32 atomicAdd(u32* at, u32 value) { return std::exchange(*at, *at + value); }
+inline u32 atomicMin(u32* at, u32 value) { return std::exchange(*at, min(*at, value)); }
+inline u32 __popcll(u64 x) { return __builtin_popcountll(x); }
+inline int __clz(u32 x) { return x ? __builtin_clz(x) : 32; }
+inline int __ffs(u32 x) { return __builtin_ffs(x); }
+inline u32 __funnelshift_r(u32 low, u32 high, u32 shift) { return u32((u64(high) << 32 | low) >> shift % 32); }
+
+inline u32 __byte_perm(u32 low, u32 high, u32 selector) {
+    u32 out = 0;
+    for (int i = 0; i < 4; i++) out |= u32((u64(high) << 32 | low) >> (selector >> 4 * i & 7) * 8 & 255) << 8 * i;
+    return out;
+}
+
+inline u32 __brev(u32 x) {
+    u32 out = 0;
+    for (int i = 0; i < 32; i++) out |= (x >> i & 1) << (31 - i);
+    return out;
+}

@@ -1,0 +1,171 @@
+// Number-theoretic transforms that never reorder.
+//
+// `split` takes values on the domain, in natural order, to n times their interpolant's coefficients, in
+// bit-reversed order. `merge` takes coefficients in that order back to values. In both, the butterflies
+// on bit k of the index use twiddle number `index >> (k + 1)`, so one table serves every size and stage.
+// A block works on a tile of 1,024 elements in shared memory, two stages at a time.
+#include "field.cuh"
+
+constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4;
+#ifndef NTT_BLOCKS
+#define NTT_BLOCKS 3
+#endif
+
+// The product of `roots[k]` over the set bits k of `index`.
+INLINE Fr product_of_bits(const Fr* roots, u32 index) {
+    Fr product = Fr::one();
+    for (; index; index &= index - 1) product = product * roots[__ffs(index) - 1];
+    return product;
+}
+
+KERNEL(256, 2, ntt_fill_table, const Fr* roots, u32 count, Fr factor, Fr* table) {
+    if (thread_index() < count) table[thread_index()] = product_of_bits(roots, thread_index()) * factor;
+}
+
+// The stages on bits [low, low + stages) of the index, in a vector of 2^log_size elements.
+struct Pass {
+    const Fr* twiddles;
+    u32 log_size, low, stages;
+
+    // A tile has all values of the pass's bits, above this many of the lowest bits.
+    INLINE u32 column_bits() const { return low ? TILE_BITS - stages : 0; }
+
+    // The index in the vector of an element of this block's tile.
+    INLINE u32 index(u32 element) const {
+        if (!low) return blockIdx.x << TILE_BITS | element;
+        const u32 columns = column_bits(), between = low - columns;
+        const u32 block = (blockIdx.x >> between) << (low + stages) | (blockIdx.x & ((1 << between) - 1)) << columns;
+        return block | (element >> columns) << low | (element & ((1 << columns) - 1));
+    }
+
+    INLINE bool holds(u32 index) const { return index >> log_size == 0; }
+};
+static_assert(sizeof(Pass) == 24);
+
+struct Tile {
+    uint4 halves[2][TILE];
+
+    // Spreads the elements that eight neighbouring threads touch over all banks, in every stage.
+    static INLINE u32 place(u32 element) { return element ^ (element >> 3 & 1) * 3 ^ (element >> 4 & 1) * 6; }
+
+    INLINE Fr get(u32 element) const {
+        const uint4 low = halves[0][place(element)], high = halves[1][place(element)];
+        return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+    }
+
+    INLINE void set(u32 element, const Fr& v) {
+        halves[0][place(element)] = {v.w[0], v.w[1], v.w[2], v.w[3]};
+        halves[1][place(element)] = {v.w[4], v.w[5], v.w[6], v.w[7]};
+    }
+};
+
+// Twiddle 0 is 1. Minus the inverse of any other is its mirror image among those of its bit length.
+template <bool SPLIT> INLINE void butterfly(Fr& x, Fr& y, const Fr* twiddles, u32 number) {
+    if (SPLIT) {
+        if (number) y = y * twiddles[number];
+        const Fr sum = x + y;
+        y = x - y, x = sum;
+    } else {
+        const Fr difference = y - x;
+        x = x + y;
+        y = number ? difference * twiddles[number ^ (0x7fffffff >> __clz(number))] : -difference;
+    }
+}
+
+// Runs the pass's stages on the tile: from the highest bit down to split, and back up to merge.
+template <bool SPLIT> INLINE void transform(Tile& tile, const Pass& pass) {
+    const u32 rounds = (pass.stages + 1) / 2, odd = pass.stages % 2;
+    NO_UNROLL for (u32 i = 0; i < rounds; i++) {
+        // A round is on bits `stage` and `stage + 1`. Of an odd number of stages, the lowest is alone.
+        const u32 round = SPLIT ? rounds - 1 - i : i, stage = round ? 2 * round - odd : 0, bit = pass.column_bits() + stage;
+        const bool both = round || !odd;
+        const u32 first = (threadIdx.x >> bit) << (bit + 2) | (threadIdx.x & ((1 << bit) - 1));
+        const u32 upper = pass.index(first) >> (pass.low + stage + 2);
+        __syncthreads();
+        Fr v[4];
+        UNROLL for (u32 j = 0; j < 4; j++) v[j] = tile.get(first | j << bit);
+        if (SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT>(v[j], v[j + 2], pass.twiddles, upper);
+        UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT>(v[2 * j], v[2 * j + 1], pass.twiddles, 2 * upper + j);
+        if (!SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT>(v[j], v[j + 2], pass.twiddles, upper);
+        UNROLL for (u32 j = 0; j < 4; j++) tile.set(first | j << bit, v[j]);
+    }
+    __syncthreads();
+}
+
+INLINE void load(Tile& tile, const Pass& pass, const Fr* in) {
+    UNROLL for (u32 i = 0; i < 4; i++) {
+        const u32 element = i * THREADS + threadIdx.x, index = pass.index(element);
+        tile.set(element, pass.holds(index) ? in[index] : Fr::zero());
+    }
+}
+
+// Calls `visit(element, index)` on this thread's elements, which are those that it loads.
+template <class Visit> INLINE void each(const Pass& pass, Visit visit) {
+    NO_UNROLL for (u32 element = threadIdx.x; element < TILE; element += THREADS)
+        if (pass.holds(pass.index(element))) visit(element, pass.index(element));
+}
+
+// One pass of splitting `in`, or its product with `times` unless that is null.
+KERNEL(THREADS, NTT_BLOCKS, ntt_split, Pass pass, const Fr* in, const Fr* times, Fr* out) {
+    __shared__ Tile tile;
+    load(tile, pass, in);
+    if (times) each(pass, [&](u32 element, u32 index) { tile.set(element, tile.get(element) * times[index]); });
+    transform<true>(tile, pass);
+    each(pass, [&](u32 element, u32 index) { out[index] = tile.get(element); });
+}
+
+// What the last pass of a merge makes of each value v: `v * (times - less) + plus`. `less` has a bit for
+// each row. Any of them may be null.
+struct Finish {
+    const Fr* times;
+    const u32* less;
+    const Fr* plus;
+
+    INLINE Fr operator()(Fr value, u32 index) const {
+        if (times) {
+            Fr factor = times[index];
+            if (less && less[index / 32] >> index % 32 & 1) factor = factor - Fr::one();
+            value = value * factor;
+        }
+        return plus ? value + plus[index] : value;
+    }
+};
+static_assert(sizeof(Finish) == 24);
+
+KERNEL(THREADS, NTT_BLOCKS, ntt_merge, Pass pass, const Fr* in, Finish finish, Fr* out) {
+    __shared__ Tile tile;
+    load(tile, pass, in);
+    transform<false>(tile, pass);
+    each(pass, [&](u32 element, u32 index) { out[index] = finish(tile.get(element), index); });
+}
+
+// A power for each position of a bit-reversed vector: one factor for its tile, one for its place there.
+INLINE Fr power(const Fr* powers, u32 index) { return powers[index % TILE] * powers[TILE + index / TILE]; }
+
+// The last pass of a split and the first of a merge. Between them, coefficient k is multiplied by its
+// entry of `powers`, or if that is null by k / 2^32.
+KERNEL(THREADS, NTT_BLOCKS, ntt_turn, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
+    __shared__ Tile tile;
+    load(tile, pass, in);
+    transform<true>(tile, pass);
+    each(pass, [&](u32 element, u32 index) {
+        const u32 k = reverse_bits(index, pass.log_size);
+        tile.set(element, powers ? tile.get(element) * power(powers, index) : montgomery<1>(tile.get(element), &k));
+    });
+    transform<false>(tile, pass);
+    each(pass, [&](u32 element, u32 index) { out[index] = finish(tile.get(element), index); });
+}
+
+// out = wrapped * powers - product, on bit-reversed coefficients.
+KERNEL(256, 2, ntt_unwrap, const Fr* wrapped, const Fr* powers, const Fr* product, u32 count, Fr* out) {
+    const u32 index = thread_index();
+    if (index < count) out[index] = wrapped[index] * power(powers, index) - product[index];
+}
+
+// Puts a vector into bit-reversed order, or back, and scales it.
+KERNEL(256, 2, ntt_mirror, Fr* values, u32 log_size, Fr factor) {
+    const u32 index = thread_index(), other = reverse_bits(index, log_size);
+    if (index >> log_size || other < index) return;
+    const Fr mine = values[index] * factor, theirs = values[other] * factor;
+    values[index] = theirs, values[other] = mine;
+}

@@ -1,0 +1,55 @@
+// The end of an MSM: from the slots of runs.cuh to a few points for the host.
+// The including file defines the field F and NAMED(kernel).
+#pragma once
+#include "curve.cuh"
+#include "runs.cuh"
+
+// Folds the pieces of each bucket that several runs share. Piece 0 is the bucket's slot. After a launch
+// only the first `width` pieces count, and the next launch has a quarter of that width.
+KERNEL(128, 2, NAMED(fold_pieces), Runs runs, u32 width, Point<F>* slots) {
+    const u32 run = thread_index(), length = runs.length();
+    if (run >= runs.count || run * length >= runs.total()) return;
+    const u32 bucket = runs.first_buckets[run], first_run = runs.offsets[bucket] / length, piece = run - first_run;
+    if (piece < width || piece >= 2 * width) return;
+    const u32 pieces = min((runs.offsets[bucket + 1] - 1) / length - first_run + 1, 4 * width);
+    Point<F>* later = slots + runs.buckets + first_run;
+    Point<F>& target = piece == width ? slots[bucket] : later[piece - width];
+    Point<F> sum = target;
+    NO_UNROLL for (u32 other = piece; other < pieces; other += width) sum += later[other];
+    target = sum;
+}
+
+// For n neighbouring buckets B_1 to B_n: the sum of j B_j, and n times the sum of B_j.
+struct NAMED(Stretch) {
+    Point<F> weighted, scaled;
+};
+
+// A thread makes the stretch of 2^bits buckets.
+KERNEL(128, 2, NAMED(weigh_buckets), Runs runs, const Point<F>* slots, u32 bits, NAMED(Stretch) * out) {
+    const u32 index = thread_index();
+    if (index >= runs.buckets >> bits) return;
+    Point<F> sum = Point<F>::identity(), weighted = sum;
+    NO_UNROLL for (u32 bucket = (index + 1) << bits; bucket-- > index << bits;) {
+        if (runs.offsets[bucket] != runs.offsets[bucket + 1]) sum += slots[bucket];
+        weighted += sum;
+    }
+    out[index].weighted = weighted;
+    NO_UNROLL for (u32 i = 0; i < bits; i++) sum = sum.doubled();
+    out[index].scaled = sum;
+}
+
+// Joins neighbouring stretches into `count` of twice the length. Each half of one has its own thread,
+// because these launches are short chains of dependent additions.
+KERNEL(128, 2, NAMED(join_stretches), const NAMED(Stretch) * in, u32 count, NAMED(Stretch) * out) {
+    const u32 index = thread_index();
+    if (index >= count) return;
+    const NAMED(Stretch) &low = in[2 * index], &high = in[2 * index + 1];
+    Point<F> sum = high.scaled;
+    NO_UNROLL for (u32 i = 0; i < 2 - blockIdx.y; i++) sum += blockIdx.y ? low.scaled : i ? high.weighted : low.weighted;
+    if (blockIdx.y) out[index].scaled = sum.doubled();
+    else out[index].weighted = sum;
+}
+
+KERNEL(128, 2, NAMED(to_jacobian), const Point<F>* in, u32 count, Jacobian<F>* out) {
+    if (thread_index() < count) out[thread_index()] = in[thread_index()].jacobian();
+}

@@ -1,0 +1,33 @@
+// Signed digits of scalars. src/backend/cuda/windows.rs makes the same cut on the host.
+#pragma once
+#include "field.cuh"
+
+// 255 bits in windows of `bits` each, of which the lowest `wide` have one more.
+struct Windows {
+    u32 bits, wide;
+
+    INLINE u32 width(u32 window) const { return bits + (window < wide); }
+    INLINE u32 position(u32 window) const { return window * bits + min(window, wide); }
+    // A digit d goes to its window's bucket |d| - 1.
+    INLINE u32 first_bucket(u32 window) const { return (window + min(window, wide)) << (bits - 1); }
+
+    // Takes the integer in (-r/2, r/2) that is congruent to `plain`, and adds half of each window's
+    // range. A digit is then its window's bits less that half, and needs no carry from below.
+    // Windows of four bits or more keep the sum below 2^255.
+    static INLINE Fr biased(Fr plain, const Fr& halves) {
+        Fr spare;
+        add_words<8>(spare.w, plain.w, plain.w);
+        sub_words<8>(spare.w, ScalarPrime::modulus().w, spare.w);
+        const u32 large = borrowed();
+        UNROLL for (int i = 0; i < 8; i++) plain.w[i] = sub_borrow(plain.w[i], ScalarPrime::modulus().w[i] & large, i > 0);
+        add_words<8>(plain.w, plain.w, halves.w);
+        return plain;
+    }
+
+    // The digit of a biased scalar whose words lie `stride` apart.
+    INLINE i32 digit(const u32* words, u32 stride, u32 window) const {
+        const u32 word = position(window) / 32, shift = position(window) % 32, size = width(window);
+        const u32 high = shift + size > 32 ? words[(word + 1) * stride] : 0;
+        return i32(__funnelshift_r(words[word * stride], high, shift) & ((1 << size) - 1)) - (1 << (size - 1));
+    }
+};

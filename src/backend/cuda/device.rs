@@ -1,0 +1,140 @@
+//! One card, as a backend.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use blst::blst_fr;
+use blstrs::{G1Projective, G2Projective, Scalar};
+use ff::Field;
+use parking_lot::Mutex;
+
+use super::driver::{Buffer, Card, Stream};
+use super::group_fft::CardPoints;
+use super::kernels::Image;
+use super::key::CardKey;
+use super::msm::Msm;
+use super::multiples::{Tables, send_scalars};
+use super::ntt::Ntt;
+use super::options::CudaOptions;
+use super::sizes::Sizes;
+use super::transfer::{CHANNEL_BYTES, Channels, MOST_CHANNELS};
+use crate::backend::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
+use crate::error::Result;
+use crate::memory::region::Region;
+use crate::progress::Report;
+
+/// What is left for the driver, which takes memory for kernels' stacks and rounds each buffer up.
+const DRIVER_BYTES: u64 = 768 << 20;
+/// The most that one copy of an upload probe moves.
+const PROBE_BYTES: usize = 64 << 20;
+
+pub struct CudaBackend {
+    pub(super) card: Arc<Card>,
+    pub(super) g1: Msm<G1Projective>,
+    pub(super) g2: Msm<G2Projective>,
+    pub(super) tables: Tables,
+    pub(super) channels: Channels,
+    info: DeviceInfo,
+    chunk: Option<usize>,
+    probe: Mutex<Option<(Buffer, Stream)>>,
+}
+
+impl CudaBackend {
+    /// The card's memory is divided among `sharers` backends.
+    pub fn open(ordinal: u32, sharers: usize, options: &CudaOptions, images: &[Image]) -> Result<Self> {
+        let card = Card::open(ordinal, images)?;
+        let (free, total_bytes) = card.memory()?;
+        let info = DeviceInfo {
+            ordinal: Some(ordinal),
+            name: card.name.clone(),
+            pci_address: Some(card.pci_address.clone()),
+            total_bytes,
+            budget_bytes: (free.saturating_sub(DRIVER_BYTES) / sharers as u64).min(options.vram.unwrap_or(u64::MAX)),
+            ..DeviceInfo::default()
+        };
+        let (g1, g2, channels) = (Msm::new(&card, options)?, Msm::new(&card, options)?, Channels::new(&card));
+        Ok(Self {
+            card,
+            g1,
+            g2,
+            tables: Tables::default(),
+            channels,
+            info,
+            chunk: options.msm_chunk,
+            probe: Mutex::new(None),
+        })
+    }
+
+    fn sizes(&self, source: &KeySource) -> Sizes {
+        Sizes::new(source, [self.g1.tuning, self.g2.tuning], self.chunk, self.info.budget_bytes as usize)
+    }
+}
+
+impl Backend for CudaBackend {
+    fn info(&self) -> DeviceInfo {
+        let (used_bytes, peak_bytes) = self.card.usage();
+        DeviceInfo { used_bytes, peak_bytes, ..self.info.clone() }
+    }
+
+    fn footprint(&self, source: &KeySource) -> Footprint {
+        let sizes = self.sizes(source);
+        // Three bitmaps of the variables, each lane's ranks, and while loading, the pinned buffers.
+        let tables = source.circuit.shape.variables().div_ceil(64) * (24 + 4 * source.lanes);
+        let host_bytes = tables + (MOST_CHANNELS * CHANNEL_BYTES).min(sizes.points);
+        Footprint { host_bytes: host_bytes as u64, device_bytes: sizes.total as u64 }
+    }
+
+    fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
+        Ok(Box::new(CardKey::load(&self.card, (self.g1, self.g2), self.sizes(source), source, report)?))
+    }
+
+    fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(self.card.pin_region(region.clone())?))
+    }
+
+    fn upload_probe(&self, words: &[AtomicU64]) -> Result<Duration> {
+        let mut probe = self.probe.lock();
+        let (buffer, stream) = match &mut *probe {
+            Some(ready) => ready,
+            empty => empty.insert((self.card.allocate(PROBE_BYTES)?, self.card.stream(true)?)),
+        };
+        let start = Instant::now();
+        words.chunks(PROBE_BYTES / 8).try_for_each(|words| stream.upload_words(buffer.at(0), words))?;
+        Ok(start.elapsed())
+    }
+}
+
+impl Arithmetic for CudaBackend {
+    fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
+        let stream = self.card.stream(false)?;
+        let (ntt, buffer) = (Ntt::new(&stream, values.len())?, self.card.allocate(32 * values.len())?);
+        let vector = buffer.at(0);
+        self.channels.each(values.len(), 32, |channel, range| {
+            send_scalars(channel, buffer.at(32 * range.start), &values[range])
+        })?;
+        if inverse {
+            ntt.split(&stream, vector, 0, vector)?;
+            ntt.mirror(&stream, vector, crate::groth16::domain::size_inverse(values.len()))?;
+        } else {
+            ntt.mirror(&stream, vector, Scalar::ONE)?;
+            ntt.merge(&stream, vector)?;
+        }
+        stream.wait()?;
+        self.channels.download(values, vector, 32, |values, bytes| {
+            values.iter_mut().zip(bytemuck::cast_slice(bytes)).for_each(|(value, &l)| *value = blst_fr { l }.into());
+        })
+    }
+
+    fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()> {
+        self.channels.with(|channel| self.tables.multiples::<G1Projective>(channel, scalars, encoding, out))
+    }
+
+    fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
+        self.channels.with(|channel| self.tables.multiples::<G2Projective>(channel, scalars, Encoding::Standard, out))
+    }
+
+    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
+        Ok(Box::new(CardPoints::upload(&self.channels, self.card.stream(false)?, native)?))
+    }
+}

@@ -1,0 +1,43 @@
+//! The kernels that build.rs has compiled from cuda/.
+
+use std::borrow::Cow;
+
+/// One compiled source file.
+#[derive(Clone)]
+pub struct Image {
+    /// The source's name, without `.cu`.
+    pub name: &'static str,
+    pub code: Cow<'static, [u8]>,
+    pub kernels: &'static [&'static str],
+}
+
+macro_rules! image {
+    ($name:literal: $($kernel:literal),+) => {
+        Image {
+            name: $name,
+            code: Cow::Borrowed(include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".fatbin"))),
+            kernels: &[$($kernel),+],
+        }
+    };
+}
+
+pub fn images() -> Vec<Image> {
+    vec![
+        image!("rows": "rows_short", "rows_long"),
+        image!("ntt": "ntt_fill_table", "ntt_split", "ntt_merge", "ntt_turn", "ntt_unwrap", "ntt_mirror"),
+        image!("select": "select_points"),
+        image!("sort": "sort_recode", "sort_count", "sort_starts", "sort_coarse", "sort_fine"),
+        image!("runs": "runs_begin", "runs_schedule"),
+        image!("g1_add": "g1_add_runs", "g1_add_affine"),
+        image!("g1": "g1_decode", "g1_fill_table", "g1_multiples", "g1_fold_pieces", "g1_weigh_buckets",
+            "g1_join_stretches", "g1_to_jacobian"),
+        image!("g1_fft": "g1_butterflies", "g1_scale"),
+        image!("g2": "g2_add_runs", "g2_add_affine", "g2_decode", "g2_fill_table", "g2_multiples", "g2_fold_pieces",
+            "g2_weigh_buckets", "g2_join_stretches", "g2_to_jacobian"),
+    ]
+}
+
+/// The dynamic shared memory of a kernel. The sort's tile fits every card since Turing.
+pub fn shared_bytes(kernel: &str) -> u32 {
+    if matches!(kernel, "sort_coarse" | "sort_fine") { 57_344 } else { 0 }
+}

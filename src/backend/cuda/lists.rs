@@ -1,0 +1,146 @@
+//! The lists L, A and B, whose scalars are the witness's own variables. A set bit costs one addition,
+//! a clear one nothing, and only the variables with values need a real MSM.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use blstrs::Scalar;
+use bytemuck::NoUninit;
+use ff::Field;
+
+use super::clock::Clock;
+use super::curve::Curve;
+use super::driver::{Address, Buffer, Grid, Stream, launch};
+use super::msm::{Msm, Pending, Results, Scalars, Space};
+use super::witness::{OnCard, ranks};
+use crate::error::Result;
+use crate::phase::Phase;
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct Members {
+    present: Address,
+    ranks: Address,
+    first_word: u32,
+    end_word: u32,
+}
+
+const _: () = assert!(size_of::<Members>() == 24);
+
+/// Where a chunk's values are gathered, and the rest of the working space.
+#[derive(Clone, Copy)]
+pub struct Bench {
+    pub scalars: Address,
+    pub indices: Address,
+    pub counter: Address,
+    pub space: Space,
+}
+
+/// How many of a chunk's points have a set bit in one witness, and how many have a value.
+#[derive(Clone, Copy)]
+pub struct Counts {
+    bits: usize,
+    values: usize,
+}
+
+/// A list of points, in chunks that each get their own MSM.
+pub struct VariableList<G> {
+    msm: Msm<G>,
+    points: Buffer,
+    /// A bit for each variable that has a point: here, on the card, and ranked on the card.
+    present: Vec<u64>,
+    on_card: [Buffer; 2],
+    /// Each chunk's words of `present`, and its first point.
+    chunks: Vec<(Range<usize>, usize)>,
+    /// The phases of the bits and of the values.
+    phases: [Phase; 2],
+}
+
+impl<G: Curve> VariableList<G> {
+    /// The memory that it holds on the card beside its points.
+    pub fn bytes(variables: usize) -> usize {
+        12 * variables.div_ceil(64)
+    }
+
+    /// A chunk spans `chunk` variables, a multiple of 64.
+    pub fn new(
+        stream: &Stream,
+        msm: Msm<G>,
+        points: Buffer,
+        present: Vec<u64>,
+        chunk: usize,
+        phases: [Phase; 2],
+    ) -> Result<Self> {
+        let ranks: Vec<_> = ranks(present.iter().copied()).collect();
+        let words = |first: usize| (first..present.len().min(first + chunk / 64), ranks[first] as usize);
+        let chunks = (0..present.len()).step_by(chunk / 64).map(words).collect();
+        Ok(Self {
+            msm,
+            points,
+            on_card: [stream.uploaded(&present)?, stream.uploaded(&ranks)?],
+            present,
+            chunks,
+            phases,
+        })
+    }
+
+    /// Sizes the work for a witness, given its planes.
+    pub fn count(&self, planes: &[AtomicU64]) -> Vec<Counts> {
+        let count = |words: &Range<usize>| {
+            let pairs = planes[2 * words.start..2 * words.end].chunks_exact(2).zip(&self.present[words.clone()]);
+            pairs.fold(Counts { bits: 0, values: 0 }, |sum, (pair, present)| Counts {
+                bits: sum.bits + (pair[0].load(Relaxed) & present).count_ones() as usize,
+                values: sum.values + (pair[1].load(Relaxed) & present).count_ones() as usize,
+            })
+        };
+        self.chunks.iter().map(|(words, _)| count(words)).collect()
+    }
+
+    /// Queues the MSMs whose results add up to the witness times this list.
+    pub fn multiply(
+        &self,
+        clock: &mut Clock,
+        witness: OnCard,
+        counts: &[Counts],
+        bench: Bench,
+        results: &mut Results,
+    ) -> Result<Vec<Pending<G>>> {
+        let mut pending = Vec::new();
+        for ((words, first_point), &Counts { bits, values }) in self.chunks.iter().zip(counts) {
+            let [present, ranks] = self.on_card.each_ref().map(|buffer| buffer.at(0));
+            let members = Members { present, ranks, first_word: words.start as u32, end_word: words.end as u32 };
+            let select = |stream: &Stream, counter: Address, out: Address, scalars: Address| {
+                launch!(
+                    stream,
+                    "select_points",
+                    Grid::threads(words.len(), 256),
+                    members,
+                    witness,
+                    counter,
+                    out,
+                    scalars
+                )
+            };
+            let points = self.points.at(first_point * 2 * G::FIELD);
+            if bits > 0 {
+                let list = |stream: &Stream, length, entries| select(stream, length, entries, 0);
+                pending.push(self.msm.sum(clock, self.phases[0], (points, bits), list, bench.space, results)?);
+            }
+            if values > 0 {
+                clock.piece(self.phases[1], |stream| {
+                    stream.fill(bench.counter, 0, 1)?;
+                    select(stream, bench.counter, bench.indices, bench.scalars)
+                })?;
+                let scalars = Scalars {
+                    values: bench.scalars,
+                    indices: bench.indices,
+                    count: values,
+                    live: values,
+                    factor: Scalar::ONE,
+                };
+                pending.push(self.msm.multiply(clock, [self.phases[1]; 2], points, scalars, bench.space, results)?);
+            }
+        }
+        Ok(pending)
+    }
+}

@@ -1,0 +1,211 @@
+//! Checks and times single kernels at any size, for benches/kernels.rs and the tests.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use blstrs::{G1Projective, G2Projective, Scalar};
+use ff::Field;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+
+use super::clock::{Clock, Marks};
+use super::curve::Curve;
+use super::device::CudaBackend;
+use super::driver::{self, Buffer, Stream};
+use super::kernels;
+use super::msm::{Msm, RESULT_BYTES, Results, Scalars, Space};
+use super::multiples::send_scalars;
+use super::ntt::{Finish, Ntt};
+use super::options::CudaOptions;
+use crate::backend::contract::{Arithmetic, Decimation, Encoding};
+use crate::error::{Error, Result};
+use crate::groth16::domain::{power, root};
+use crate::phase::Phase;
+
+/// Random vectors are made in pieces of this many, so that they need not be held on the host.
+const PIECE: usize = 1 << 16;
+
+/// The first card, with some of its kernels replaced for comparison.
+pub struct Rig {
+    backend: CudaBackend,
+    stream: Stream,
+    seed: u64,
+}
+
+/// One MSM's times.
+#[derive(Clone, Copy, Debug)]
+pub struct MsmTime {
+    /// By the host's clock, from the scalars on the card to the point on the host.
+    pub total: Duration,
+    /// The card's time in sorting.
+    pub sort: Duration,
+}
+
+fn wrong(what: &str) -> Error {
+    Error::Internal(format!("{what} is wrong"))
+}
+
+/// Piece `index` of a random vector, about `live_percent` of whose entries are not zero.
+fn piece(seed: u64, index: usize, count: usize, live_percent: usize) -> Vec<Scalar> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    rng.set_stream(index as u64);
+    // Any words below the modulus are the Montgomery form of some scalar, whose digits span all windows.
+    let mut random = || {
+        let (l, dice): ([u64; 4], u16) = rng.r#gen();
+        let scalar = blst::blst_fr { l: [l[0], l[1], l[2], l[3] >> 2] }.into();
+        if usize::from(dice) % 100 < live_percent { scalar } else { Scalar::ZERO }
+    };
+    (index * PIECE..count.min((index + 1) * PIECE)).map(|_| random()).collect()
+}
+
+impl Rig {
+    /// Each replacement is a fatbin whose name starts with its source's and a dot, as in `ntt.wide.fatbin`.
+    pub fn open(window: Option<u32>, batch_affine: Option<bool>, replacements: &[&Path]) -> Result<Self> {
+        let mut images = kernels::images();
+        for path in replacements {
+            let source = path.file_prefix().unwrap_or_default();
+            let image = images.iter_mut().find(|image| source == image.name);
+            let image = image.ok_or_else(|| Error::Input(format!("{} replaces no kernels", path.display())))?;
+            image.code = std::fs::read(path).map_err(|error| Error::io(path, "read it", &error))?.into();
+        }
+        driver::count_cards()?;
+        let backend = CudaBackend::open(
+            0,
+            1,
+            &CudaOptions { msm_window: window, batch_affine, ..CudaOptions::default() },
+            &images,
+        )?;
+        Ok(Self { stream: backend.card.stream(false)?, backend, seed: 0 })
+    }
+
+    /// The card's name.
+    pub fn name(&self) -> &str {
+        &self.backend.card.name
+    }
+
+    /// Fills a buffer with a new random vector, and sums what `visit` makes of each piece.
+    fn fill(
+        &mut self,
+        buffer: &Buffer,
+        count: usize,
+        live_percent: usize,
+        visit: impl Fn(usize, &[Scalar]) -> Scalar + Sync,
+    ) -> Result<Scalar> {
+        self.seed += 1;
+        let (seed, channels) = (self.seed, &self.backend.channels);
+        let send = |index: usize| {
+            let scalars = piece(seed, index, count, live_percent);
+            channels.with(|channel| send_scalars(channel, buffer.at(32 * PIECE * index), &scalars))?;
+            Ok(visit(index, &scalars))
+        };
+        (0..count.div_ceil(PIECE)).into_par_iter().map(send).sum()
+    }
+
+    /// Distinct random points, and the seed of their logarithms.
+    fn points<G: Curve>(&mut self, scalars: &Buffer, count: usize) -> Result<(Buffer, u64)> {
+        let points = self.backend.card.allocate(2 * G::FIELD * count)?;
+        self.fill(scalars, count, 100, |_, _| Scalar::ZERO)?;
+        self.backend.tables.multiply::<G>(
+            &self.stream,
+            scalars.at(0),
+            count,
+            count >= PIECE,
+            Encoding::Native,
+            points.at(0),
+        )?;
+        self.stream.wait().map(|()| (points, self.seed))
+    }
+
+    /// MSMs in G1 or G2 over distinct points, each with new scalars and checked against their logarithms.
+    pub fn msm(&mut self, in_g2: bool, count: usize, live_percent: usize, repeats: usize) -> Result<Vec<MsmTime>> {
+        match in_g2 {
+            false => self.msm_in::<G1Projective>(self.backend.g1, count, live_percent, repeats),
+            true => self.msm_in::<G2Projective>(self.backend.g2, count, live_percent, repeats),
+        }
+    }
+
+    fn msm_in<G: Curve>(
+        &mut self,
+        msm: Msm<G>,
+        count: usize,
+        live_percent: usize,
+        repeats: usize,
+    ) -> Result<Vec<MsmTime>> {
+        let card = self.backend.card.clone();
+        let (values, working) =
+            (card.allocate(32 * count.next_multiple_of(32))?, card.allocate(msm.tuning.best_bytes(count))?);
+        let (points, logarithms) = self.points::<G>(&values, count)?;
+        let (mut marks, mut results) = (Marks::default(), Results { buffer: card.allocate(RESULT_BYTES)?, used: 0 });
+        let space = Space { start: working.at(0), bytes: working.bytes() };
+        let scalars =
+            Scalars { values: values.at(0), indices: 0, count, live: count * live_percent / 100, factor: Scalar::ONE };
+        let dot = |index, scalars: &[Scalar]| {
+            piece(logarithms, index, count, 100).iter().zip(scalars).map(|(x, y)| x * y).sum()
+        };
+        let once = |_| {
+            let expected = G::generator() * self.fill(&values, count, live_percent, dot)?;
+            results.used = 0;
+            let (start, mut pause) = (Instant::now(), || Ok(()));
+            let mut clock = Clock::start(&self.stream, &mut marks, &mut pause);
+            let pending =
+                msm.multiply(&mut clock, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
+            let (sum, total) = (pending.resolve(&results.download(&self.stream)?), start.elapsed());
+            let sort = marks.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
+            if sum == expected { Ok(MsmTime { total, sort }) } else { Err(wrong(&format!("an MSM of {count} points"))) }
+        };
+        (0..repeats).map(once).collect()
+    }
+
+    fn timed(&self, queue: impl FnOnce(&Stream) -> Result<()>) -> Result<Duration> {
+        let start = Instant::now();
+        queue(&self.stream)?;
+        self.stream.wait().map(|()| start.elapsed())
+    }
+
+    /// The times of a split, a merge and a fused turn, each on new values. A random coefficient of the split
+    /// is checked against its definition, and the merge must bring a random value back.
+    pub fn ntt(&mut self, size: usize, repeats: usize) -> Result<Vec<[Duration; 3]>> {
+        let (ntt, buffer) = (Ntt::new(&self.stream, size)?, self.backend.card.allocate(32 * size)?);
+        let vector = buffer.at(0);
+        let once = |_| {
+            let place = rand::thread_rng().gen_range(0..size);
+            let x = power(root(size, true), crate::groth16::domain::reversed(place, size));
+            let horner = |index, values: &[Scalar]| {
+                values.iter().rfold(Scalar::ZERO, |sum, value| sum * x + value) * power(x, index * PIECE)
+            };
+            let coefficient = self.fill(&buffer, size, 100, horner)?;
+            let read = || -> Result<Scalar> {
+                let mut l = [0; 4];
+                self.stream.download(&mut l, buffer.at(32 * place)).map(|()| blst::blst_fr { l }.into())
+            };
+            let value = read()?;
+            let split = self.timed(|stream| ntt.split(stream, vector, 0, vector))?;
+            let split_is_right = read()? == coefficient;
+            let merge = self.timed(|stream| ntt.merge(stream, vector))?;
+            if !split_is_right || read()? != value * Scalar::from(size as u64) {
+                return Err(wrong(&format!("a transform of {size} values")));
+            }
+            Ok([split, merge, self.timed(|stream| ntt.turn(stream, [vector; 3], 0, Finish::default()))?])
+        };
+        (0..repeats).map(once).collect()
+    }
+
+    /// The time of the widest stage of a transform over `size` points. One pair is checked.
+    pub fn group_stage(&mut self, size: usize) -> Result<Duration> {
+        let scalars = self.backend.card.allocate(32 * size)?;
+        let (points, seed) = self.points::<G1Projective>(&scalars, size)?;
+        let mut native = vec![0u64; 12 * size];
+        self.stream.download(&mut native, points.at(0))?;
+        let mut vector = self.backend.upload_points(bytemuck::cast_slice(&native))?;
+        let start = Instant::now();
+        vector.butterflies(size / 2, Decimation::Frequency, false)?;
+        let time = start.elapsed();
+        vector.download(bytemuck::cast_slice_mut(&mut native))?;
+        let logarithm = |index: usize| piece(seed, index / PIECE, size, 100)[index % PIECE];
+        let pair = rand::thread_rng().gen_range(0..size / 2);
+        let expected = (logarithm(pair) - logarithm(pair + size / 2)) * power(root(size, false), pair);
+        let expected = (<G1Projective as group::Group>::generator() * expected).native();
+        if native[12 * (pair + size / 2)..][..12] == expected { Ok(time) } else { Err(wrong("a butterfly over G1")) }
+    }
+}

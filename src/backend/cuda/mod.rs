@@ -1,0 +1,53 @@
+//! The CUDA backend. The kernels are in cuda/, and docs/gpu.md explains them.
+
+mod clock;
+mod curve;
+mod device;
+mod driver;
+mod group_fft;
+mod kernels;
+mod key;
+mod lists;
+mod load;
+pub mod measure;
+mod msm;
+mod multiples;
+mod ntt;
+mod options;
+mod plan;
+mod quotient;
+mod rows;
+mod sizes;
+mod transfer;
+mod windows;
+mod witness;
+
+use std::sync::Arc;
+
+use self::device::CudaBackend;
+pub use self::options::CudaOptions;
+use super::contract::Backend;
+use crate::error::{Error, Result};
+
+/// A backend for each card named, or for each that the process can see.
+pub fn open(options: &CudaOptions) -> Result<Vec<Arc<dyn Backend>>> {
+    let none = |why: String| {
+        Error::Device(format!("{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set RINGPROVER_BACKEND=cpu"))
+    };
+    let visible = match driver::count_cards() {
+        Ok(0) => return Err(none("no card is visible".to_owned())),
+        Err(Error::Device(why)) => return Err(none(why)),
+        counted => counted?,
+    };
+    let ordinals = options.gpus.clone().unwrap_or_else(|| (0..visible).collect());
+    if let Some(missing) = ordinals.iter().find(|&&ordinal| ordinal >= visible) {
+        let problem = format!("there is no card {missing}; the visible ones are 0 to {}", visible - 1);
+        return Err(Error::Config { variable: "RINGPROVER_GPUS".to_owned(), problem });
+    }
+    let images = kernels::images();
+    let open = |ordinal: &u32| {
+        let sharers = ordinals.iter().filter(|&other| other == ordinal).count();
+        Ok(Arc::new(CudaBackend::open(*ordinal, sharers, options, &images)?) as Arc<dyn Backend>)
+    };
+    ordinals.iter().map(open).collect()
+}

@@ -1,0 +1,279 @@
+//! Multi-scalar multiplication over one chunk of points: sort the digits, add the runs, weigh the buckets.
+//! The card leaves a few points for each window, and the host joins them.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use blstrs::Scalar;
+use bytemuck::NoUninit;
+
+use super::clock::Clock;
+use super::curve::{Curve, plain};
+use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
+use super::options::CudaOptions;
+use super::plan::{ADD_BLOCK, Pass, Tuning};
+use super::windows::Windows;
+use crate::error::{Error, Result};
+use crate::phase::Phase;
+
+/// As in cuda/sort.cu.
+const SORT_BLOCK: usize = 512;
+const SORT_TILE: usize = 12 * SORT_BLOCK;
+/// The most that one MSM leaves for the host: two points of G2 for each segment.
+pub const RESULT_BYTES: usize = 2 * 288 * 2 * *Windows::COUNTS.end() as usize;
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct Digits {
+    words: Address,
+    points: Address,
+    count: u32,
+    windows: Windows,
+    group_window: u32,
+    fine_bits: u32,
+    padding: u32,
+}
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct Runs {
+    entries: Address,
+    offsets: Address,
+    first_buckets: Address,
+    buckets: u32,
+    count: u32,
+}
+
+const _: () = assert!(size_of::<Digits>() == 40 && size_of::<Runs>() == 32);
+
+/// Working space on the card.
+#[derive(Clone, Copy)]
+pub struct Space {
+    pub start: Address,
+    pub bytes: usize,
+}
+
+/// Scalars on the card, which an MSM overwrites.
+#[derive(Clone, Copy)]
+pub struct Scalars {
+    /// In Montgomery form, with room for a multiple of 32.
+    pub values: Address,
+    /// Each one's point, or null if they are in the points' order.
+    pub indices: Address,
+    pub count: usize,
+    /// About how many are not zero.
+    pub live: usize,
+    /// They are all multiplied by this.
+    pub factor: Scalar,
+}
+
+/// The buffer in which a partition's MSMs leave their points.
+pub struct Results {
+    pub buffer: Buffer,
+    pub used: usize,
+}
+
+impl Results {
+    /// Everything left so far.
+    pub fn download(&self, stream: &Stream) -> Result<Vec<u64>> {
+        let mut words = vec![0; self.used / 8];
+        stream.download(&mut words, self.buffer.at(0)).map(|()| words)
+    }
+}
+
+/// An MSM that has been queued.
+pub struct Pending<G> {
+    at: usize,
+    /// `None` for a plain sum.
+    windows: Option<Windows>,
+    group: PhantomData<G>,
+}
+
+impl<G: Curve> Pending<G> {
+    /// The result, given what [`Results::download`] returned.
+    pub fn resolve(&self, results: &[u64]) -> G {
+        let point = |index: usize| G::from_jacobian(&results[(self.at + index * 3 * G::FIELD) / 8..]);
+        let Some(windows) = self.windows else { return point(0) };
+        (0..windows.count()).rev().fold(G::identity(), |above, window| {
+            // Each segment has left its weighted sum, and its plain sum times its length.
+            let (first, end) = (2 * windows.first_segment(window), 2 * windows.first_segment(window + 1));
+            let shifted = (0..windows.width(window)).fold(above, |sum, _| sum.double());
+            (first + 2..end).map(point).fold(shifted + point(first), |sum, part| sum + part)
+        })
+    }
+}
+
+/// The MSMs of one group on one card.
+#[derive(Clone, Copy)]
+pub struct Msm<G> {
+    pub tuning: Tuning,
+    group: PhantomData<G>,
+}
+
+impl<G: Curve> Msm<G> {
+    pub fn new(card: &Card, options: &CudaOptions) -> Result<Self> {
+        let resident = |kernel| card.resident_threads(&G::kernel(kernel), ADD_BLOCK);
+        let resident = [resident("add_runs")?, resident("add_affine")?];
+        let tuning = Tuning { field: G::FIELD, resident, window: options.msm_window, affine: options.batch_affine };
+        Ok(Self { tuning, group: PhantomData })
+    }
+
+    /// Queues an MSM. `phases` name its sorting and its additions.
+    pub fn multiply(
+        &self,
+        clock: &mut Clock,
+        phases: [Phase; 2],
+        points: Address,
+        scalars: Scalars,
+        space: Space,
+        results: &mut Results,
+    ) -> Result<Pending<G>> {
+        let Scalars { values, indices, count, live, factor } = scalars;
+        let windows = self.tuning.windows(live);
+        let pending = Pending { at: results.used, windows: Some(windows), group: PhantomData };
+        for group in self.tuning.groups(windows, count, live, space.bytes) {
+            let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), space)?;
+            let fine_bits = pass.plan.sorting.fine_bits;
+            let (count, group_window) = (count as u32, group.start);
+            let digits = Digits { words: values, points: indices, count, windows, group_window, fine_bits, padding: 0 };
+            clock.piece(phases[0], |stream| {
+                if group.start == 0 {
+                    let grid = Grid::threads(count as usize, 256);
+                    launch!(stream, "sort_recode", grid, values, count, plain(factor), windows.halves())?;
+                }
+                pass.sort(stream, digits, group)
+            })?;
+            pass.add::<G>(clock, phases[1], points, results)?;
+        }
+        Ok(pending)
+    }
+
+    /// Queues the sum of `count` points. `list` queues a kernel that appends their entries to a list, given
+    /// the addresses of its zeroed length and of the list.
+    pub fn sum(
+        &self,
+        clock: &mut Clock,
+        phase: Phase,
+        (points, count): (Address, usize),
+        list: impl FnOnce(&Stream, Address, Address) -> Result<()>,
+        space: Space,
+        results: &mut Results,
+    ) -> Result<Pending<G>> {
+        let pending = Pending { at: results.used, windows: None, group: PhantomData };
+        let pass = Placed::new(self.tuning.sum(count), space)?;
+        clock.piece(phase, |stream| {
+            stream.fill(pass.runs.offsets, 0, 2)?;
+            list(stream, pass.runs.offsets + 4, pass.runs.entries)
+        })?;
+        pass.add::<G>(clock, phase, points, results).map(|()| pending)
+    }
+}
+
+/// A pass in its working space.
+struct Placed {
+    plan: Pass,
+    start: Address,
+    runs: Runs,
+}
+
+impl Placed {
+    fn new(plan: Pass, space: Space) -> Result<Self> {
+        if plan.bytes > space.bytes {
+            return Err(Error::Internal(format!(
+                "an MSM needs {} bytes, and {} were planned",
+                plan.bytes, space.bytes
+            )));
+        }
+        let [entries, offsets, first_buckets] =
+            [plan.entries, plan.offsets, plan.first_buckets].map(|at| space.start + at as u64);
+        let runs =
+            Runs { entries, offsets, first_buckets, buckets: plan.buckets() as u32, count: plan.adding.runs as u32 };
+        Ok(Self { plan, start: space.start, runs })
+    }
+
+    fn at(&self, offset: usize) -> Address {
+        self.start + offset as u64
+    }
+
+    fn sort(&self, stream: &Stream, digits: Digits, group: Range<u32>) -> Result<()> {
+        let (plan, Runs { entries, offsets, buckets, .. }) = (&self.plan, self.runs);
+        let (cursors, starts, binned) = (self.at(plan.cursors), self.at(plan.starts), self.at(plan.binned));
+        let tiles = (digits.count as usize).div_ceil(SORT_TILE);
+        // Long spans save atomics on the totals, and short ones fill the card.
+        let span = (tiles / 256).clamp(1, 16);
+        stream.fill(cursors, 0, plan.sorting.bins)?;
+        let grid = Grid::blocks(tiles.div_ceil(span), SORT_BLOCK).layers(group.len());
+        launch!(stream, "sort_count", grid, digits, span * SORT_TILE, cursors)?;
+        let last_offset = offsets + 4 * u64::from(buckets);
+        launch!(stream, "sort_starts", Grid::blocks(1, SORT_BLOCK), cursors, plan.sorting.bins, starts, last_offset)?;
+
+        let bin = |window| {
+            (digits.windows.first_bucket(window) - digits.windows.first_bucket(group.start)) >> digits.fine_bits
+        };
+        for first in group.clone().step_by(plan.sorting.together) {
+            let end = group.end.min(first + plan.sorting.together as u32);
+            let grid = Grid::blocks(tiles, SORT_BLOCK).layers((end - first) as usize);
+            launch!(stream, "sort_coarse", grid, digits, first, starts, cursors, binned)?;
+            let grid = Grid::blocks(bin(end) - bin(first), SORT_BLOCK);
+            launch!(stream, "sort_fine", grid, binned, starts, bin(first), digits.fine_bits, offsets, entries)?;
+        }
+        Ok(())
+    }
+
+    fn add<G: Curve>(&self, clock: &mut Clock, phase: Phase, points: Address, results: &mut Results) -> Result<()> {
+        let (plan, runs, adding, slots) = (&self.plan, self.runs, self.plan.adding, self.at(self.plan.slots));
+        let (each_run, grid) = (Grid::threads(adding.runs, 256), Grid::threads(adding.threads, ADD_BLOCK));
+        // Only the card knows how many digits are not zero. Launches past the end of the runs do nothing.
+        let (end, step) = match adding.affine {
+            true => (plan.most_entries.div_ceil(adding.runs), adding.steps),
+            false => (adding.runs, adding.threads),
+        };
+        for first in (0..end).step_by(step) {
+            clock.piece(phase, |stream| {
+                if first == 0 {
+                    launch!(stream, "runs_begin", each_run, runs)?;
+                }
+                if !adding.affine {
+                    return launch!(stream, &G::kernel("add_runs"), grid, runs, first, points, slots);
+                }
+                let (schedule, kept) = (self.at(plan.schedule), self.at(plan.kept));
+                launch!(stream, "runs_schedule", each_run, runs, first, step, self.at(plan.run_buckets), schedule)?;
+                launch!(stream, &G::kernel("add_affine"), grid, runs, first, step, schedule, points, kept, slots)
+            })?;
+        }
+
+        let (out, left) = (results.buffer.at(results.used), 2 * plan.segments);
+        results.used += left * 3 * G::FIELD;
+        assert!(results.used <= results.buffer.bytes(), "more results than were planned");
+        clock.piece(phase, |stream| {
+            for level in (0..=adding.runs.ilog(4)).rev() {
+                let grid = Grid::threads(adding.runs, ADD_BLOCK);
+                launch!(stream, &G::kernel("fold_pieces"), grid, runs, 4u32.pow(level), slots)?;
+            }
+            let ([mut from, mut to], mut count) =
+                (plan.stretches.map(|at| self.at(at)), plan.buckets() >> plan.stretch_bits);
+            launch!(
+                stream,
+                &G::kernel("weigh_buckets"),
+                Grid::threads(count, ADD_BLOCK),
+                runs,
+                slots,
+                plan.stretch_bits,
+                from
+            )?;
+            while count > plan.segments {
+                count /= 2;
+                launch!(
+                    stream,
+                    &G::kernel("join_stretches"),
+                    Grid::threads(count, ADD_BLOCK).layers(2),
+                    from,
+                    count,
+                    to
+                )?;
+                std::mem::swap(&mut from, &mut to);
+            }
+            launch!(stream, &G::kernel("to_jacobian"), Grid::threads(left, ADD_BLOCK), from, left, out)
+        })
+    }
+}

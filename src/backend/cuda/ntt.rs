@@ -1,0 +1,145 @@
+//! Transforms on the card. cuda/ntt.cu explains splitting and merging.
+
+use blstrs::Scalar;
+use bytemuck::NoUninit;
+use ff::Field;
+
+use super::curve::words;
+use super::driver::{Address, Buffer, Grid, Stream, launch};
+use crate::error::Result;
+use crate::groth16::domain::root;
+
+/// As in cuda/ntt.cu.
+const TILE_BITS: u32 = 10;
+const TILE: usize = 1 << TILE_BITS;
+const BLOCK: usize = TILE / 4;
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct Pass {
+    twiddles: Address,
+    log_size: u32,
+    low: u32,
+    stages: u32,
+    padding: u32,
+}
+
+/// What becomes of each value `v` at the end: `v * (times - less) + plus`, where those are not null.
+#[derive(Clone, Copy, Default, NoUninit)]
+#[repr(C)]
+pub struct Finish {
+    pub times: Address,
+    /// A bit for each row.
+    pub less: Address,
+    pub plus: Address,
+}
+
+const _: () = assert!(size_of::<Pass>() == 24 && size_of::<Finish>() == 24);
+
+/// Fills `table` with `factor` times the product of `roots[k]` over the set bits k of each index.
+pub fn fill_table(stream: &Stream, table: Address, count: usize, roots: &[Scalar], factor: Scalar) -> Result<()> {
+    let roots = stream.uploaded(&roots.iter().map(|&root| words(root)).collect::<Vec<_>>())?;
+    launch!(stream, "ntt_fill_table", Grid::threads(count, 256), roots.at(0), count, words(factor), table)?;
+    stream.wait()
+}
+
+/// The transforms of one size.
+pub struct Ntt {
+    pub size: usize,
+    _twiddles: Buffer,
+    /// From the highest bits to the lowest.
+    passes: Vec<Pass>,
+}
+
+impl Ntt {
+    /// The memory that it holds.
+    pub fn bytes(size: usize) -> usize {
+        32 * size.max(TILE) / 2
+    }
+
+    pub fn new(stream: &Stream, size: usize) -> Result<Self> {
+        let twiddles = stream.card().allocate(Self::bytes(size))?;
+        let count = twiddles.bytes() / 32;
+        let roots: Vec<_> = (0..count.ilog2()).map(|bit| root(4 << bit, true)).collect();
+        fill_table(stream, twiddles.at(0), count, &roots, Scalar::ONE)?;
+
+        // A strided pass has two stages at least, and nine at most, so that it moves 64 bytes at a time.
+        let log_size = size.ilog2();
+        let pass = |low, stages| Pass { twiddles: twiddles.at(0), log_size, low, stages, padding: 0 };
+        let mut low = if log_size == TILE_BITS + 1 { TILE_BITS - 1 } else { log_size.min(TILE_BITS) };
+        let mut passes = vec![pass(0, low)];
+        while low < log_size {
+            let stages = (log_size - low) / (log_size - low).div_ceil(TILE_BITS - 1);
+            passes.insert(0, pass(low, stages));
+            low += stages;
+        }
+        Ok(Self { size, _twiddles: twiddles, passes })
+    }
+
+    fn grid(&self) -> Grid {
+        Grid::blocks(self.size.div_ceil(TILE), BLOCK)
+    }
+
+    /// The memory of a table of [`powers`](Self::powers).
+    pub fn powers_bytes(size: usize) -> usize {
+        32 * (TILE + size.div_ceil(TILE))
+    }
+
+    /// A table that gives `factor * base^k` at the position of coefficient k.
+    pub fn powers(&self, stream: &Stream, base: Scalar, factor: Scalar) -> Result<Buffer> {
+        let squares = std::iter::successors(Some(base), |power| Some(power.square()));
+        let mut roots: Vec<_> = squares.take(self.size.ilog2() as usize).collect();
+        roots.reverse();
+        let (low, high) = roots.split_at(roots.len().min(TILE_BITS as usize));
+        let table = stream.card().allocate(Self::powers_bytes(self.size))?;
+        fill_table(stream, table.at(0), 1 << low.len(), low, factor)?;
+        fill_table(stream, table.at(32 * TILE), 1 << high.len(), high, Scalar::ONE).map(|()| table)
+    }
+
+    fn split_by(&self, stream: &Stream, passes: &[Pass], from: Address, times: Address, to: Address) -> Result<()> {
+        passes.iter().enumerate().try_for_each(|(index, &pass)| {
+            let (from, times) = if index == 0 { (from, times) } else { (to, 0) };
+            launch!(stream, "ntt_split", self.grid(), pass, from, times, to)
+        })
+    }
+
+    fn merge_by(&self, stream: &Stream, passes: &[Pass], values: Address, finish: Finish, to: Address) -> Result<()> {
+        passes.iter().enumerate().rev().try_for_each(|(index, &pass)| {
+            let (finish, to) = if index == 0 { (finish, to) } else { (Finish::default(), values) };
+            launch!(stream, "ntt_merge", self.grid(), pass, values, finish, to)
+        })
+    }
+
+    /// From values, times those at `times` unless that is null, to bit-reversed coefficients times the size.
+    pub fn split(&self, stream: &Stream, from: Address, times: Address, to: Address) -> Result<()> {
+        self.split_by(stream, &self.passes, from, times, to)
+    }
+
+    /// From bit-reversed coefficients to values.
+    pub fn merge(&self, stream: &Stream, values: Address) -> Result<()> {
+        self.merge_by(stream, &self.passes, values, Finish::default(), values)
+    }
+
+    /// Splits, multiplies coefficient k by its entry of `powers` (by `k / 2^32` if that is null), and merges.
+    /// The vector is at `through` between the first pass and the last.
+    pub fn turn(
+        &self,
+        stream: &Stream,
+        [from, through, to]: [Address; 3],
+        powers: Address,
+        finish: Finish,
+    ) -> Result<()> {
+        let (&inner, outer) = self.passes.split_last().expect("there is a pass");
+        if outer.is_empty() {
+            return launch!(stream, "ntt_turn", self.grid(), inner, from, powers, finish, to);
+        }
+        self.split_by(stream, outer, from, 0, through)?;
+        launch!(stream, "ntt_turn", self.grid(), inner, through, powers, Finish::default(), through)?;
+        self.merge_by(stream, outer, through, finish, to)
+    }
+
+    /// Changes between natural and bit-reversed order, and scales.
+    pub fn mirror(&self, stream: &Stream, values: Address, factor: Scalar) -> Result<()> {
+        launch!(stream, "ntt_mirror", Grid::threads(self.size, 256), values, self.size.ilog2(), words(factor))
+    }
+}

@@ -1,0 +1,227 @@
+//! The shape of an MSM, and where its working data lies. Pure logic.
+
+use std::ops::Range;
+
+use super::windows::Windows;
+
+/// The threads of a block in the kernels that add points.
+pub const ADD_BLOCK: usize = 128;
+/// The additions in G1 between two pauses: about 25 ms on an H100.
+const PIECE: usize = 100 << 20;
+/// The sort's first pass takes several windows at once while they have no more digits than this.
+const BINNED: usize = 1 << 25;
+
+/// What shapes the MSMs of one group on one card.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// The bytes of a coordinate.
+    pub field: usize,
+    /// The threads that the card runs at once, of the plain and of the batch-affine kernel.
+    pub resident: [usize; 2],
+    /// The settings, where they override the choice by cost.
+    pub window: Option<u32>,
+    pub affine: Option<bool>,
+}
+
+/// How a list of entries is added up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Adding {
+    pub affine: bool,
+    pub runs: usize,
+    /// The threads of a launch.
+    pub threads: usize,
+    /// For the batch-affine kernel, the steps of a launch.
+    pub steps: usize,
+}
+
+impl Tuning {
+    /// The cut with the least work for about this many scalars that are not zero.
+    pub fn windows(&self, scalars: usize) -> Windows {
+        // In field products: adding and sorting a digit, and weighing a bucket.
+        let cost =
+            |windows: &Windows| 7 * scalars * windows.count() as usize + 30 * windows.first_bucket(windows.count());
+        let cheapest = || Windows::COUNTS.map(Windows::new).min_by_key(cost).expect("there are counts");
+        self.window.map_or_else(cheapest, Windows::of_width)
+    }
+
+    pub fn adding(&self, entries: usize) -> Adding {
+        let piece = PIECE / if self.field == 48 { 1 } else { 3 };
+        // A thread's inversion at each step costs about as much as folding one more run. So the batch is
+        // the square root of its entries, and it pays from about 16 on.
+        let each = entries / self.resident[1];
+        if self.affine.unwrap_or(each >= 256) {
+            let threads = self.resident[1].min(entries.div_ceil(16).max(1).next_multiple_of(ADD_BLOCK));
+            let runs = threads * (entries / threads).isqrt().clamp(1, 128);
+            Adding { affine: true, runs, threads, steps: (piece / runs).next_multiple_of(8).clamp(8, 32) }
+        } else {
+            let threads = self.resident[0].min(entries.div_ceil(4).max(1).next_multiple_of(ADD_BLOCK));
+            Adding { affine: false, runs: threads * entries.div_ceil(piece).max(1), threads, steps: 0 }
+        }
+    }
+
+    /// The pass that adds up a list of points.
+    pub fn sum(&self, points: usize) -> Pass {
+        Pass::new(self, Sorting::default(), points, points, 1, 0)
+    }
+
+    /// The pass over some windows of `count` scalars, of which about `live` are not zero.
+    pub fn pass(&self, windows: Windows, group: Range<u32>, count: usize, live: usize) -> Pass {
+        let segments = windows.first_segment(group.end) - windows.first_segment(group.start);
+        let (fine_bits, together) = (windows.bits / 2, (BINNED / count.max(1)).clamp(1, group.len()));
+        let bins = segments << (windows.segment_bits() - fine_bits);
+        let sorting = Sorting { fine_bits, bins, together, binned: together * count };
+        Pass::new(self, sorting, count * group.len(), live * group.len(), segments, windows.segment_bits())
+    }
+
+    /// The fewest groups of windows whose passes each fit in `bytes`, or else single windows.
+    pub fn groups(&self, windows: Windows, count: usize, live: usize, bytes: usize) -> Vec<Range<u32>> {
+        let all = windows.count();
+        let cut = |parts: u32| (0..parts).map(|part| all * part / parts..all * (part + 1) / parts).collect::<Vec<_>>();
+        let fits = |group: &Range<u32>| {
+            count * group.len() < 1 << 31 && self.pass(windows, group.clone(), count, live).bytes <= bytes
+        };
+        (1..all).map(cut).find(|groups| groups.iter().all(fits)).unwrap_or_else(|| cut(all))
+    }
+
+    /// The working space with which any MSM or sum of up to `count` points can run: a window at a time.
+    pub fn least_bytes(&self, count: usize) -> usize {
+        let windows = self.windows(count);
+        let bytes = |affine| Self { affine, ..*self }.pass(windows, 0..1, count, count).bound_bytes;
+        bytes(self.affine.or(Some(false))).max(bytes(self.affine))
+    }
+
+    /// The working space beyond which an MSM of `count` points gains nothing.
+    pub fn best_bytes(&self, count: usize) -> usize {
+        let windows = self.windows(count);
+        self.pass(windows, 0..windows.count(), count, count).bytes.max(self.least_bytes(count))
+    }
+}
+
+/// The shape of a sort.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sorting {
+    /// A bin is 2^fine_bits buckets.
+    pub fine_bits: u32,
+    pub bins: usize,
+    /// The windows that are dealt into bins at once, and the most digits that they have.
+    pub together: usize,
+    binned: usize,
+}
+
+/// One sort and one round of additions. The last fields are offsets in the working space.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    pub sorting: Sorting,
+    pub adding: Adding,
+    /// There are no more entries than this.
+    pub most_entries: usize,
+    pub segments: usize,
+    pub segment_bits: u32,
+    /// One thread weighs 2^stretch_bits buckets.
+    pub stretch_bits: u32,
+    pub bytes: usize,
+    /// A little more than `bytes`, so that it also bounds every smaller pass.
+    bound_bytes: usize,
+
+    pub entries: usize,
+    pub offsets: usize,
+    pub cursors: usize,
+    pub starts: usize,
+    pub binned: usize,
+    pub first_buckets: usize,
+    pub slots: usize,
+    pub run_buckets: usize,
+    pub schedule: usize,
+    pub kept: usize,
+    pub stretches: [usize; 2],
+}
+
+impl Pass {
+    fn new(
+        tuning: &Tuning,
+        sorting: Sorting,
+        most_entries: usize,
+        expected: usize,
+        segments: usize,
+        segment_bits: u32,
+    ) -> Self {
+        let (adding, buckets, point) = (tuning.adding(expected), segments << segment_bits, 4 * tuning.field);
+        let stretch_bits = (buckets / (2 * tuning.resident[0])).max(2).ilog2().min(segment_bits);
+        let affine_runs = if adding.affine { adding.runs } else { 0 };
+        let take = |end: &mut usize, bytes: usize| std::mem::replace(end, (*end + bytes).next_multiple_of(256));
+
+        let mut lasting = 0;
+        let (entries, offsets) = (take(&mut lasting, 4 * most_entries), take(&mut lasting, 4 * (buckets + 1)));
+        let mut sort = lasting;
+        let (cursors, starts) = (take(&mut sort, 4 * sorting.bins), take(&mut sort, 4 * (sorting.bins + 1)));
+        let binned = take(&mut sort, 8 * sorting.binned);
+        let mut sums = lasting;
+        let (first_buckets, slots) =
+            (take(&mut sums, 4 * adding.runs), take(&mut sums, point * (buckets + adding.runs)));
+        let mut add = sums;
+        let (run_buckets, schedule) = (take(&mut add, 4 * affine_runs), take(&mut add, 8 * adding.steps * affine_runs));
+        let kept = take(&mut add, 3 * tuning.field * affine_runs);
+        let mut weigh = sums;
+        let stretches = [0, 1].map(|level| take(&mut weigh, 2 * point * (buckets >> stretch_bits >> level)));
+
+        // A smaller pass may have more stretches, but fewer than four for each resident thread.
+        let most_stretches = 3 * point * buckets.min(4 * tuning.resident[0]) + 512;
+        let most_schedule = 8 * (32 - adding.steps) * affine_runs.min(PIECE / 16);
+        Self {
+            sorting,
+            adding,
+            most_entries,
+            segments,
+            segment_bits,
+            stretch_bits,
+            bytes: sort.max(add).max(weigh),
+            bound_bytes: sort.max(add + most_schedule).max(sums + most_stretches),
+            entries,
+            offsets,
+            cursors,
+            starts,
+            binned,
+            first_buckets,
+            slots,
+            run_buckets,
+            schedule,
+            kept,
+            stretches,
+        }
+    }
+
+    pub fn buckets(&self) -> usize {
+        self.segments << self.segment_bits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn every_smaller_msm_fits_the_least_space(
+            (most, count) in (0..28u32).prop_flat_map(|log| 1..=1usize << log).prop_flat_map(|most| (Just(most), 1..=most)),
+            live_percent in 50..=100usize,
+            field in prop::sample::select(&[48usize, 96][..]),
+            blocks in [1..600usize, 1..600usize],
+            window in prop::option::of(1..24u32),
+            affine: Option<bool>,
+        ) {
+            let tuning = Tuning { field, resident: blocks.map(|blocks| blocks * ADD_BLOCK), window, affine };
+            let (bytes, live) = (tuning.least_bytes(most), count * live_percent / 100);
+            let windows = tuning.windows(live);
+            let groups = tuning.groups(windows, count, live, bytes);
+            prop_assert!(groups.iter().cloned().flatten().eq(0..windows.count()));
+            for group in groups {
+                prop_assert!(tuning.pass(windows, group, count, live).bytes <= bytes);
+            }
+            prop_assert!(tuning.sum(count).bytes <= bytes);
+        }
+    }
+}
