@@ -18,7 +18,7 @@ fn find_nvcc() -> PathBuf {
     let mut places =
         toolkits.map(|toolkit| toolkit.join("bin")).chain(folders("PATH")).map(|folder| folder.join("nvcc"));
     places.find(|nvcc| nvcc.is_file()).unwrap_or_else(|| {
-        stop("the `cuda` feature needs nvcc: install the CUDA toolkit (12.8 or later), and set CUDA_LIBRARY_PATH to its folder")
+        stop("the `cuda` feature needs nvcc: install the CUDA toolkit 13, and set CUDA_LIBRARY_PATH to its folder")
     })
 }
 
