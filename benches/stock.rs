@@ -36,7 +36,7 @@ fn stock_prove(input: &str, output: &str) -> Result<()> {
 fn compare() -> Result<()> {
     let ours = env::var_os("PROGRAM_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_ringprover").into());
     let (stock, scratch) = (env::current_exe()?.into_os_string(), tempfile::tempdir()?);
-    let kept = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("filecoin");
     let (parameters, cache, empty_cache) = (kept.join("parameters"), kept.join("cache"), scratch.path().join("cache"));
     let run = |program, arguments: &[&str], cache: &Path| {
         let mut command = Command::new(program);

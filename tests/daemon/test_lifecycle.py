@@ -1,0 +1,72 @@
+"""Where the daemon listens, whom it serves, and how it ends."""
+
+import signal
+import stat
+import tempfile
+from pathlib import Path
+
+import grpc
+import proving_pb2 as pb
+from harness import PATIENCE, Daemon, Sample, code_of, eventually, run
+
+Samples = dict[str, Sample]
+
+
+def test_a_unix_socket_is_private_exclusive_and_replaced_when_stale(tmp_path: Path, samples: Samples) -> None:
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "prover.sock")
+        with Daemon(tmp_path / "killed.log", listen=f"unix://{path}"):
+            assert stat.S_IMODE(path.stat().st_mode) == 0o660
+            second = run("serve", "--listen", f"unix://{path}")
+            assert second.returncode == 1 and "another daemon" in second.stderr
+        assert path.exists()
+        with Daemon(tmp_path / "log", listen=f"unix://{path}") as daemon:
+            assert samples["window"].accepts(daemon.prove(samples["window"].request()))
+            daemon.process.terminate()
+            assert daemon.process.wait(PATIENCE) == 0 and not path.exists()
+
+
+def test_only_allowed_peers_are_served(tmp_path: Path) -> None:
+    for option in ("--listen", "--metrics"):
+        refused = run("serve", option, "0.0.0.0:0")
+        assert refused.returncode == 2 and "--allow" in refused.stderr
+    with Daemon(tmp_path / "log", "--allow", "127.0.0.2") as daemon:
+        assert code_of(daemon.status) == grpc.StatusCode.UNAVAILABLE
+        daemon.logged("refused a connection from 127.0.0.1")
+    with Daemon(tmp_path / "log", "--allow", "127.0.0.2", "--allow", "127.0.0.0/31") as daemon:
+        assert code_of(daemon.status) == grpc.StatusCode.OK
+
+
+def test_sigterm_lets_running_jobs_finish(tmp_path: Path, samples: Samples) -> None:
+    # This budget stretches the witness over several seconds.
+    with Daemon(tmp_path / "log", "--grace", int(PATIENCE), RINGPROVER_BANDWIDTH="100KB/s") as daemon:
+        call = daemon.start_proving(samples["window"].request())
+        eventually(daemon.unfinished)
+        daemon.process.send_signal(signal.SIGTERM)
+        daemon.logged("stopping")
+        assert not daemon.is_serving()
+        assert code_of(lambda: daemon.submit(samples["winning"].request())) == grpc.StatusCode.UNAVAILABLE
+        assert samples["window"].accepts(call.result().result)
+        assert daemon.process.wait(PATIENCE) == 0
+
+
+def test_jobs_that_outlast_the_grace_are_cancelled(tmp_path: Path, samples: Samples) -> None:
+    with Daemon(tmp_path / "log", "--grace", 0, RINGPROVER_BANDWIDTH="1KB/s") as daemon:
+        call = daemon.start_proving(samples["window"].request())
+        eventually(daemon.unfinished)
+        daemon.process.send_signal(signal.SIGTERM)
+        assert call.result().result.status == pb.AwaitProofResponse.CANCELLED
+        assert daemon.process.wait(PATIENCE) == 0
+
+
+def test_results_expire(tmp_path: Path, samples: Samples) -> None:
+    with Daemon(tmp_path / "log", "--keep-results", 1) as daemon:
+        job_id = daemon.submit(samples["window"].request(""))
+        assert samples["window"].accepts(daemon.wait(job_id))
+        eventually(lambda: code_of(lambda: daemon.wait(job_id)) == grpc.StatusCode.NOT_FOUND)
+
+
+def test_a_failed_preload_ends_the_daemon() -> None:
+    failed = run("serve", "--listen", "127.0.0.1:0", "--preload", "snap-64g")
+    assert failed.returncode == 1 and "cannot preload snap-64g" in failed.stderr

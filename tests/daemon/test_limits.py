@@ -1,0 +1,97 @@
+"""Large messages and clients that stall."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import grpc
+import h2.connection
+import h2.events
+import proving_pb2 as pb
+from harness import PATIENCE, Daemon, Sample, code_of
+
+LIMIT = 256 << 20
+Samples = dict[str, Sample]
+
+
+class RawClient:
+    """A connection on which a call can be left half sent."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        host, port = daemon.address.split(":")
+        self.socket = socket.create_connection((host, int(port)), timeout=PATIENCE)
+        self.http = h2.connection.H2Connection()
+        self.http.initiate_connection()
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def begin(self, length: int) -> None:
+        """Sends a Prove call's length prefix, and a little of its message."""
+        stream = self.http.get_next_available_stream_id()
+        target = [
+            (":method", "POST"),
+            (":scheme", "http"),
+            (":authority", "x"),
+            (":path", "/cuzk.v1.ProvingEngine/Prove"),
+        ]
+        self.http.send_headers(stream, [*target, ("content-type", "application/grpc")])
+        self.http.send_data(stream, b"\0" + length.to_bytes(4, "big") + bytes(5000))
+        self.socket.sendall(self.http.data_to_send())
+
+    def statuses(self) -> Iterator[int]:
+        while data := self.socket.recv(1 << 16):
+            for event in self.http.receive_data(data):
+                if isinstance(event, h2.events.ResponseReceived):
+                    yield int(dict(event.headers)[b"grpc-status"])
+
+
+def padded(sample: Sample, length: int, request_id: str) -> pb.ProveRequest:
+    """A valid request of exactly that length, filled up with a field that its kind does not use."""
+    request = pb.ProveRequest(submit=sample.request(request_id))
+    request.submit.vanilla_proof = bytes(length - request.ByteSize() - 100)
+    request.submit.vanilla_proof += bytes(length - request.ByteSize())
+    assert request.ByteSize() == length
+    return request
+
+
+def test_the_longest_message_is_taken(daemon: Daemon, samples: Samples) -> None:
+    response = daemon.stub.Prove(padded(samples["window"], LIMIT, "longest"), timeout=PATIENCE)
+    assert samples["window"].accepts(response.result)
+
+
+def test_a_longer_one_is_refused_from_its_prefix(daemon: Daemon, samples: Samples) -> None:
+    with closing(RawClient(daemon)) as client:
+        client.begin(LIMIT + 1)
+        assert next(client.statuses()) == grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
+    too_long = padded(samples["window"], LIMIT + 1, "too long")
+    assert code_of(lambda: daemon.stub.Prove(too_long, timeout=PATIENCE)) == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert daemon.is_serving()
+
+
+def test_messages_larger_than_the_buffer_take_turns(tmp_path: Path, samples: Samples) -> None:
+    with Daemon(tmp_path / "log", "--buffer", "8MiB") as daemon:
+        requests = [padded(samples["window"], 20 << 20, f"large-{index}").submit for index in range(4)]
+        calls = [daemon.start_proving(request) for request in requests]
+        assert all(samples["window"].accepts(call.result().result) for call in calls)
+
+
+def test_stalled_and_idle_clients_hold_nobody_up(tmp_path: Path, samples: Samples) -> None:
+    with Daemon(tmp_path / "log", "--stall", 10 * int(PATIENCE)) as daemon, ExitStack() as clients:
+        stalled = clients.enter_context(closing(RawClient(daemon)))
+        for _ in range(10):
+            stalled.begin(LIMIT)
+        idle = [clients.enter_context(closing(RawClient(daemon))) for _ in range(300)]
+        request = padded(samples["window"], 20 << 20, "live")
+        # As an ordinary kind, it shares the stalled calls' buffers. That it is then refused does not matter.
+        request.submit.proof_kind = pb.POREP_SEAL_COMMIT
+        assert daemon.prove(request.submit).status == pb.AwaitProofResponse.FAILED
+        assert samples["window"].accepts(daemon.prove(samples["window"].request()))
+        assert list(idle[0].statuses()) == [], "the connection that was idle longest has been closed"
+
+
+def test_a_stalled_call_is_ended(tmp_path: Path) -> None:
+    with Daemon(tmp_path / "log", "--stall", 1) as daemon, closing(RawClient(daemon)) as client:
+        client.begin(LIMIT)
+        assert next(client.statuses()) == grpc.StatusCode.UNAVAILABLE.value[0]
