@@ -71,18 +71,21 @@ def test_a_submitted_job_is_shown_awaited_and_cancelled(daemon: Daemon, samples:
 
 
 @pytest.mark.parametrize("how", ["cancel", "deadline", "disconnect"])
-def test_a_dropped_call_cancels_its_job(daemon: Daemon, samples: Samples, how: str) -> None:
-    request = pb.ProveRequest(submit=samples["porep"].request(how)).SerializeToString()
-    with daemon.connect() as channel:
-        prove: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/cuzk.v1.ProvingEngine/Prove")
-        call = prove.future(request, timeout=1 if how == "deadline" else PATIENCE)
-        daemon.logged(f",JOB_START,{how}#")
-        if how == "cancel":
-            call.cancel()
-        if how != "disconnect":
-            eventually(lambda: daemon.unfinished() == 0)
-    assert daemon.wait(how).status == Result.CANCELLED
-    assert daemon.logged(rf",JOB_END,{how}#\d+,outcome=(\w+)") == "cancelled"
+def test_a_dropped_call_cancels_its_job(tmp_path: Path, samples: Samples, how: str) -> None:
+    request = pb.ProveRequest(submit=samples["window"].request(how)).SerializeToString()
+    # Under this budget the witness would take ten minutes.
+    with Daemon(tmp_path / "log", RINGPROVER_BANDWIDTH="1KB/s") as daemon:
+        eventually(daemon.is_serving)
+        with daemon.connect() as channel:
+            prove: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/cuzk.v1.ProvingEngine/Prove")
+            call = prove.future(request, timeout=3 if how == "deadline" else PATIENCE)
+            daemon.logged(f",JOB_START,{how}#")
+            if how == "cancel":
+                call.cancel()
+            if how != "disconnect":
+                eventually(lambda: daemon.unfinished() == 0)
+        assert daemon.wait(how).status == Result.CANCELLED
+        assert daemon.logged(rf",JOB_END,{how}#\d+,outcome=(\w+),") == "cancelled"
 
 
 def test_bad_payloads_fail_their_own_jobs(daemon: Daemon, samples: Samples) -> None:

@@ -37,7 +37,7 @@ class RawClient:
             (":path", "/cuzk.v1.ProvingEngine/Prove"),
         ]
         self.http.send_headers(stream, [*target, ("content-type", "application/grpc")])
-        self.http.send_data(stream, b"\0" + length.to_bytes(4, "big") + bytes(5000))
+        self.http.send_data(stream, b"\0" + length.to_bytes(4, "big") + bytes(100))
         self.socket.sendall(self.http.data_to_send())
 
     def statuses(self) -> Iterator[int]:
@@ -80,7 +80,7 @@ def test_messages_larger_than_the_buffer_take_turns(tmp_path: Path, samples: Sam
 def test_stalled_and_idle_clients_hold_nobody_up(tmp_path: Path, samples: Samples) -> None:
     with Daemon(tmp_path / "log", "--stall", 10 * int(PATIENCE)) as daemon, ExitStack() as clients:
         stalled = clients.enter_context(closing(RawClient(daemon)))
-        for _ in range(10):
+        for _ in range(250):
             stalled.begin(LIMIT)
         idle = [clients.enter_context(closing(RawClient(daemon))) for _ in range(300)]
         request = padded(samples["window"], 20 << 20, "live")

@@ -24,8 +24,6 @@ const IO_BYTES: usize = 128 << 10;
 const RETRY: Duration = Duration::from_millis(20);
 /// How long a closing connection may take to deliver its last answers.
 const LINGER: Duration = Duration::from_secs(2);
-/// Enough of a message to hold the fields that tell its urgency.
-const PEEK_BYTES: usize = 4096;
 
 /// What all connections share.
 pub struct Shared {
@@ -127,11 +125,12 @@ impl Incoming {
         Ok(())
     }
 
-    /// The next step of credit, once the last is nearly used.
+    /// The next step of credit, once it is due. Steps grow with what has arrived, so a client that stalls
+    /// holds at most three times what it sent.
     fn wanted(&self) -> Option<usize> {
         let missing = self.length?.checked_sub(self.granted).filter(|&missing| missing > 0)?;
-        let is_due = self.bytes.len() >= PEEK_BYTES && self.granted < self.bytes.len() + CREDIT_BYTES;
-        is_due.then_some(missing.min(CREDIT_BYTES))
+        let step = self.bytes.len().min(CREDIT_BYTES);
+        (self.granted < self.bytes.len() + step).then_some(missing.min(step))
     }
 }
 
@@ -325,5 +324,84 @@ impl Connection {
         }
         failed.into_iter().try_for_each(|(id, status)| self.answer(id, Err(status)))?;
         Ok(timeout)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Shutdown;
+    use std::os::unix::net::UnixStream;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    struct Echo;
+
+    impl Service for Echo {
+        fn has_method(&self, path: &str) -> bool {
+            path == "/"
+        }
+        fn is_urgent(&self, _: &str, _: &[u8]) -> bool {
+            false
+        }
+        fn call(&self, call: Call) -> Answer {
+            Ok(call.message.to_vec())
+        }
+    }
+
+    /// What a client sends for two calls, the second with its prefix cut in two.
+    fn conversation() -> Vec<u8> {
+        let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+            [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+        };
+        // POST, http, /, an authority and the content type, in HPACK.
+        let head = b"\x83\x86\x84\x01\x01x\x0f\x10\x10application/grpc";
+        let (first, second) = (grpc::frame(b"first"), grpc::frame(b"second"));
+        let start = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), frame(4, 0, 0, b"")];
+        let heads = [frame(1, 4, 1, head), frame(1, 4, 3, head)];
+        let bodies = [frame(0, 0, 3, &second[..2]), frame(0, 1, 1, &first), frame(0, 1, 3, &second[2..])];
+        [start.concat(), heads.concat(), bodies.concat()].concat()
+    }
+
+    fn connect(bytes: &[u8]) -> (UnixStream, Arc<Shared>, thread::JoinHandle<io::Result<()>>) {
+        let (mut client, server) = UnixStream::pair().unwrap();
+        client.write_all(bytes).unwrap();
+        let shared = Shared::new(Arc::new(Echo), 1 << 20, Duration::from_secs(600));
+        let own = Arc::clone(&shared);
+        (client, shared, thread::spawn(move || serve(server.into(), own, Link::new()?)))
+    }
+
+    #[test]
+    fn interleaved_calls_get_their_own_answers() {
+        let (mut client, ..) = connect(&conversation());
+        let (mut answers, mut chunk) = (Vec::new(), [0; 1024]);
+        let has = |answers: &[u8], stream: u8, message: &[u8]| {
+            let expected = [&[stream][..], &grpc::frame(message)].concat();
+            answers.windows(expected.len()).any(|window| window == expected)
+        };
+        client.set_read_timeout(Some(Duration::from_secs(600))).unwrap();
+        while !(has(&answers, 1, b"first") && has(&answers, 3, b"second")) {
+            let count = client.read(&mut chunk).unwrap();
+            assert_ne!(count, 0, "the connection ended after {answers:?}");
+            answers.extend(&chunk[..count]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_damaged_conversation_leaves_no_call_open(edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4)) {
+            let mut bytes = conversation();
+            edits.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+            let (client, shared, server) = connect(&bytes);
+            client.shutdown(Shutdown::Write).unwrap();
+            prop_assert!(server.join().is_ok(), "the connection's thread panicked");
+            while Arc::strong_count(&shared) > 1 {
+                thread::yield_now();
+            }
+            prop_assert_eq!(shared.calls.load(SeqCst), 0);
+        }
     }
 }

@@ -189,8 +189,8 @@ impl Jobs {
     fn prove(&self, job: &Job, payload: SubmitRequest, lease: Option<Lease>) -> Result<Proof, Error> {
         let input = Input::from_request(payload);
         let engine = self.prover.wait_for_engine().filter(|_| job.outcome().is_none()).ok_or(Error::Cancelled)?;
-        let input = input.inspect_err(|error| internal::count_refusal(&engine, job.kind, error))?;
-        let running = Arc::new(engine.submit(Request::from(input).priority(job.priority).id(&job.id))?);
+        let running = input.and_then(|input| engine.submit(Request::from(input).priority(job.priority).id(&job.id)));
+        let running = Arc::new(running.inspect_err(|error| internal::count_refusal(&engine, job.kind, error))?);
         drop((engine, lease));
 
         // `finish` sets the outcome before it looks here, so one of the two sides sees the other.

@@ -18,7 +18,7 @@ pub const JOBS: usize = 1024;
 pub const RESULTS: usize = 4096;
 /// A call may send this much without credit. A whole WinningPoSt fits, so it never waits for any.
 pub const FREE_BYTES: usize = 256 << 10;
-/// Credit is given in these steps as a message arrives, so a length prefix alone reserves next to nothing.
+/// The largest step in which credit is given as a message arrives. A length prefix alone reserves nothing.
 pub const CREDIT_BYTES: usize = 4 << 20;
 
 /// A number of bytes that requests share while they arrive and wait for the engine.

@@ -85,6 +85,11 @@ impl<'a> Load<'a> {
         thread::scope(|scope| {
             let caller = || std::iter::from_fn(claim).map(prove).collect::<Result<Vec<_>>>();
             let callers: Vec<_> = (0..in_flight).map(|_| scope.spawn(caller)).collect();
+            let is_under_way =
+                || done.load(SeqCst) > 0 || engine.status().devices.iter().any(|device| device.job.is_some());
+            while self.urgent.is_some() && !is_under_way() {
+                thread::sleep(Duration::from_millis(10));
+            }
             let urgent = self.urgent.map(|urgent| urgent.at_random(engine)).transpose();
             awaits_urgent.store(false, SeqCst);
 

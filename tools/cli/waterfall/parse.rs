@@ -191,7 +191,7 @@ impl Parser {
             "GPU_QUEUE" => _ = self.passage(line)?.queued.get_or_insert(line.at),
             "GPU_PICKUP" => self.passage(line)?.picked_up = Some(line.at),
             "GPU_START" | "GPU_END" => self.hold(line)?,
-            "EVICT" | "FAULT" => {}
+            "EVICT" | "FAULT" | "RETUNE" => {}
             _ => self.interval(line)?,
         }
         Some(())

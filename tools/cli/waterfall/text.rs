@@ -28,7 +28,7 @@ impl Style {
     fn row(self, trace: &Trace, lane: &Lane, columns: usize) -> String {
         let [held, wait, work, kernel] = Class::ALL.map(|class| trace.cells(lane, class, columns));
         let mostly = |cell: Option<Cell>| cell.is_some_and(|cell| cell.cover >= 0.5);
-        let column = |at: usize| match kernel[at].or(work[at]).filter(|cell| cell.cover >= 0.02) {
+        let column = |at: usize| match kernel[at].or(work[at]) {
             Some(cell) => self.mark(cell.bar.job, cell.cover >= 0.75),
             None if mostly(wait[at]) => "·".to_owned(),
             None if mostly(held[at]) => "─".to_owned(),

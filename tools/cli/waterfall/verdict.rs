@@ -10,6 +10,8 @@ use super::trace::{Bar, Class, Role, Trace, duration};
 /// From this share of busy time on, only the GPU itself is worth changing.
 const SATURATED: f64 = 0.95;
 const GAPS_SHOWN: usize = 3;
+/// Shorter gaps count as idle time, but are not listed.
+const LONG_GAP: u64 = 1000;
 
 /// Why the GPU had nothing to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -203,6 +205,7 @@ impl Verdict {
         let first = cards.iter().filter_map(|card| card.first()).min_by_key(|bar| bar.start);
         verdict.lead_in = first.map(|first| gap(0, &holdups.explain(trace, 0, first, false)));
         verdict.busy = verdict.window - verdict.idle.values().sum::<u64>();
+        verdict.gaps.retain(|gap| gap.length >= LONG_GAP);
         verdict.gaps.sort_by_key(|gap| std::cmp::Reverse(gap.length));
         verdict.gaps.truncate(GAPS_SHOWN);
         verdict
@@ -239,6 +242,7 @@ impl Verdict {
                 idle.iter().take(GAPS_SHOWN).map(|(cause, share)| format!("{} {}", cause.name(), percent(**share)));
             lines.push(("Idle", causes.collect::<Vec<_>>().join(", ")));
         }
+        lines.extend(self.gaps.is_empty().then(|| ("Longest gaps", "none reaches 1 ms".to_owned())));
         for (index, gap) in self.gaps.iter().enumerate() {
             let text = format!("{} at {}: {}", duration(gap.length), duration(gap.start), gap.cause.name());
             lines.push((if index == 0 { "Longest gaps" } else { "" }, text));
@@ -247,7 +251,7 @@ impl Verdict {
             let each = duration(total.micros / trace.partitions.max(1));
             lines.push(("Slowest phase", format!("{name}, {each} a partition")));
         }
-        let saturated = "nothing on the host: the kernels are the limit, so derive the key or add a card";
+        let saturated = "nothing on the host: the kernels are the limit, so try `params derive` or another GPU";
         lines.push(("Try next", self.bottleneck().map_or(saturated, Cause::advice).to_owned()));
         lines
     }
