@@ -4,6 +4,7 @@ mod admin;
 mod api;
 mod backend;
 mod circuit;
+pub mod compat;
 mod config;
 mod derive;
 mod engine;

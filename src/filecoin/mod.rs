@@ -4,6 +4,7 @@ mod document;
 mod gadgets;
 mod input;
 mod kind;
+pub(crate) mod measure;
 mod porep;
 mod post;
 mod request;

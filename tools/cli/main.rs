@@ -14,6 +14,7 @@ mod self_test;
 mod terminal;
 mod tune;
 mod waterfall;
+mod witness;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -69,6 +70,9 @@ enum Command {
     /// Check the backend's arithmetic against bellperson's
     #[command(hide = true)]
     SelfTest,
+    /// Time parsing, checking and synthesis on one core
+    #[command(hide = true)]
+    Witness(witness::Args),
     /// Copy memory until stdin closes; `bench --neighbour` runs this
     #[command(hide = true)]
     Neighbour { threads: usize },
@@ -101,6 +105,7 @@ fn run(command: Command, started: Instant) -> Result<ExitCode> {
             std::io::stdout().write_all(&script)?;
         }
         Command::SelfTest => self_test::run()?,
+        Command::Witness(args) => witness::run(&args)?,
         Command::Neighbour { threads } => bench::neighbour::run(threads)?,
     }
     Ok(ExitCode::SUCCESS)

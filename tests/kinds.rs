@@ -1,0 +1,229 @@
+//! Every kind of proof at 2 KiB, through the engine, and judged by Filecoin's verifier.
+
+mod common;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use bellperson::groth16::{self, generate_random_parameters, prepare_verifying_key, verify_proof};
+use blstrs::Bls12;
+use common::MINER;
+use filecoin_proofs::parameters::window_post_public_params;
+use filecoin_proofs::{FallbackPoStSectorProof, SectorShape2KiB};
+use filecoin_proofs_api::RegisteredPoStProof::*;
+use filecoin_proofs_api::RegisteredSealProof::*;
+use filecoin_proofs_api::{
+    PartitionProofBytes, PublicReplicaInfo, RegisteredUpdateProof, StorageProofsError, post, seal, update,
+};
+use ringprover::filecoin::{self, Input, Kind, SectorSize, prover_id};
+use ringprover::internal::parameter_files;
+use ringprover::{Engine, Error, WitnessSource, compat};
+use storage_proofs_core::compound_proof::CompoundProof;
+use storage_proofs_post::fallback::{FallbackPoStCompound, PublicInputs, PublicSector};
+
+fn sample(kind: Kind, seed: u64) -> Vec<u8> {
+    filecoin::sample(kind, SectorSize::KiB2, seed, &|_, _, _| ()).unwrap()
+}
+
+fn input(kind: Kind, seed: u64) -> Input {
+    Input::parse(&sample(kind, seed), None, None).unwrap()
+}
+
+/// A sample request's fields, for the calls that take them one by one.
+struct Fields(serde_json::Value);
+
+impl Fields {
+    fn of(kind: Kind) -> Self {
+        Self(serde_json::from_slice(&sample(kind, 0)).unwrap())
+    }
+
+    fn bytes(&self, key: &str) -> [u8; 32] {
+        STANDARD.decode(self.0[key].as_str().unwrap()).unwrap().try_into().unwrap()
+    }
+
+    fn proofs(&self) -> Vec<Vec<u8>> {
+        let proofs = self.0["vanilla_proofs"].as_array().unwrap();
+        proofs.iter().map(|proof| STANDARD.decode(proof.as_str().unwrap()).unwrap()).collect()
+    }
+
+    fn sectors(&self) -> Vec<FallbackPoStSectorProof<SectorShape2KiB>> {
+        self.proofs().iter().map(|proof| bincode::deserialize(proof).unwrap()).collect()
+    }
+}
+
+/// The proof holds for the sample of seed 0, and neither for another nor when it is changed.
+fn assert_proves_only_its_sample(kind: Kind, proof: &[u8]) {
+    assert_eq!(filecoin::verify(&input(kind, 0), proof), Ok(true));
+    assert_eq!(filecoin::verify(&input(kind, 1), proof), Ok(false));
+    // The first is the sign of a point, so that one is still on the curve.
+    for (byte, bit) in [(0, 0x20), (100, 1)] {
+        let mut changed = proof.to_vec();
+        changed[byte] ^= bit;
+        assert_eq!(filecoin::verify(&input(kind, 0), &changed), Ok(false));
+    }
+    assert!(matches!(filecoin::verify(&input(kind, 0), &proof[1..]), Err(Error::Input(_))));
+}
+
+#[test]
+fn porep() {
+    common::config(Kind::PoRep);
+    let proof = compat::engine().unwrap().prove(input(Kind::PoRep, 0)).unwrap();
+    assert_proves_only_its_sample(Kind::PoRep, proof.bytes());
+}
+
+#[test]
+fn synthetic_porep_as_filecoin_seals_it() {
+    common::config(Kind::PoRep);
+    let (commit, prover) = (common::seal(StackedDrg2KiBV1_1_Feat_SyntheticPoRep, 5), prover_id(MINER));
+    let refusal = compat::seal::seal_commit_phase2(commit.clone(), prover_id(MINER + 1), 5.into()).unwrap_err();
+    assert!(matches!(refusal.downcast_ref(), Some(Error::Input(_))), "{refusal}");
+    let proof = compat::seal::seal_commit_phase2(commit.clone(), prover, 5.into()).unwrap().proof;
+    let seal::SealCommitPhase1Output { registered_proof, comm_r, comm_d, ticket, seed, .. } = commit;
+    assert!(seal::verify_seal(registered_proof, comm_r, comm_d, prover, 5.into(), ticket, seed, &proof).unwrap());
+}
+
+#[test]
+fn snap() {
+    common::config(Kind::Snap);
+    let (fields, proof_type) = (Fields::of(Kind::Snap), RegisteredUpdateProof::StackedDrg2KiBV1);
+    let [old, new, data] = ["comm_r_old", "comm_r_new", "comm_d_new"].map(|key| fields.bytes(key));
+    let proofs = fields.proofs().into_iter().map(PartitionProofBytes).collect();
+    let proof =
+        compat::update::generate_empty_sector_update_proof_with_vanilla(proof_type, proofs, old, new, data).unwrap().0;
+    assert!(update::verify_empty_sector_update_proof(proof_type, &proof, old, new, data).unwrap());
+    assert_proves_only_its_sample(Kind::Snap, &proof);
+}
+
+#[test]
+fn winning_post_from_inside_a_rayon_pool() {
+    common::config(Kind::Winning);
+    let (fields, pool) = (Fields::of(Kind::Winning), rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
+    let (randomness, proofs) = (fields.bytes("randomness"), fields.proofs());
+    let prove = || {
+        compat::post::generate_winning_post_with_vanilla(
+            StackedDrgWinning2KiBV1,
+            &randomness,
+            prover_id(MINER),
+            &proofs,
+        )
+    };
+    assert_proves_only_its_sample(Kind::Winning, &pool.install(prove).unwrap()[0].1);
+}
+
+#[test]
+fn window_post_from_either_source_of_witnesses() {
+    for source in [WitnessSource::Native, WitnessSource::Stock] {
+        let mut config = common::config(Kind::Window);
+        config.witness = source;
+        let proof = Engine::start(config).unwrap().prove(input(Kind::Window, 0)).unwrap();
+        assert_proves_only_its_sample(Kind::Window, proof.bytes());
+    }
+}
+
+#[test]
+fn window_post_of_sectors_that_filecoin_seals_whole_and_by_partition() {
+    common::config(Kind::Window);
+    let (randomness, prover, folder) = ([9; 32], prover_id(MINER), tempfile::tempdir().unwrap());
+    let (numbers, replica) = ([3, 5, 8].map(Into::into), folder.path().join("replica"));
+    let comm_r = seal::fauxrep(StackedDrg2KiBV1_1, folder.path(), &replica).unwrap();
+    for proof_type in [StackedDrgWindow2KiBV1, StackedDrgWindow2KiBV1_2] {
+        let private =
+            filecoin_proofs_api::PrivateReplicaInfo::new(proof_type, comm_r, folder.path().into(), replica.clone());
+        let challenges = post::generate_fallback_sector_challenges(proof_type, &randomness, &numbers, prover).unwrap();
+        let vanilla =
+            numbers.map(|n| post::generate_single_vanilla_proof(proof_type, n, &private, &challenges[&n]).unwrap());
+
+        let whole = compat::post::generate_window_post_with_vanilla(proof_type, &randomness, prover, &vanilla).unwrap();
+        let last =
+            compat::post::generate_single_window_post_with_vanilla(proof_type, &randomness, prover, &vanilla[2..], 1);
+        let (whole, last) = (&whole[0].1, last.unwrap().0);
+        let replicas = BTreeMap::from(numbers.map(|number| (number, PublicReplicaInfo::new(proof_type, comm_r))));
+        for proof in [whole, &[&whole[..192], &last].concat()] {
+            assert!(post::verify_window_post(&randomness, &[(proof_type, proof)], &replicas, prover).unwrap());
+        }
+        let alone = Input::window_partition(proof_type, randomness, prover, vanilla[2..].to_vec(), 1).unwrap();
+        assert_eq!([&last, &whole[..192]].map(|proof| filecoin::verify(&alone, proof)), [Ok(true), Ok(false)]);
+
+        let mut damaged = vanilla.clone();
+        [0, 2].iter().for_each(|&index| damaged[index][200] ^= 1);
+        let error =
+            compat::post::generate_window_post_with_vanilla(proof_type, &randomness, prover, &damaged).unwrap_err();
+        assert!(matches!(error.downcast_ref(), Some(Error::BadSectors { sectors, .. }) if *sectors == [3, 8]));
+        assert!(matches!(error.downcast_ref(), Some(StorageProofsError::FaultySectors(sectors)) if sectors.len() == 2));
+    }
+}
+
+#[test]
+fn filecoins_prover_uses_our_window_parameters() {
+    common::config(Kind::Window);
+    let fields = Fields::of(Kind::Window);
+    let (randomness, proofs) = (fields.bytes("randomness"), fields.proofs());
+    let proof =
+        post::generate_window_post_with_vanilla(StackedDrgWindow2KiBV1_2, &randomness, prover_id(MINER), &proofs);
+    assert_proves_only_its_sample(Kind::Window, &proof.unwrap()[0].1);
+}
+
+#[test]
+fn we_use_window_parameters_from_filecoins_generator() {
+    type Compound = FallbackPoStCompound<SectorShape2KiB>;
+    let (mut config, folder) = (common::config(Kind::Window), tempfile::tempdir().unwrap());
+    let params = window_post_public_params::<SectorShape2KiB>(&StackedDrgWindow2KiBV1_2.as_v1_config()).unwrap();
+    let keys =
+        generate_random_parameters::<Bls12, _, _>(Compound::blank_circuit(&params), &mut rand::rngs::OsRng).unwrap();
+    let [file, _] = parameter_files(Kind::Window, SectorSize::KiB2, folder.path());
+    keys.write(std::io::BufWriter::new(File::create(file).unwrap())).unwrap();
+    config.parameter_dir = folder.path().into();
+    let proof = Engine::start(config).unwrap().prove(input(Kind::Window, 0)).unwrap();
+
+    let fields = Fields::of(Kind::Window);
+    let public = PublicInputs {
+        randomness: fields.bytes("randomness").into(),
+        prover_id: prover_id(MINER).into(),
+        sectors: fields
+            .sectors()
+            .iter()
+            .map(|proof| PublicSector { id: proof.sector_id, comm_r: proof.comm_r })
+            .collect(),
+        k: None,
+    };
+    let inputs = Compound::generate_public_inputs(&public, &params, None).unwrap();
+    let proof = groth16::Proof::read(proof.bytes()).unwrap();
+    assert!(verify_proof(&prepare_verifying_key(&keys.vk), &proof, &inputs).unwrap());
+}
+
+#[test]
+fn a_non_interactive_porep_without_its_key_is_refused_before_any_work() {
+    let (mut config, empty) = (common::config(Kind::Window), tempfile::tempdir().unwrap());
+    config.parameter_dir = empty.path().into();
+    let commit = common::seal(StackedDrg2KiBV1_2_Feat_NonInteractivePoRep, 6);
+    let error = Engine::start(config).unwrap().submit(Input::porep(&commit, prover_id(MINER), 6).unwrap()).unwrap_err();
+    assert!(matches!(&error, Error::Parameters { path, .. } if path.extension().unwrap() == "srs"), "{error}");
+}
+
+#[test]
+#[ignore = "slow: 26 partitions of PoRep"]
+fn non_interactive_porep() {
+    common::config(Kind::PoRep);
+    let (commit, prover) = (common::seal(StackedDrg2KiBV1_2_Feat_NonInteractivePoRep, 6), prover_id(MINER));
+    let input = Input::porep(&commit, prover, 6).unwrap();
+    let aggregate = compat::seal::seal_commit_phase2(commit.clone(), prover, 6.into()).unwrap().proof;
+    let plain = compat::seal::seal_commit_phase2_circuit_proofs(commit, 6.into()).unwrap().proof;
+    assert_eq!((aggregate.len(), plain.len()), (14_164, 13 * 192));
+    for mut proof in [aggregate, plain] {
+        assert_eq!(filecoin::verify(&input, &proof), Ok(true));
+        proof.rotate_left(192);
+        assert_eq!(filecoin::verify(&input, &proof), Ok(false));
+    }
+}
+
+#[test]
+#[ignore = "slow: Filecoin's own prover on a PoRep"]
+fn filecoins_prover_uses_our_porep_parameters() {
+    common::config(Kind::PoRep);
+    let (commit, prover) = (common::seal(StackedDrg2KiBV1_1, 7), prover_id(MINER));
+    let input = Input::porep(&commit, prover, 7).unwrap();
+    let proof = seal::seal_commit_phase2(commit, prover, 7.into()).unwrap().proof;
+    assert_eq!(filecoin::verify(&input, &proof), Ok(true));
+}
