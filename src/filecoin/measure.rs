@@ -1,7 +1,7 @@
 //! Times the work on an input that comes before the prover, on the calling thread.
 
 use std::sync::atomic::AtomicU64;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use blstrs::Scalar;
 use ff::Field;
@@ -11,8 +11,9 @@ use super::input::Input;
 use crate::circuit::synth::write_witness;
 use crate::error::{Error, Result};
 use crate::groth16::witness::{Layout, OwnedWitness, Span, Witness, WitnessWriter};
+use crate::numa::pin::thread_cpu_time;
 
-/// What one core takes. Each figure but `parse` is for one partition.
+/// CPU time on one core. Each figure but `parse` is for one partition.
 #[derive(Debug)]
 pub struct WitnessTimes {
     /// Reading the input.
@@ -32,8 +33,8 @@ pub struct WitnessTimes {
 }
 
 fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration), E> {
-    let start = Instant::now();
-    work().map(|result| (result, start.elapsed()))
+    let start = thread_cpu_time();
+    work().map(|result| (result, thread_cpu_time() - start))
 }
 
 /// Reads, checks and synthesises every partition of an input. With `stock`, the last one is also made by
@@ -83,12 +84,12 @@ fn time_poseidon() -> Result<(Duration, Option<Duration>)> {
     let time = |run: Run| {
         let mut preimages: Vec<_> = (0..8 * HASHES as u64).map(Scalar::from).collect();
         let (mut digests, mut trace) = (vec![Scalar::ONE; HASHES], vec![Scalar::ONE; HASHES * OCTAL.variables()]);
-        let start = Instant::now();
+        let start = thread_cpu_time();
         for _ in 0..ROUNDS {
             run(&OCTAL, &preimages, &mut digests, &mut trace);
             preimages.iter_mut().step_by(8).zip(&digests).for_each(|(element, digest)| *element = *digest);
         }
-        (trace, start.elapsed() / (ROUNDS * HASHES as u32))
+        (trace, (thread_cpu_time() - start) / (ROUNDS * HASHES as u32))
     };
     let (expected, scalar) = time(Poseidon::run_scalar);
     let vector = OCTAL.is_vectorised().then(|| time(Poseidon::run));

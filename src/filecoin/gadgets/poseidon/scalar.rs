@@ -84,17 +84,18 @@ struct Sum<'a> {
     coefficients: &'a [Scalar],
     /// The multiples of p that clear the five low columns.
     multiples: [u64; 5],
-    /// The current column's three words.
+    /// The sums of the low and of the high words of the current column's products. One sum of three words
+    /// would be shorter, but LLVM vectorises the counting of its carries, at a loss.
     low: u128,
-    high: u64,
+    high: u128,
 }
 
 impl Sum<'_> {
     #[inline(always)]
     fn add(&mut self, a: u64, b: u64) {
-        let carry;
-        (self.low, carry) = self.low.overflowing_add(u128::from(a) * u128::from(b));
-        self.high += u64::from(carry);
+        let product = u128::from(a) * u128::from(b);
+        self.low += u128::from(product as u64);
+        self.high += product >> 64;
     }
 
     /// Adds up the words of weight 2^(64 K), and returns that word of the sum.
@@ -118,7 +119,7 @@ impl Sum<'_> {
             self.add(multiple, MODULUS[0]);
         }
         let word = self.low as u64;
-        (self.low, self.high) = (self.low >> 64 | u128::from(self.high) << 64, 0);
+        (self.low, self.high) = ((self.low >> 64) + self.high, 0);
         word
     }
 }
