@@ -6,6 +6,7 @@ use crate::backend::contract::{Backend, Encoding, Points};
 use crate::circuit::toy::{Mix, Toy};
 use crate::error::Error;
 use crate::groth16::derived;
+use crate::groth16::domain::powers;
 use crate::progress::silent;
 use crate::setup;
 
@@ -137,4 +138,31 @@ fn two_runs_do_not_share_checkpoints() {
         (cpu::Pool::start("test", 1).unwrap(), Binding::new(&fixture.parameters.vk_digest, &fixture.circuit));
     let _other = Checkpoints::open(&fixture.cache(), &binding, Duration::ZERO, &pool).unwrap();
     assert!(fixture.run(STEPS).unwrap_err().to_string().contains("another process"));
+}
+
+/// Large enough for several tasks in an instance, and several shards.
+#[test]
+fn folding_points_equals_folding_their_logarithms() {
+    let (backend, circuit) = (cpu::open(2).unwrap(), Toy::new(Mix::Mixed, 33_000, 4).repeated(2).compiled().unwrap());
+    let points = |scalars: &[Scalar]| {
+        let mut bytes = vec![0; scalars.len() * G1_BYTES];
+        backend.g1_multiples(scalars, Encoding::Native, &mut bytes).unwrap();
+        bytes
+    };
+    let rows: Vec<_> = powers(Scalar::from(5), 200).take(circuit.shape.domain()).collect();
+    let mut expected = vec![Scalar::ZERO; circuit.shape.variables()];
+    let (row_points, mut sums) = (points(&rows[..circuit.shape.rows]), points(&expected));
+    for (matrix, sign) in [(B, Scalar::ONE), (C, -Scalar::ONE)] {
+        for instance in &circuit.instances {
+            let block = &circuit.blocks[instance.block as usize];
+            for (row, value) in rows[instance.first_row as usize..][..block.rows()].iter().enumerate() {
+                for (column, code) in block.matrices[matrix].row(row) {
+                    expected[instance.variable(block, column) as usize] +=
+                        sign * value * circuit.coefficients[code as usize];
+                }
+            }
+        }
+        fold::add_transposed(&circuit, matrix, &row_points, matrix == C, &mut sums, |_| ());
+    }
+    assert!(sums == points(&expected));
 }

@@ -47,7 +47,11 @@
 #define RINGPROVER_KIND_WINNING 4
 
 // How a call ended. Later versions may add values, so treat an unknown one as a failure.
-typedef enum RingproverStatus {
+enum RingproverStatus
+#ifdef __cplusplus
+  : int32_t
+#endif // __cplusplus
+ {
   // Success.
   RINGPROVER_STATUS_OK = 0,
   // The job has not finished yet, and goes on.
@@ -72,7 +76,10 @@ typedef enum RingproverStatus {
   RINGPROVER_STATUS_CANCELLED = 10,
   // A fault of the library.
   RINGPROVER_STATUS_INTERNAL = 11,
-} RingproverStatus;
+};
+#ifndef __cplusplus
+typedef int32_t RingproverStatus;
+#endif // __cplusplus
 
 // A prover with its threads and its loaded parameters.
 typedef struct RingproverEngine RingproverEngine;
@@ -166,45 +173,45 @@ void ringprover_buffer_free(struct RingproverBuffer *buffer);
 
 // Starts an engine with the environment's settings, and then `count` of the caller's. Free it with
 // `ringprover_engine_free`.
-enum RingproverStatus ringprover_engine_start(const struct RingproverSetting *settings,
-                                              size_t count,
-                                              struct RingproverEngine **engine,
-                                              char **message);
+RingproverStatus ringprover_engine_start(const struct RingproverSetting *settings,
+                                         size_t count,
+                                         struct RingproverEngine **engine,
+                                         char **message);
 
 // Cancels the engine's jobs, joins its threads and returns its memory. The jobs' handles stay valid.
 // NULL is allowed.
 void ringprover_engine_free(struct RingproverEngine *engine);
 
 // Loads a circuit's parameters ahead of its first proof. `kind` is one of RINGPROVER_KIND_*.
-enum RingproverStatus ringprover_engine_preload(const struct RingproverEngine *engine,
-                                                int32_t kind,
-                                                uint64_t sector_bytes,
-                                                char **message);
+RingproverStatus ringprover_engine_preload(const struct RingproverEngine *engine,
+                                           int32_t kind,
+                                           uint64_t sector_bytes,
+                                           char **message);
 
 // The engine's metrics in Prometheus's text format. Free them with `ringprover_string_free`.
-enum RingproverStatus ringprover_engine_metrics(const struct RingproverEngine *engine, char **text, char **message);
+RingproverStatus ringprover_engine_metrics(const struct RingproverEngine *engine, char **text, char **message);
 
 // Blocks until the input is proved and the proof has been verified. `priority` is one of
 // RINGPROVER_PRIORITY_*.
-enum RingproverStatus ringprover_prove(const struct RingproverEngine *engine,
-                                       const struct RingproverInput *input,
-                                       int32_t priority,
-                                       struct RingproverBuffer *proof,
-                                       char **message);
+RingproverStatus ringprover_prove(const struct RingproverEngine *engine,
+                                  const struct RingproverInput *input,
+                                  int32_t priority,
+                                  struct RingproverBuffer *proof,
+                                  char **message);
 
 // Queues the input, and blocks only while the queue is full. Free the job with `ringprover_job_free`.
-enum RingproverStatus ringprover_submit(const struct RingproverEngine *engine,
-                                        const struct RingproverInput *input,
-                                        int32_t priority,
-                                        struct RingproverJob **job,
-                                        char **message);
+RingproverStatus ringprover_submit(const struct RingproverEngine *engine,
+                                   const struct RingproverInput *input,
+                                   int32_t priority,
+                                   struct RingproverJob **job,
+                                   char **message);
 
 // Waits for the job's result, without limit if `timeout_ms` is negative. When the time runs out it gives
 // RINGPROVER_STATUS_PENDING and no message. A result may be collected more than once.
-enum RingproverStatus ringprover_job_wait(const struct RingproverJob *job,
-                                          int64_t timeout_ms,
-                                          struct RingproverBuffer *proof,
-                                          char **message);
+RingproverStatus ringprover_job_wait(const struct RingproverJob *job,
+                                     int64_t timeout_ms,
+                                     struct RingproverBuffer *proof,
+                                     char **message);
 
 // Cancels the job, and answers whether it was unfinished. Its waiters get RINGPROVER_STATUS_CANCELLED.
 bool ringprover_job_cancel(const struct RingproverJob *job);
@@ -216,30 +223,28 @@ struct RingproverProgress ringprover_job_progress(const struct RingproverJob *jo
 void ringprover_job_free(struct RingproverJob *job);
 
 // Makes an input from its parts. Free it with `ringprover_input_free`.
-enum RingproverStatus ringprover_input_new(const struct RingproverRequest *request,
-                                           struct RingproverInput **input,
-                                           char **message);
+RingproverStatus ringprover_input_new(const struct RingproverRequest *request,
+                                      struct RingproverInput **input,
+                                      char **message);
 
 // Makes an input from the content of any file that `ringprover prove` reads. `miner` and `sector` stand
 // for its `--miner` and `--sector`, and may be NULL. Free the input with `ringprover_input_free`.
-enum RingproverStatus ringprover_input_parse(struct RingproverBytes file,
-                                             const uint64_t *miner,
-                                             const uint64_t *sector,
-                                             struct RingproverInput **input,
-                                             char **message);
+RingproverStatus ringprover_input_parse(struct RingproverBytes file,
+                                        const uint64_t *miner,
+                                        const uint64_t *sector,
+                                        struct RingproverInput **input,
+                                        char **message);
 
 // Frees an input. Jobs that were made from it go on. NULL is allowed.
 void ringprover_input_free(struct RingproverInput *input);
 
 // Asks Filecoin's own verifier, which takes its keys from the folder in the environment's
 // FIL_PROOFS_PARAMETER_CACHE. A proof that does not hold gives RINGPROVER_STATUS_UNVERIFIED.
-enum RingproverStatus ringprover_verify(const struct RingproverInput *input,
-                                        struct RingproverBytes proof,
-                                        char **message);
+RingproverStatus ringprover_verify(const struct RingproverInput *input, struct RingproverBytes proof, char **message);
 
 // Sends log lines up to `level` to a function; 2 gives errors and warnings. Without this call they are
 // dropped. It works once in a process.
-enum RingproverStatus ringprover_log_to(RingproverLog sink, int32_t level, char **message);
+RingproverStatus ringprover_log_to(RingproverLog sink, int32_t level, char **message);
 
 #ifdef __cplusplus
 } // extern "C"

@@ -54,9 +54,9 @@ fn point_bytes(source: &KeySource, derived: bool) -> u64 {
 /// The points, and the most that a proof adds to them.
 pub fn footprint(source: &KeySource, threads: usize) -> Footprint {
     let (domain, values) = (source.circuit.shape.domain(), source.layout.max_values);
-    // The twiddles and three vectors; each thread's sorted digits; the gathered values; the staged witnesses.
+    // The twiddles and three vectors; each thread's buckets and crowded points; the gathered values; the staged witnesses.
     let working = 4 * 32 * domain
-        + 4 * domain.min(CHUNK_POINTS) * threads.min(16)
+        + 8 * domain.min(CHUNK_POINTS) * threads.min(16)
         + (G2_BYTES + 64) * values
         + 8 * source.layout.words() * source.lanes;
     Footprint { host_bytes: point_bytes(source, true) + working as u64, device_bytes: 0 }

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 
 use super::digits::{Signed, windows};
 use super::pages;
-use super::point::{Base, Point, Summer};
+use super::point::{Base, Batch, Point, Summer};
 
-/// Points sorted at once, which bounds the working space of each thread.
+/// Points taken at once, which bounds the working space of each thread.
 pub const CHUNK_POINTS: usize = 1 << 24;
-/// Buckets in one task.
-const TASK_BUCKETS: usize = 1 << 12;
+/// Additions that share an inversion.
+const BATCH: usize = 1024;
 /// Weighing a bucket costs about this many batched additions.
 const BUCKET_COST: usize = 6;
 const NEGATIVE: u32 = 1 << 31;
@@ -46,52 +46,73 @@ pub fn short_multiple<G: Group>(point: &G, scalar: &Signed) -> G {
 fn chunk<F: Base>(points: &[Point<F>], scalars: &[Scalar]) -> F::Group {
     let scalars = pages::collect(scalars.par_iter().map(Signed::new));
     let long = scalars.par_iter().filter(|scalar| scalar.bits() > 64).count();
-    let cost = |&width: &usize| windows(width) * (long + (BUCKET_COST << (width - 1)));
-    let width = (3..=20).min_by_key(cost).expect("the range is not empty");
-    let sums: Vec<_> = (0..windows(width))
-        .into_par_iter()
-        .with_max_len(1)
-        .map(|index| window(points, &scalars, index, width))
-        .collect();
+    // A task is one window of one part of the points, and the threads take tasks in rounds.
+    let threads = rayon::current_num_threads();
+    let cost = |&(width, parts): &(usize, usize)| {
+        (windows(width) * parts).div_ceil(threads) * (long / parts + (BUCKET_COST << (width - 1)))
+    };
+    let plans = (3..=20).flat_map(|width| (1..=threads).map(move |parts| (width, parts)));
+    let (width, parts) = plans.min_by_key(cost).expect("there is a thread");
+    let part = points.len().div_ceil(parts);
+    let whole = |index| -> F::Group {
+        let parts = points.par_chunks(part).zip(scalars.par_chunks(part)).with_max_len(1);
+        parts.map(|(points, scalars)| window(points, scalars, index, width)).sum()
+    };
+    let sums: Vec<_> = (0..windows(width)).into_par_iter().with_max_len(1).map(whole).collect();
     sums.iter().rev().fold(F::Group::identity(), |total, sum| (0..width).fold(total, |total, _| total.double()) + sum)
 }
 
-/// The sum of each point times one digit of its scalar.
+/// The sum of each point times one digit of its scalar. Digit `d` has bucket `|d| - 1`.
+///
+/// Points are read in order, and a batch adds at most one to each bucket. The few that find theirs taken are
+/// sorted and summed afterwards, which also keeps the cost even when many digits are equal.
 fn window<F: Base>(points: &[Point<F>], scalars: &[Signed], index: usize, width: usize) -> F::Group {
-    // A counting sort. Digit `d` has bucket `|d| - 1`, whose entries end up at `bounds[|d| - 1]..bounds[|d|]`.
-    let buckets = 1 << (width - 1);
-    let digits = || scalars.iter().map(|scalar| scalar.digit(index, width)).zip(0u32..).filter(|&(d, _)| d != 0);
-    let mut bounds = vec![0u32; buckets + 1];
-    digits().for_each(|(digit, _)| bounds[digit.unsigned_abs() as usize] += 1);
-    let total = bounds.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
-    let mut entries = Vec::with_capacity(total as usize);
-    pages::advise(&mut entries);
-    entries.resize(total as usize, 0u32);
-    for (digit, point) in digits() {
-        let next = &mut bounds[digit.unsigned_abs() as usize];
-        entries[*next as usize] = point | (digit as u32 & NEGATIVE);
-        *next += 1;
-    }
-
-    let task = |first: usize| {
-        let bounds = &bounds[first..=buckets.min(first + TASK_BUCKETS)];
-        let mut summer = Summer::new(bounds.len() - 1);
-        let mut gathered = Vec::new();
-        for (bucket, range) in bounds.windows(2).enumerate() {
-            for part in entries[range[0] as usize..range[1] as usize].chunks(256) {
-                // Nothing but loads, so that their cache misses overlap.
-                gathered.extend(part.iter().map(|&entry| points[(entry & !NEGATIVE) as usize]));
-                for (point, entry) in gathered.drain(..).zip(part) {
-                    summer.push(bucket, point.signed(entry & NEGATIVE != 0));
-                }
-            }
-        }
-        let (mut running, mut weighted) = (F::Group::identity(), F::Group::identity());
-        for sum in summer.finish().iter().rev().skip_while(|sum| sum.is_identity()) {
-            F::accumulate(&mut running, sum);
-            weighted += &running;
-        }
-        weighted + short_multiple(&running, &Signed::new(&Scalar::from(first as u64)))
+    let buckets = 1usize << (width - 1);
+    // The buckets, and behind them the batch's points.
+    let mut slots = Vec::with_capacity(buckets + BATCH);
+    pages::advise(&mut slots);
+    slots.resize(buckets, Point::default());
+    let (mut taken, mut targets) = (vec![0u64; buckets.div_ceil(64)], Vec::with_capacity(BATCH));
+    let (mut batch, mut crowded) = (Batch::default(), Vec::new());
+    let mut flush = |slots: &mut Vec<_>, targets: &mut Vec<usize>| {
+        targets.drain(..).zip(buckets..).for_each(|(bucket, staged)| batch.add(slots, bucket, staged));
+        batch.finish(slots);
+        slots.truncate(buckets);
     };
-    (0..buckets).into_par_iter().step_by(TASK_BUCKETS).with_max_len(1).map(task).sum()
+    for ((point, scalar), position) in points.iter().zip(scalars).zip(0u32..) {
+        let digit = scalar.digit(index, width);
+        let Some(bucket) = (digit.unsigned_abs() as usize).checked_sub(1) else { continue };
+        let (word, bit) = (&mut taken[bucket / 64], 1 << (bucket % 64));
+        if *word & bit != 0 {
+            crowded.push((bucket as u32, position | (digit as u32 & NEGATIVE)));
+            continue;
+        }
+        *word |= bit;
+        pages::prefetch(&slots[bucket]);
+        targets.push(bucket);
+        slots.push(point.signed(digit < 0));
+        if targets.len() == BATCH {
+            flush(&mut slots, &mut targets);
+            taken.fill(0);
+        }
+    }
+    flush(&mut slots, &mut targets);
+
+    crowded.sort_unstable_by_key(|&(bucket, _)| bucket);
+    let runs: Vec<_> = crowded.chunk_by(|left, right| left.0 == right.0).collect();
+    let mut summer = Summer::new(runs.len());
+    for (run, entries) in runs.iter().enumerate() {
+        summer.push(run, slots[entries[0].0 as usize]);
+        for &(_, entry) in *entries {
+            summer.push(run, points[(entry & !NEGATIVE) as usize].signed(entry & NEGATIVE != 0));
+        }
+    }
+    runs.iter().zip(summer.finish()).for_each(|(entries, sum)| slots[entries[0].0 as usize] = sum);
+
+    let (mut running, mut weighted) = (F::Group::identity(), F::Group::identity());
+    for sum in slots.iter().rev().skip_while(|sum| sum.is_identity()) {
+        F::accumulate(&mut running, sum);
+        weighted += &running;
+    }
+    weighted
 }

@@ -29,12 +29,20 @@ impl Transform {
 
     /// Transforms values in natural order into bit-reversed order.
     pub fn down(&self, values: &mut [Scalar]) {
-        self.visit::<true>(values, 0);
+        self.run::<true>(values);
     }
 
     /// Transforms values in bit-reversed order into natural order.
     pub fn up(&self, values: &mut [Scalar]) {
-        self.visit::<false>(values, 0);
+        self.run::<false>(values);
+    }
+
+    fn run<const DOWN: bool>(&self, values: &mut [Scalar]) {
+        #[cfg(target_arch = "x86_64")]
+        if super::avx512::transform::<DOWN>(values, &self.twiddles) {
+            return;
+        }
+        self.visit::<DOWN>(values, 0);
     }
 
     fn visit<const DOWN: bool>(&self, values: &mut [Scalar], block: usize) {
@@ -42,10 +50,6 @@ impl Transform {
             let levels = values.len().ilog2();
             for step in 0..levels {
                 let level = if DOWN { step } else { levels - 1 - step };
-                #[cfg(target_arch = "x86_64")]
-                if super::avx512::level::<DOWN>(values, &self.twiddles[block << level..][..1 << level]) {
-                    continue;
-                }
                 let half = values.len() >> (level + 1);
                 for (part, index) in values.chunks_exact_mut(2 * half).zip(block << level..) {
                     let (low, high) = part.split_at_mut(half);
@@ -71,10 +75,6 @@ impl Transform {
     #[inline]
     fn butterflies<const DOWN: bool>(&self, low: &mut [Scalar], high: &mut [Scalar], block: usize) {
         let twiddle = &self.twiddles[block];
-        #[cfg(target_arch = "x86_64")]
-        if super::avx512::across::<DOWN>(low, high, *twiddle) {
-            return;
-        }
         for (p, q) in low.iter_mut().zip(high) {
             let mut difference = *p;
             if DOWN && block != 0 {
@@ -104,4 +104,33 @@ pub fn with_reversed(
         let low = of(reversed(index * run, size));
         values.iter_mut().zip(&highs).for_each(|(value, high)| visit(value, high, &low));
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    /// Where there are vector instructions, nothing else runs the portable code on large sizes.
+    #[test]
+    fn the_portable_and_the_chosen_code_agree() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let largest = -Scalar::from(blst::blst_fr { l: [1, 0, 0, 0] });
+        for size in [1 << 9, 1 << 12, 1 << 13] {
+            let random: Vec<_> = (0..size).map(|_| Scalar::random(&mut rng)).collect();
+            let alternating =
+                (0..size).map(|at: usize| largest * Scalar::from(u64::from(at.count_ones() % 2))).collect();
+            for input in [random, alternating, vec![largest; size], vec![Scalar::ZERO; size]] {
+                let transform = Transform::new(size, false);
+                let [mut down, mut portable_down, mut up, mut portable_up] = [(); 4].map(|()| input.clone());
+                transform.down(&mut down);
+                transform.visit::<true>(&mut portable_down, 0);
+                transform.up(&mut up);
+                transform.visit::<false>(&mut portable_up, 0);
+                assert!(down == portable_down && up == portable_up, "{size} values");
+            }
+        }
+    }
 }

@@ -1,5 +1,4 @@
-//! Large vectors on huge pages. The bucket method reads points in no order, and on small pages nearly
-//! every read also walks the page tables.
+//! Hints for memory that is read in no order: huge pages, and prefetches.
 #![allow(unsafe_code)]
 
 use rayon::prelude::*;
@@ -23,4 +22,18 @@ pub fn collect<T: Send>(items: impl IndexedParallelIterator<Item = T>) -> Vec<T>
     advise(&mut vector);
     vector.par_extend(items);
     vector
+}
+
+/// Starts to bring an item into the cache.
+#[inline]
+pub fn prefetch<T>(item: &T) {
+    let start = std::ptr::from_ref(item).cast::<i8>();
+    for line in 0..=size_of::<T>().div_ceil(64) {
+        let _line = start.wrapping_add((64 * line).min(size_of::<T>() - 1));
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has the instruction, and it reads nothing that the program can see.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_line);
+        }
+    }
 }

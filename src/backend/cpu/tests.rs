@@ -34,7 +34,7 @@ fn digits_of_every_width_add_up_to_their_scalar() {
     }
 }
 
-/// Large enough for the widest table, and for windows whose buckets take several tasks.
+/// Large enough for the widest table, and for many batches in each window.
 #[test]
 fn a_large_sum_equals_the_inner_product_of_the_logarithms() {
     let mut rng = ChaCha8Rng::seed_from_u64(2);
@@ -53,7 +53,9 @@ fn a_large_sum_equals_the_inner_product_of_the_logarithms() {
     open(2).unwrap().g1_multiples(&logarithms, Encoding::Native, &mut bytes).unwrap();
     let points: Vec<_> = bytes.chunks(G1_BYTES).map(Point::from_native).collect();
     let product: Scalar = logarithms.iter().zip(&scalars).map(|(left, right)| left * right).sum();
-    assert_eq!(msm::msm(&points, &scalars), G1Projective::generator() * product);
+    // So many threads that the points are cut into parts.
+    let sum = Pool::start("test", 40).unwrap().install(|| msm::msm(&points, &scalars));
+    assert_eq!(sum, G1Projective::generator() * product);
     assert_eq!(msm::sum(points.iter()), G1Projective::generator() * logarithms.iter().sum::<Scalar>());
 }
 

@@ -1,7 +1,7 @@
 //! Eight field elements at once, as signed limbs of 28 bits in 64-bit lanes.
 //!
-//! Sums and differences are not reduced. A product takes limbs below 2^29 in magnitude, so each of its
-//! columns stays under 14 * (2^58 + 2^56) < 2^63.
+//! Sums and differences are not reduced. One factor of a product has carried limbs, and the other's are
+//! below 2^31 in magnitude, so each column stays under 14 * (2^59 + 2^56) < 2^63.
 
 use std::arch::x86_64::*;
 
@@ -175,12 +175,24 @@ impl<const N: usize> Lanes<N> {
     /// The same integers, with all limbs but the last in `0..2^28`.
     #[inline]
     #[target_feature(enable = "avx512f")]
-    fn carried(mut self) -> Self {
+    pub fn carried(mut self) -> Self {
         each!(i in 1..N => {
             self.0[i] = _mm512_add_epi64(self.0[i], _mm512_srai_epi64::<28>(self.0[i - 1]));
             self.0[i - 1] = _mm512_and_si512(self.0[i - 1], splat(MASK));
         });
         self
+    }
+
+    /// Brings integers under `2^8 p` in magnitude to between `-p` and `2p`, with carried limbs.
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn nearly_reduced(&self, modulus: &Modulus<N>) -> Self {
+        // The top limb alone gives the quotient to within 1/7 for the scalars, and the reciprocal errs by less.
+        let reciprocal = (1 << (BITS + 24)) / ((modulus.limbs[N - 1] << BITS) + modulus.limbs[N - 2]);
+        let mut value = self.carried();
+        let quotient = _mm512_srai_epi64::<24>(product(value.0[N - 1], splat(reciprocal)));
+        each!(i in 0..N => value.0[i] = _mm512_sub_epi64(value.0[i], product(quotient, splat(modulus.limbs[i]))));
+        value.carried()
     }
 
     /// The sum.

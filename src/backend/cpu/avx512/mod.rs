@@ -6,8 +6,11 @@
 
 mod lanes;
 
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
 use blstrs::{Fp, Scalar};
 use ff::{BatchInverter, Field};
+use rayon::prelude::*;
 
 use self::lanes::{Lanes, Modulus};
 use super::point::Point;
@@ -94,63 +97,86 @@ unsafe fn add_pairs_unchecked(coordinates: *mut Fp, pairs: &[[u32; 2]]) {
     }
 }
 
-/// Butterflies between two runs under one twiddle: `(p + wq, p - wq)` if `DOWN`, and else `(p + q, w(p - q))`.
-pub fn across<const DOWN: bool>(low: &mut [Scalar], high: &mut [Scalar], mut twiddle: Scalar) -> bool {
-    if low.len() != high.len() || !low.len().is_multiple_of(8) || !is_available() {
+/// The most levels of a transform in one pass over memory. Their unpacked values fill the first-level cache.
+const PASS_LEVELS: usize = 6;
+
+/// Runs all levels of a transform on the current rayon pool. Block `i` of any level takes `twiddles[i]`. The
+/// butterfly is `(p + wq, p - wq)` from the largest block on if `DOWN`, and else `(p + q, w(p - q))` from the smallest.
+pub fn transform<const DOWN: bool>(values: &mut [Scalar], twiddles: &[Scalar]) -> bool {
+    let size = values.len();
+    if size < 8 << PASS_LEVELS || !size.is_power_of_two() || twiddles.len() != size / 2 || !is_available() {
         return false;
     }
-    let (count, low, high) = (low.len(), low.as_mut_ptr(), high.as_mut_ptr());
-    let twiddles = places(&raw mut twiddle, |_| 0);
-    let at = |first: usize| [places(low, |lane| first + lane), places(high, |lane| first + lane), twiddles];
-    // SAFETY: the CPU has the feature, and both runs have `count` values.
-    unsafe { butterflies::<DOWN>(count, count, at) };
+    let all = size.ilog2() as usize;
+    let (passes, values) = (all.div_ceil(PASS_LEVELS), AtomicPtr::new(values.as_mut_ptr()));
+    for step in 0..passes {
+        let pass = if DOWN { step } else { passes - 1 - step };
+        let (above, end) = (all * pass / passes, all * (pass + 1) / passes);
+        let (levels, below) = (end - above, all - end);
+        (0..size >> levels >> 3).into_par_iter().with_min_len(16).for_each_init(Vec::new, |rows, group| {
+            // SAFETY: the CPU has the feature, the columns exist, and each value is in one column of a pass.
+            unsafe { columns::<DOWN>(values.load(Relaxed), twiddles, levels, below, 8 * group, rows) }
+        });
+    }
     true
 }
 
-/// The same butterflies between the halves of each block of `values`. Each block has one of `twiddles`.
-pub fn level<const DOWN: bool>(values: &mut [Scalar], twiddles: &[Scalar]) -> bool {
-    let count = values.len() / 2;
-    if count < 8 || !values.len().is_power_of_two() || !twiddles.len().is_power_of_two() || !is_available() {
-        return false;
-    }
-    let (half, values, twiddles) = (count / twiddles.len(), values.as_mut_ptr(), twiddles.as_ptr().cast_mut());
-    let log = half.ilog2();
-    let at = |first: usize| {
-        let low = |lane: usize| first + lane + ((first + lane) >> log << log);
-        [places(values, low), places(values, |lane| low(lane) + half), places(twiddles, |lane| (first + lane) >> log)]
-    };
-    // SAFETY: the CPU has the feature. Butterfly `i` below `count` is in block `i / half`, so its values and
-    // its twiddle are in range, and twiddles are only read.
-    unsafe { butterflies::<DOWN>(count, half, at) };
-    true
-}
-
-/// `at` gives the low values, high values and twiddles of eight butterflies. Twiddles change every `run`.
+/// Runs `levels` levels, which have `below` more under them, on eight columns from `first` on. A column is
+/// the `2^levels` values that those levels mix.
+///
+/// Nothing is reduced on the way. Values at most double with each level, so they end under `2^7 r`.
 ///
 /// # Safety
-/// For each multiple of 8 below `count`, the values can be read and written, and the twiddles read.
+/// `values` has `2 * twiddles.len()` items, in which the columns exist and are not in use elsewhere.
 #[target_feature(enable = "avx512f")]
-unsafe fn butterflies<const DOWN: bool>(count: usize, run: usize, at: impl Fn(usize) -> [[*mut i64; 8]; 3]) {
-    let (mut twiddle, mut stale_from) = (Lanes::one(), 0);
-    for first in (0..count).step_by(8) {
-        let [low, high, twiddles] = at(first);
-        // SAFETY: the caller vouches for the addresses.
-        unsafe {
-            if first >= stale_from {
-                // A product divides by 2^280, which is 2^24 too much. It lies between -r / 2 and 3r / 2.
-                (twiddle, stale_from) = (Lanes::load::<24>(&R, &twiddles), first + run);
+unsafe fn columns<const DOWN: bool>(
+    values: *mut Scalar,
+    twiddles: &[Scalar],
+    levels: usize,
+    below: usize,
+    first: usize,
+    rows: &mut Vec<Lanes<10>>,
+) {
+    let blocks: [usize; 8] = std::array::from_fn(|lane| (first + lane) >> below);
+    let tops: [usize; 8] =
+        std::array::from_fn(|lane| (blocks[lane] << levels << below) + (first + lane) % (1 << below));
+    let at = |row: usize| places(values, |lane| tops[lane] + (row << below));
+    rows.clear();
+    for row in 0..1 << levels {
+        // SAFETY: the caller vouches for the columns.
+        rows.push(unsafe { Lanes::load::<0>(&R, &at(row)) });
+    }
+    for step in 0..levels {
+        let level = if DOWN { step } else { levels - 1 - step };
+        let half = rows.len() >> (level + 1);
+        for (block, rows) in rows.chunks_exact_mut(2 * half).enumerate() {
+            let twiddles = places(twiddles.as_ptr().cast_mut(), |lane| (blocks[lane] << level) + block);
+            // A product divides by 2^280, which is 2^24 too much.
+            // SAFETY: no level has more blocks than there are twiddles, and these are only read.
+            let twiddle = unsafe { Lanes::load::<24>(&R, &twiddles) };
+            let (low, high) = rows.split_at_mut(half);
+            for (p, q) in low.iter_mut().zip(high) {
+                if DOWN {
+                    // Limbs gain 2^28 with each level, and so stay under 2^31.
+                    let product = twiddle.times(q, &R);
+                    (*p, *q) = (p.plus(&product), p.minus(&product));
+                } else {
+                    let difference = p.minus(q);
+                    *p = if step % 2 == 1 { p.plus(q).carried() } else { p.plus(q) };
+                    *q = twiddle.times(&difference, &R);
+                }
             }
-            let (p, q) = (Lanes::load::<0>(&R, &low), Lanes::load::<0>(&R, &high));
-            let q = if DOWN { twiddle.times(&q, &R) } else { q };
-            p.plus(&q).store(&R, &low);
-            if DOWN { p.minus(&q) } else { twiddle.times(&p.minus(&q), &R) }.store(&R, &high);
         }
+    }
+    for (row, value) in rows.iter().enumerate() {
+        // SAFETY: the caller vouches for the columns.
+        unsafe { value.nearly_reduced(&R).store(&R, &at(row)) };
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use blst::{blst_fp, blst_fr};
+    use blst::blst_fp;
     use rand::{Rng, SeedableRng};
     use rand_chacha::ChaCha8Rng;
 
@@ -190,24 +216,6 @@ mod tests {
             }
             assert!(add_pairs(&mut points, &pairs[..count]));
             assert!(points.iter().map(|point| [point.x, point.y]).eq(expected), "{count} pairs");
-        }
-    }
-
-    #[test]
-    fn butterflies_equal_their_definition() {
-        if !is_available() {
-            return eprintln!("skipped: this CPU has no AVX-512");
-        }
-        let before = awkward(Scalar::from(blst_fr { l: [1, 0, 0, 0] }), 1 << 13);
-        for half in (0..13).map(|log| 1 << log) {
-            let twiddles: Vec<_> = before.iter().rev().take(before.len() / 2 / half).map(|w| w + Scalar::ONE).collect();
-            let (mut down, mut up) = (before.clone(), before.clone());
-            assert!(level::<true>(&mut down, &twiddles) && level::<false>(&mut up, &twiddles));
-            for index in (0..before.len()).filter(|index| index & half == 0) {
-                let (p, q, w) = (before[index], before[index + half], twiddles[index / 2 / half]);
-                assert_eq!([down[index], down[index + half]], [p + w * q, p - w * q]);
-                assert_eq!([up[index], up[index + half]], [p + q, w * (p - q)]);
-            }
         }
     }
 }
