@@ -54,7 +54,10 @@ impl Document {
         match text.trim_ascii_start().first() {
             Some(b'{') => serde_json::from_slice::<Keys>(&text).map_err(malformed)?.into_document().map_err(bad),
             Some(b'[') => Ok(Self::SnapProofs(decoded(serde_json::from_slice(&text).map_err(malformed)?))),
-            Some(_) => Err(bad("is neither JSON nor bincode, and may be compressed".to_owned())),
+            Some(_) => {
+                let start = text[..text.len().min(8)].escape_ascii();
+                Err(bad(format!("starts with \"{start}\", so it is neither JSON nor bincode, and may be compressed")))
+            }
             None => Err(bad("is empty".to_owned())),
         }
     }
@@ -202,6 +205,14 @@ impl<'de> Deserialize<'de> for Label {
             }
 
             fn visit_u64<E>(self, number: u64) -> Result<Label, E> {
+                Ok(Label(number.to_string()))
+            }
+
+            /// `1000.0` is a whole number in protobuf's mapping, as long as no digit can have been lost.
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Label, E> {
+                if number.abs() >= 2f64.powi(53) {
+                    return Err(E::invalid_value(de::Unexpected::Float(number), &self));
+                }
                 Ok(Label(number.to_string()))
             }
 

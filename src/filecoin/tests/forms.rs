@@ -49,7 +49,7 @@ fn json_is_read_in_any_order_layout_and_encoding() {
     entries.reverse();
     let lines = STANDARD.encode(&sorted).as_bytes().chunks(76).collect::<Vec<_>>().join(&b'\n');
     let request = json!({
-        "proofKind": "POREP_SEAL_COMMIT", "registeredProof": 5, "minerId": "1000", "sectorNumber": sector,
+        "proofKind": "POREP_SEAL_COMMIT", "registeredProof": 5.0, "minerId": "1000", "sectorNumber": sector,
         "vanillaProof": URL_SAFE_NO_PAD.encode(&sorted), "requestId": "any", "priority": "NORMAL", "randomness": null,
     });
     for (form, bytes) in [
