@@ -51,6 +51,8 @@ fn compare() -> Result<()> {
 
     if !ringprover::internal::parameter_files(Kind::PoRep, SectorSize::KiB2, &parameters)[0].exists() {
         run(&ours, &["setup", "porep", "2KiB", "--dir", &parameters.to_string_lossy()], &cache)?;
+        // The tests share this folder, and know finished parameters by this mark.
+        fs::write(parameters.join("porep.done"), "")?;
     }
     run(&ours, &["sample", "porep", "2KiB", "-o", "input"], &cache)?;
     let timed = |program, arguments: &[&str]| {
