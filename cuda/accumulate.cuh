@@ -51,23 +51,31 @@ class Kept {
         UNROLL for (u32 i = 0; i < PARTS; i++) first[(element * PARTS + i) * 32] = parts[i];
     }
 
+    INLINE void prefetch() const {
+        UNROLL for (u32 i = 0; i < 3 * PARTS; i++) ::prefetch(&first[i * 32]);
+    }
+
     INLINE Affine<F> sum() const { return {get(X), get(Y)}; }
     INLINE void set_sum(const Affine<F>& sum) const { set(X, sum.x), set(Y, sum.y); }
 };
 
 static INLINE F fetch_x(const Affine<F>* points, u32 entry) { return entry == NONE ? F::zero() : points[entry >> 1].x; }
 
+// Whether a sum and a point with this x might be anything but two different points. It is rarely true,
+// except when a sum starts from the identity.
+static INLINE bool maybe_special(const F& sum_x, const F& x) {
+    return sum_x.sample() == 0 || x.sample() == 0 || sum_x.sample() == x.sample();
+}
+
 // The denominator of the slope between `sum` and an entry's point, whose x is given. It is 1 where the
 // addition needs no slope, so that the shared product never vanishes.
 static INLINE F denominator(const Affine<F>& sum, const F& x, const Affine<F>* points, u32 entry) {
-    if (sum.is_identity() || x.is_zero()) return F::one();
-    if (x == sum.x) return fetch(points, entry).y == sum.y ? sum.y + sum.y : F::one();
-    return x - sum.x;
-}
-
-static CALLED F tangent_rise(F x) {
-    const F xx = square(x);
-    return xx + xx + xx;
+    F run = x - sum.x;
+    if (maybe_special(sum.x, x)) {
+        if (sum.is_identity() || x.is_zero()) run = F::one();
+        else if (run.is_zero()) run = fetch(points, entry).y == sum.y ? sum.y + sum.y : F::one();
+    }
+    return run;
 }
 
 // Affine additions, six products each. A thread advances many runs by one step with one inversion.
@@ -86,48 +94,61 @@ KERNEL(ADD_THREADS, AFFINE_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step,
         const u32 entry = schedule[run].x;
         if (first_step == 0) kept.set_sum(Affine<F>::identity());
         kept.set(Kept::PREFIX, product);
-        if (first_step) product = product * denominator(kept.sum(), fetch_x(points, entry), points, entry);
+        if (first_step) product = loose_product(product, denominator(kept.sum(), fetch_x(points, entry), points, entry));
     }
 
     NO_UNROLL for (u32 step = 0; step < steps; step++, schedule += runs.count) {
         const bool last = step + 1 == steps;
-        F inverse = invert(product);
+        F inverse = invert(tightened(product));
         product = F::one();
         stride = -stride, run += stride;
         uint2 ahead = schedule[run];
         u32 following_ahead = last ? NONE : schedule[runs.count + run].x;
         NO_UNROLL for (u32 i = 0; i < batch; i++, run += stride) {
+#ifdef SYNC
+            __syncthreads();
+#endif
             const u32 entry = ahead.x, slot = ahead.y, following = following_ahead;
             const Kept kept(kept_all, run);
             const F prefix = kept.get(Kept::PREFIX);
             Affine<F> sum = kept.sum();
-            const Affine<F> point = fetch(points, entry);
+            Affine<F> point = entry == NONE ? Affine<F>::identity() : points[entry >> 1];
             if (i + 1 < batch) {
                 ahead = schedule[run + stride];
                 if (!last) following_ahead = schedule[runs.count + (run + stride)].x;
             }
 #ifdef PREFETCH
-            if (following != NONE) prefetch(&points[following >> 1].x), prefetch(&points[following >> 1].x.w[11]);
+            if (following != NONE) prefetch(&points[following >> 1]), prefetch(reinterpret_cast<const char*>(&points[following >> 1]) + sizeof(F) - 4);
 #endif
-            const F over_run = inverse * prefix;
-            const bool takes_point = sum.is_identity(), keeps_sum = point.is_identity(), same_x = point.x == sum.x;
+            const F over_run = loose_product(inverse, prefix);
+#if PREFETCH > 1
+            if (i + 1 < batch) {
+                Kept(kept_all, run + stride).prefetch();
+                if (ahead.x != NONE) UNROLL for (u32 at = 0; at < 2 * sizeof(F); at += 32) prefetch(reinterpret_cast<const char*>(&points[ahead.x >> 1]) + at);
+            }
+#endif
+            point = point.negated_if(entry & 1);
             const F run_x = denominator(sum, point.x, points, entry), both_x = sum.x + point.x;
             F rise = point.y - sum.y;
-            const bool cancels = same_x && !rise.is_zero();
-            if (same_x && !takes_point) rise = tangent_rise(sum.x);
-            if (takes_point) sum = point;
-            inverse = inverse * run_x;
-            const F slope = rise * over_run;
-            const F following_x = fetch_x(points, following);
+            bool has_slope = true;
+            if (maybe_special(sum.x, point.x)) {
+                if (sum.is_identity()) sum = point, has_slope = false;
+                else if (point.is_identity()) has_slope = false;
+                else if (point.x == sum.x && rise.is_zero()) rise = square(sum.x), rise = rise + rise + rise;
+                else if (point.x == sum.x) sum = Affine<F>::identity(), has_slope = false;
+            }
+            inverse = loose_product(inverse, run_x);
+            const F slope = loose_product(rise, over_run);
             const F x = square(slope) - both_x;
+            const F following_x = fetch_x(points, following);
             const F y = slope * (sum.x - x) - sum.y;
-            if (!takes_point && !keeps_sum) sum = cancels ? Affine<F>::identity() : Affine<F>{x, y};
+            if (has_slope) sum = {x, y};
 
-            if (slot != NONE) slots[slot] = Point<F>::from(sum), sum = Affine<F>::identity();
+            if (slot != NONE) slots[slot] = Point<F>::from(sum), sum.x = F::zero();
             kept.set_sum(sum);
             if (last) continue;
             kept.set(Kept::PREFIX, product);
-            product = product * denominator(sum, following_x, points, following);
+            product = loose_product(product, denominator(sum, following_x, points, following));
         }
     }
 }

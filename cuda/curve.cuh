@@ -8,7 +8,13 @@ template <class F> struct Affine {
 
     static INLINE Affine identity() { return {}; }
     INLINE bool is_identity() const { return x.is_zero(); }
-    INLINE Affine negated_if(bool negate) const { return {x, negate ? -y : y}; }
+
+    // The identity's y may be anything.
+    INLINE Affine negated_if(bool negate) const {
+        Affine out = *this;
+        if (negate) out.y = y.flipped();
+        return out;
+    }
 };
 
 // The point (x / z^2, y / z^3), which is how blst keeps one.

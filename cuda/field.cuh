@@ -49,10 +49,24 @@ template <class Prime> struct alignas(16) Field {
 
     INLINE Field operator-() const { return zero() - *this; }
 
+    // The negative of an element that is not zero.
+    INLINE Field flipped() const {
+        Field out;
+        sub_words<N>(out.w, Prime::modulus().w, w);
+        return out;
+    }
+
+    // Equal elements have equal samples, and zero's is 0. Others seldom do, so it makes a cheap first test.
+    INLINE u32 sample() const { return w[0]; }
+
     // Adds the modulus to N words if the subtraction just made has borrowed.
     static INLINE void repay(u32* words) {
+#ifdef MASKED
         const u32 owed = borrowed();
         UNROLL for (int i = 0; i < N; i++) words[i] = add_carry(words[i], Prime::modulus().w[i] & owed, i > 0);
+#else
+        if (borrowed()) add_words<N>(words, words, Prime::modulus().w);
+#endif
     }
 };
 
@@ -77,19 +91,22 @@ struct FpWide {
         return out;
     }
 
-    // Divides by R. The low half leaves at most p, and the high half is below p.
-    INLINE Fp reduce() const {
+    // Divides by R, which leaves less than 2 p. Each high word joins the sum when a row first reaches it.
+    INLINE Fp reduce_loosely() const {
         Products<12> sum;
         UNROLL for (int i = 0; i < 12; i++) sum.part[0][i] = w[i];
         UNROLL for (int i = 0; i < 12; i++) {
             const u32 low = i ? sum.gather(i) : w[0];
+            sum.part[i & 1][12 + i] = w[12 + i];
             sum.row(i, BasePrime::modulus().w, low * BasePrime::NEG_INVERSE, i > 0);
+            if (i < 11) sum.part[i & 1][13 + i] = carried();
         }
         Fp out;
         sum.total<12>(out.w, 12);
-        add_words<12>(out.w, out.w, w + 12);
-        return out.reduced();
+        return out;
     }
+
+    INLINE Fp reduce() const { return reduce_loosely().reduced(); }
 };
 
 #ifdef INLINE_PRODUCTS
@@ -98,7 +115,27 @@ struct FpWide {
 #define PRODUCT static CALLED
 #endif
 
-PRODUCT Fp operator*(Fp a, Fp b) { return FpWide::product(a, b).reduce(); }
+// A product that is only below 2 p, and so may only be multiplied further or `tightened`. Its factors may
+// be such products too, since 4 p^2 is below p R.
+PRODUCT Fp loose_product(Fp a, Fp b) {
+#ifdef INTERLEAVED
+    Products<12> sum;
+    UNROLL for (int i = 0; i < 12; i++) {
+        if (i) sum.gather(i);
+        sum.row(i, a.w, b.w[i], i > 0);
+        sum.row(i, BasePrime::modulus().w, sum.part[i & 1][i] * BasePrime::NEG_INVERSE);
+    }
+    Fp out;
+    sum.total<12>(out.w, 12);
+    return out;
+#else
+    return FpWide::product(a, b).reduce_loosely();
+#endif
+}
+
+INLINE Fp tightened(const Fp& loose) { return loose.reduced(); }
+
+static INLINE Fp operator*(const Fp& a, const Fp& b) { return tightened(loose_product(a, b)); }
 
 PRODUCT Fp square(Fp a) {
     FpWide wide;

@@ -13,6 +13,8 @@ struct Fp2 {
     INLINE Fp2 operator+(const Fp2& other) const { return {re + other.re, im + other.im}; }
     INLINE Fp2 operator-(const Fp2& other) const { return {re - other.re, im - other.im}; }
     INLINE Fp2 operator-() const { return {-re, -im}; }
+    INLINE Fp2 flipped() const { return -*this; }
+    INLINE u32 sample() const { return re.sample(); }
 };
 
 // Three products and two reductions. The sums are below 2 p and need no reducing, and the imaginary
@@ -27,6 +29,9 @@ static CALLED Fp2 operator*(Fp2 a, Fp2 b) {
     sub_words<24>(imaginary.w, imaginary.w, both.w);
     return {re, imaginary.reduce()};
 }
+
+static INLINE Fp2 loose_product(const Fp2& a, const Fp2& b) { return a * b; }
+INLINE Fp2 tightened(const Fp2& a) { return a; }
 
 INLINE Fp2 square(const Fp2& a) { return {(a.re + a.im) * (a.re - a.im), (a.re + a.re) * a.im}; }
 

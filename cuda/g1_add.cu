@@ -1,7 +1,4 @@
 // The additions in G1, where most of a proof's time goes.
-#ifndef CALLED_PRODUCTS
-#define INLINE_PRODUCTS
-#endif
 #define F Fp
 #define NAMED(name) g1_##name
 #ifndef ADD_BLOCKS

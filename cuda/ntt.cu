@@ -8,7 +8,7 @@
 
 constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4;
 #ifndef NTT_BLOCKS
-#define NTT_BLOCKS 3
+#define NTT_BLOCKS 4
 #endif
 
 // The product of `roots[k]` over the set bits k of `index`.

@@ -8,6 +8,8 @@ command -v compute-sanitizer >/dev/null || { echo "compute-sanitizer is missing:
 run() {
   local tool=$1 affine=$2 wrapper=() output
   [ "$tool" = plain ] || wrapper=(compute-sanitizer --tool "$tool" --error-exitcode 1)
+  # racecheck watches shared memory, which only these kernels have. On the others it only takes minutes.
+  [ "$tool" != racecheck ] || wrapper+=(--kernel-name 'regex=^(ntt_(split|merge|turn)|sort_|select_)')
   if output=$(RINGPROVER_BACKEND=cuda RINGPROVER_BATCH_AFFINE=$affine "${wrapper[@]}" "$program" self-test 2>&1); then
     echo "$tool, batch-affine $affine, ${SECONDS} s: $(tail -n 1 <<<"$output")"
   else
