@@ -26,40 +26,75 @@ KERNEL(ADD_THREADS, ADD_BLOCKS, NAMED(add_runs), Runs runs, u32 first_run, const
     }
 }
 
-// What the batch-affine kernel keeps for each run: three field elements, interleaved with those of the
-// warp's other threads 16 bytes at a time.
-class Kept {
-    static constexpr u32 PARTS = sizeof(F) / 16;
-    uint4* first;
+constexpr u32 PARTS = sizeof(F) / 16;
+
+// An element whose 16-byte parts lie `stride` apart.
+static INLINE F gather(const uint4* first, u32 stride) {
+    uint4 parts[PARTS];
+    UNROLL for (u32 i = 0; i < PARTS; i++) parts[i] = first[i * stride];
+    F value;
+    memcpy(&value, parts, sizeof value);
+    return value;
+}
+
+static INLINE void scatter(uint4* first, u32 stride, const F& value) {
+    uint4 parts[PARTS];
+    memcpy(parts, &value, sizeof value);
+    UNROLL for (u32 i = 0; i < PARTS; i++) first[i * stride] = parts[i];
+}
+
+// What one affine addition reads. The first three are kept for each run from step to step.
+enum Operand { SUM_X, SUM_Y, PREFIX, POINT_X, POINT_Y, FOLLOWING_X, OPERANDS };
+
+// The kept operands of a warp's runs are interleaved, so that its accesses coalesce.
+static INLINE uint4* kept_at(uint4* kept, u32 run, Operand operand) {
+    return kept + (size_t(run / 32) * 3 + operand) * PARTS * 32 + run % 32;
+}
+
+static __device__ const Affine<F> NOTHING = {};
+
+static INLINE const uint4* point_at(const Affine<F>* points, u32 entry) {
+    return reinterpret_cast<const uint4*>(entry == NONE ? &NOTHING : &points[entry >> 1]);
+}
+
+namespace {
+
+// Fetches operands well ahead of their use, and without holding registers: into shared memory if STAGED,
+// which has room in G1, and else into the cache.
+class Operands {
+    static INLINE u32 stride(Operand operand) { return operand <= PREFIX ? 32 : 1; }
+#ifdef STAGED
+    static INLINE uint4* place(Operand operand) {
+        __shared__ uint4 staged[OPERANDS][PARTS][ADD_THREADS];
+        return &staged[operand][0][threadIdx.x];
+    }
 
   public:
-    enum Element { X, Y, PREFIX };
-
-    INLINE Kept(uint4* all, u32 run) : first(all + size_t(run / 32) * (3 * PARTS * 32) + run % 32) {}
-
-    INLINE F get(Element element) const {
-        uint4 parts[PARTS];
-        UNROLL for (u32 i = 0; i < PARTS; i++) parts[i] = first[(element * PARTS + i) * 32];
-        F value;
-        memcpy(&value, parts, sizeof value);
-        return value;
+    INLINE void order(Operand operand, const uint4* from) {
+        UNROLL for (u32 i = 0; i < PARTS; i++) start_copy(place(operand) + i * ADD_THREADS, from + i * stride(operand));
     }
+    INLINE void await() { finish_copies(); }
+    INLINE F get(Operand operand) const { return gather(place(operand), ADD_THREADS); }
+#else
+    const uint4* sources[OPERANDS];
 
-    INLINE void set(Element element, const F& value) const {
-        uint4 parts[PARTS];
-        memcpy(parts, &value, sizeof value);
-        UNROLL for (u32 i = 0; i < PARTS; i++) first[(element * PARTS + i) * 32] = parts[i];
+  public:
+    INLINE void order(Operand operand, const uint4* from) {
+        sources[operand] = from;
+        UNROLL for (u32 i = 0; i < PARTS; i++) prefetch(from + i * stride(operand));
     }
+    INLINE void await() {}
+    INLINE F get(Operand operand) const { return gather(sources[operand], stride(operand)); }
+#endif
 
-    INLINE void prefetch() const {
-        UNROLL for (u32 i = 0; i < 3 * PARTS; i++) ::prefetch(&first[i * 32]);
+    INLINE void order_addition(uint4* kept, u32 run, const uint4* point) {
+        order(PREFIX, kept_at(kept, run, PREFIX));
+        order(SUM_X, kept_at(kept, run, SUM_X)), order(SUM_Y, kept_at(kept, run, SUM_Y));
+        order(POINT_X, point), order(POINT_Y, point + PARTS);
     }
-
-    INLINE Affine<F> sum() const { return {get(X), get(Y)}; }
-    INLINE void set_sum(const Affine<F>& sum) const { set(X, sum.x), set(Y, sum.y); }
 };
 
-static INLINE F fetch_x(const Affine<F>* points, u32 entry) { return entry == NONE ? F::zero() : points[entry >> 1].x; }
+} // namespace
 
 // Whether a sum and a point with this x might be anything but two different points. It is rarely true,
 // except when a sum starts from the identity.
@@ -67,88 +102,91 @@ static INLINE bool maybe_special(const F& sum_x, const F& x) {
     return sum_x.sample() == 0 || x.sample() == 0 || sum_x.sample() == x.sample();
 }
 
-// The denominator of the slope between `sum` and an entry's point, whose x is given. It is 1 where the
-// addition needs no slope, so that the shared product never vanishes.
-static INLINE F denominator(const Affine<F>& sum, const F& x, const Affine<F>* points, u32 entry) {
-    F run = x - sum.x;
-    if (maybe_special(sum.x, x)) {
-        if (sum.is_identity() || x.is_zero()) run = F::one();
-        else if (run.is_zero()) run = fetch(points, entry).y == sum.y ? sum.y + sum.y : F::one();
+// The denominator of the slope between a run's sum and an entry's point, whose x are given. It is 1 where
+// the addition needs no slope, so that the shared product never vanishes.
+static INLINE F denominator(const F& sum_x, const F& x, uint4* kept, u32 run, const Affine<F>* points, u32 entry) {
+    F difference = x - sum_x;
+    if (maybe_special(sum_x, x)) {
+        if (sum_x.is_zero() || x.is_zero()) {
+            difference = F::one();
+        } else if (difference.is_zero()) {
+            const F y = gather(kept_at(kept, run, SUM_Y), 32);
+            difference = fetch(points, entry).y == y ? y + y : F::one();
+        }
     }
-    return run;
+    return difference;
 }
 
 // Affine additions, six products each. A thread advances many runs by one step with one inversion.
 // It visits them back and forth, so that the pass which uses one step's prefix products also makes
 // the next step's. The number of runs is a multiple of the number of threads.
 KERNEL(ADD_THREADS, AFFINE_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step, u32 steps, const uint2* schedule,
-       const Affine<F>* points, uint4* kept_all, Point<F>* slots) {
+       const Affine<F>* points, uint4* kept, Point<F>* slots) {
     if (first_step >= runs.length()) return;
     steps = min(steps, runs.length() - first_step);
     const u32 threads = gridDim.x * ADD_THREADS, batch = runs.count / threads;
     u32 run = thread_index(), stride = threads;
 
-    F product = F::one();
-    NO_UNROLL for (u32 i = 0; i < batch; i++, run += stride) {
-        const Kept kept(kept_all, run);
-        const u32 entry = schedule[run].x;
-        if (first_step == 0) kept.set_sum(Affine<F>::identity());
-        kept.set(Kept::PREFIX, product);
-        if (first_step) product = loose_product(product, denominator(kept.sum(), fetch_x(points, entry), points, entry));
+    // The two running products wait in shared memory, which leaves the registers to the multiplications.
+    __shared__ uint4 running[2][PARTS][ADD_THREADS];
+    uint4 *const inverse = &running[0][0][threadIdx.x], *const product = &running[1][0][threadIdx.x];
+    const auto multiply = [](uint4* total, const F& by) {
+        scatter(total, ADD_THREADS, loose_product(gather(total, ADD_THREADS), by));
+    };
+    const auto extend_product = [&](const F& sum_x, const F& x, u32 entry) {
+        scatter(kept_at(kept, run, PREFIX), 32, gather(product, ADD_THREADS));
+        multiply(product, denominator(sum_x, x, kept, run, points, entry));
+    };
+
+    scatter(product, ADD_THREADS, F::one());
+    NO_UNROLL for (u32 i = 0, entry = schedule[run].x; i < batch; i++, run += stride) {
+        const u32 next = i + 1 < batch ? schedule[run + stride].x : NONE;
+        if (first_step == 0) scatter(kept_at(kept, run, SUM_X), 32, F::zero());
+        const F sum_x = gather(kept_at(kept, run, SUM_X), 32), x = gather(point_at(points, entry), 1);
+        prefetch(point_at(points, next)), prefetch(point_at(points, next) + PARTS - 1);
+        extend_product(sum_x, x, entry);
+        entry = next;
     }
 
+    Operands operands;
     NO_UNROLL for (u32 step = 0; step < steps; step++, schedule += runs.count) {
         const bool last = step + 1 == steps;
-        F inverse = invert(tightened(product));
-        product = F::one();
         stride = -stride, run += stride;
-        uint2 ahead = schedule[run];
-        u32 following_ahead = last ? NONE : schedule[runs.count + run].x;
+        uint2 task = schedule[run];
+        operands.order_addition(kept, run, point_at(points, task.x));
+        scatter(inverse, ADD_THREADS, invert(tightened(gather(product, ADD_THREADS))));
+        scatter(product, ADD_THREADS, F::one());
+        operands.await();
         NO_UNROLL for (u32 i = 0; i < batch; i++, run += stride) {
-#ifdef SYNC
-            __syncthreads();
-#endif
-            const u32 entry = ahead.x, slot = ahead.y, following = following_ahead;
-            const Kept kept(kept_all, run);
-            const F prefix = kept.get(Kept::PREFIX);
-            Affine<F> sum = kept.sum();
-            Affine<F> point = entry == NONE ? Affine<F>::identity() : points[entry >> 1];
-            if (i + 1 < batch) {
-                ahead = schedule[run + stride];
-                if (!last) following_ahead = schedule[runs.count + (run + stride)].x;
-            }
-#ifdef PREFETCH
-            if (following != NONE) prefetch(&points[following >> 1]), prefetch(reinterpret_cast<const char*>(&points[following >> 1]) + sizeof(F) - 4);
-#endif
-            const F over_run = loose_product(inverse, prefix);
-#if PREFETCH > 1
-            if (i + 1 < batch) {
-                Kept(kept_all, run + stride).prefetch();
-                if (ahead.x != NONE) UNROLL for (u32 at = 0; at < 2 * sizeof(F); at += 32) prefetch(reinterpret_cast<const char*>(&points[ahead.x >> 1]) + at);
-            }
-#endif
-            point = point.negated_if(entry & 1);
-            const F run_x = denominator(sum, point.x, points, entry), both_x = sum.x + point.x;
+            const bool more = i + 1 < batch;
+            const uint2 next = more ? schedule[run + stride] : task;
+            const u32 following = last ? NONE : schedule[runs.count + run].x;
+            const F over_run = loose_product(gather(inverse, ADD_THREADS), operands.get(PREFIX));
+            multiply(inverse, denominator(operands.get(SUM_X), operands.get(POINT_X), kept, run, points, task.x));
+
+            Affine<F> sum = {operands.get(SUM_X), operands.get(SUM_Y)};
+            const Affine<F> point = Affine<F>{operands.get(POINT_X), operands.get(POINT_Y)}.negated_if(task.x & 1);
+            const F both_x = sum.x + point.x;
             F rise = point.y - sum.y;
             bool has_slope = true;
             if (maybe_special(sum.x, point.x)) {
                 if (sum.is_identity()) sum = point, has_slope = false;
                 else if (point.is_identity()) has_slope = false;
                 else if (point.x == sum.x && rise.is_zero()) rise = square(sum.x), rise = rise + rise + rise;
-                else if (point.x == sum.x) sum = Affine<F>::identity(), has_slope = false;
+                else if (point.x == sum.x) sum.x = F::zero(), has_slope = false;
             }
-            inverse = loose_product(inverse, run_x);
-            const F slope = loose_product(rise, over_run);
-            const F x = square(slope) - both_x;
-            const F following_x = fetch_x(points, following);
-            const F y = slope * (sum.x - x) - sum.y;
-            if (has_slope) sum = {x, y};
+            if (more) operands.order_addition(kept, run + stride, point_at(points, next.x));
+            operands.order(FOLLOWING_X, point_at(points, following));
 
-            if (slot != NONE) slots[slot] = Point<F>::from(sum), sum.x = F::zero();
-            kept.set_sum(sum);
-            if (last) continue;
-            kept.set(Kept::PREFIX, product);
-            product = loose_product(product, denominator(sum, following_x, points, following));
+            const F slope = loose_product(rise, over_run), x = square(slope) - both_x, fall = sum.x - x;
+            if (has_slope) sum.x = x;
+            const F y = slope * fall - sum.y;
+            if (has_slope) sum.y = y;
+            if (task.y != NONE) slots[task.y] = Point<F>::from(sum), sum.x = F::zero();
+            scatter(kept_at(kept, run, SUM_X), 32, sum.x), scatter(kept_at(kept, run, SUM_Y), 32, sum.y);
+            operands.await();
+            if (!last) extend_product(sum.x, operands.get(FOLLOWING_X), following);
+            task = next;
         }
     }
 }

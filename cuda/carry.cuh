@@ -36,6 +36,25 @@ INLINE u32 opaque(u32 value) { return value ^ unknown_zero; }
 // Starts fetching a line that a later load will want.
 INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
 
+// Starts a copy from global to shared memory. The thread may read it after `finish_copies`.
+INLINE void start_copy(uint4* to, const uint4* from) {
+#if __CUDA_ARCH__ >= 800
+#ifdef CG
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+#else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+#endif
+#else
+    *to = *from;
+#endif
+}
+
+INLINE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" : : : "memory");
+#endif
+}
+
 #else
 
 // Emulated threads take turns on one host thread, and never change turns inside a chain.
@@ -61,5 +80,9 @@ INLINE void multiply_add(u32& low, u32& high, u32 a, u32 b, bool in) {
 INLINE u32 opaque(u32 value) { return value; }
 
 INLINE void prefetch(const void*) {}
+
+INLINE void start_copy(uint4* to, const uint4* from) { *to = *from; }
+
+INLINE void finish_copies() {}
 
 #endif

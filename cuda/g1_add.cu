@@ -1,4 +1,7 @@
 // The additions in G1, where most of a proof's time goes.
+#ifndef UNSTAGED
+#define STAGED
+#endif
 #define F Fp
 #define NAMED(name) g1_##name
 #ifndef ADD_BLOCKS

@@ -30,8 +30,12 @@ struct Digits {
     // A bin is 2^fine_bits buckets.
     u32 fine_bits;
 
-    INLINE i32 get(u32 scalar, u32 window) const {
-        return scalar < count ? windows.digit(words + first_word(scalar), 32, window) : 0;
+    // The digits of a thread's scalars in the tile from `first` on. Without branches, the loads overlap.
+    INLINE void get(u32 first, u32 window, i32* digits) const {
+        UNROLL for (u32 i = 0; i < ITEMS; i++) {
+            const u32 scalar = first + i * THREADS + threadIdx.x;
+            digits[i] = windows.digit(words + first_word(min(scalar, count - 1)), 32, window) & -i32(scalar < count);
+        }
     }
     INLINE u32 first_bin(u32 window) const {
         return (windows.first_bucket(window) - windows.first_bucket(group_window)) >> fine_bits;
@@ -40,14 +44,14 @@ struct Digits {
 static_assert(sizeof(Digits) == 40);
 
 // Counts each bin's entries. A block takes `span` scalars of one window.
-KERNEL(THREADS, 2, sort_count, Digits digits, u32 span, u32* totals) {
+KERNEL(THREADS, 3, sort_count, Digits digits, u32 span, u32* totals) {
     __shared__ u32 counts[BINS];
     const u32 window = digits.group_window + blockIdx.y;
     for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS) counts[bin] = 0;
     __syncthreads();
-    for (u32 at = threadIdx.x; at < span; at += TILE) {
+    for (u32 at = 0; at < span; at += TILE) {
         i32 digit[ITEMS];
-        UNROLL for (u32 i = 0; i < ITEMS; i++) digit[i] = digits.get(blockIdx.x * span + at + i * THREADS, window);
+        digits.get(blockIdx.x * span + at, window, digit);
         UNROLL for (u32 i = 0; i < ITEMS; i++)
             if (digit[i]) atomicAdd(&counts[(abs(digit[i]) - 1) >> digits.fine_bits], 1u);
     }
@@ -93,15 +97,15 @@ struct Tile {
     // gives the place for n items of the thread's i-th bin, and `write(place, item)` stores one.
     template <class Reserve, class Write> INLINE void deal(const uint2* items, u32 shift, Reserve reserve, Write write) {
         clear();
-        u32 rank[ITEMS], counts[OWNED], places[OWNED];
+        u32 counts[OWNED], places[OWNED];
         UNROLL for (u32 i = 0; i < ITEMS; i++)
-            if (items[i].x != NONE) rank[i] = atomicAdd(&bins[items[i].x >> shift], 1u);
+            if (items[i].x != NONE) atomicAdd(&bins[items[i].x >> shift], 1u);
         const u32 total = scan(counts);
         UNROLL for (u32 i = 0; i < OWNED; i++) places[i] = counts[i] ? reserve(i, counts[i]) : 0;
         UNROLL for (u32 i = 0; i < ITEMS; i++)
-            if (items[i].x != NONE) pairs[bins[items[i].x >> shift] + rank[i]] = items[i];
+            if (items[i].x != NONE) pairs[atomicAdd(&bins[items[i].x >> shift], 1u)] = items[i];
         __syncthreads();
-        UNROLL for (u32 i = 0; i < OWNED; i++) bins[OWNED * threadIdx.x + i] = places[i] - bins[OWNED * threadIdx.x + i];
+        UNROLL for (u32 i = 0; i < OWNED; i++) bins[OWNED * threadIdx.x + i] = places[i] + counts[i] - bins[OWNED * threadIdx.x + i];
         __syncthreads();
         for (u32 i = threadIdx.x; i < total; i += THREADS) write(bins[pairs[i].x >> shift] + i, pairs[i]);
         __syncthreads();
@@ -114,13 +118,12 @@ KERNEL(THREADS, 2, sort_coarse, Digits digits, u32 first_window, const u32* star
     DYNAMIC_SHARED(Tile, tile);
     const u32 window = first_window + blockIdx.y, base = starts[digits.first_bin(first_window)];
     uint2 items[ITEMS];
-    UNROLL for (u32 i = 0; i < ITEMS; i++) {
-        const u32 scalar = blockIdx.x * TILE + i * THREADS + threadIdx.x;
-        const i32 digit = digits.get(scalar, window);
-        const u32 point = digit && digits.points ? digits.points[scalar] : scalar;
-        // A zero digit gives NONE.
-        items[i] = {u32(abs(digit) - 1), point << 1 | (digit < 0)};
-    }
+    i32 digit[ITEMS];
+    digits.get(blockIdx.x * TILE, window, digit);
+    UNROLL for (u32 i = 0; i < ITEMS; i++) items[i].y = min(blockIdx.x * TILE + i * THREADS + threadIdx.x, digits.count - 1);
+    if (digits.points) UNROLL for (u32 i = 0; i < ITEMS; i++) items[i].y = digits.points[items[i].y];
+    // A zero digit gives NONE.
+    UNROLL for (u32 i = 0; i < ITEMS; i++) items[i] = {u32(abs(digit[i]) - 1), items[i].y << 1 | (digit[i] < 0)};
     u32* owned = cursors + digits.first_bin(window) + OWNED * threadIdx.x;
     tile.deal(
         items, digits.fine_bits, [&](u32 i, u32 count) { return atomicAdd(owned + i, count) - base; },
@@ -156,6 +159,7 @@ KERNEL(THREADS, 2, sort_fine, const uint2* binned, const u32* starts, u32 first_
     }
     for (u32 first = 0; first < count; first += TILE) {
         load(first);
+        if (first + TILE + 16 * threadIdx.x < count && 16 * threadIdx.x < TILE) prefetch(&binned[first + TILE + 16 * threadIdx.x]);
         tile.deal(
             items, 0, [&](u32 i, u32 taken) { return (cursor[i] += taken) - taken; },
             [&](u32 place, uint2 item) { entries[place] = item.y; });

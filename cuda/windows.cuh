@@ -27,7 +27,7 @@ struct Windows {
     // The digit of a biased scalar whose words lie `stride` apart.
     INLINE i32 digit(const u32* words, u32 stride, u32 window) const {
         const u32 word = position(window) / 32, shift = position(window) % 32, size = width(window);
-        const u32 high = shift + size > 32 ? words[(word + 1) * stride] : 0;
+        const u32 high = words[(word + (shift + size > 32)) * stride];
         return i32(__funnelshift_r(words[word * stride], high, shift) & ((1 << size) - 1)) - (1 << (size - 1));
     }
 };

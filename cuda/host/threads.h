@@ -12,6 +12,7 @@
 #define NO_UNROLL
 // One block runs at a time.
 #define __shared__ static
+#define __device__
 
 struct alignas(8) uint2 {
     u32 x, y;
