@@ -28,8 +28,12 @@ const METHODS: [(&str, Method); 9] = [
     ("/cuzk.v1.ProvingEngine/SubmitProof", |daemon, call| encode(daemon.submit(call))),
     ("/cuzk.v1.ProvingEngine/AwaitProof", |daemon, call| encode(daemon.await_proof(&call))),
     ("/cuzk.v1.ProvingEngine/CancelProof", |daemon, call| encode(daemon.cancel(&call))),
-    ("/cuzk.v1.ProvingEngine/GetStatus", |daemon, _| encode(Ok(daemon.status()))),
-    ("/cuzk.v1.ProvingEngine/GetMetrics", |daemon, _| encode(Ok(daemon.metrics()))),
+    ("/cuzk.v1.ProvingEngine/GetStatus", |daemon, call| {
+        encode(decode(&call).map(|wire::GetStatusRequest {}| daemon.status()))
+    }),
+    ("/cuzk.v1.ProvingEngine/GetMetrics", |daemon, call| {
+        encode(decode(&call).map(|wire::GetMetricsRequest {}| daemon.metrics()))
+    }),
     ("/cuzk.v1.ProvingEngine/PreloadSRS", |daemon, call| encode(daemon.preload(&call))),
     ("/cuzk.v1.ProvingEngine/EvictSRS", |daemon, call| encode(daemon.evict(&call))),
     ("/grpc.health.v1.Health/Check", |daemon, call| encode(daemon.health(&call))),

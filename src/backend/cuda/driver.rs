@@ -80,7 +80,7 @@ impl Card {
         };
         for image in images {
             let action = format!("load the kernels on {} (is its architecture in CUDAARCHS?)", card.name);
-            let module = tried(&action, Module::from_fatbin(image.code.to_vec(), &[]))?;
+            let module = tried(&action, Module::from_fatbin(&image.code, &[]))?;
             for &name in image.kernels {
                 let function = tried(&action, module.get_function(name))?.to_raw();
                 let shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
