@@ -7,6 +7,7 @@ connection as Curio does, prints the figures as JSON, and stops the daemon.
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -57,8 +58,10 @@ def decode(message: bytes) -> tuple[dict[int, int], dict[int, bytes]]:
 @contextmanager
 def daemon(program: str, log: Path) -> Iterator[str]:
     """Runs a daemon, and gives its address."""
+    command = [program, "serve", "--listen", "127.0.0.1:0", "--grace", "0"]
     with log.open("w") as stderr:
-        process = subprocess.Popen([program, "serve", "--listen", "127.0.0.1:0", "--grace", "0"], stderr=stderr)
+        # The port comes from a log line, which the caller's own filter might hide.
+        process = subprocess.Popen(command, stderr=stderr, env=os.environ | {"RUST_LOG": "info"})
     try:
         while not (found := re.search(r"listening on (\S+)\n", log.read_text())):
             if process.poll() is not None:

@@ -1,5 +1,5 @@
 // The additions of an MSM: each run's points are summed into slots (see runs.cuh).
-// The including file defines the field F, NAMED(kernel) and the launch bounds ADD_BLOCKS and AFFINE_BLOCKS.
+// The including file defines the field F, NAMED(kernel), the launch bound ADD_BLOCKS, and perhaps STAGED.
 #pragma once
 #include "curve.cuh"
 #include "runs.cuh"
@@ -120,7 +120,7 @@ static INLINE F denominator(const F& sum_x, const F& x, uint4* kept, u32 run, co
 // Affine additions, six products each. A thread advances many runs by one step with one inversion.
 // It visits them back and forth, so that the pass which uses one step's prefix products also makes
 // the next step's. The number of runs is a multiple of the number of threads.
-KERNEL(ADD_THREADS, AFFINE_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step, u32 steps, const uint2* schedule,
+KERNEL(ADD_THREADS, ADD_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step, u32 steps, const uint2* schedule,
        const Affine<F>* points, uint4* kept, Point<F>* slots) {
     if (first_step >= runs.length()) return;
     steps = min(steps, runs.length() - first_step);

@@ -39,11 +39,7 @@ INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0
 // Starts a copy from global to shared memory. The thread may read it after `finish_copies`.
 INLINE void start_copy(uint4* to, const uint4* from) {
 #if __CUDA_ARCH__ >= 800
-#ifdef CG
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
-#else
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
-#endif
 #else
     *to = *from;
 #endif

@@ -1,6 +1,6 @@
 // The prime fields, in Montgomery form. Every element is fully reduced, so equal values have equal words.
 //
-// A source file defines INLINE_PRODUCTS if its kernels are small and hot enough to inline products in Fp.
+// Products in Fp are called, not inlined: a loop with six copies of one runs slower, and compiles slowly.
 #pragma once
 #include "constants.cuh"
 
@@ -61,12 +61,7 @@ template <class Prime> struct alignas(16) Field {
 
     // Adds the modulus to N words if the subtraction just made has borrowed.
     static INLINE void repay(u32* words) {
-#ifdef MASKED
-        const u32 owed = borrowed();
-        UNROLL for (int i = 0; i < N; i++) words[i] = add_carry(words[i], Prime::modulus().w[i] & owed, i > 0);
-#else
         if (borrowed()) add_words<N>(words, words, Prime::modulus().w);
-#endif
     }
 };
 
@@ -109,42 +104,22 @@ struct FpWide {
     INLINE Fp reduce() const { return reduce_loosely().reduced(); }
 };
 
-#ifdef INLINE_PRODUCTS
-#define PRODUCT static INLINE
-#else
-#define PRODUCT static CALLED
-#endif
-
 // A product that is only below 2 p, and so may only be multiplied further or `tightened`. Its factors may
 // be such products too, since 4 p^2 is below p R.
-PRODUCT Fp loose_product(Fp a, Fp b) {
-#ifdef INTERLEAVED
-    Products<12> sum;
-    UNROLL for (int i = 0; i < 12; i++) {
-        if (i) sum.gather(i);
-        sum.row(i, a.w, b.w[i], i > 0);
-        sum.row(i, BasePrime::modulus().w, sum.part[i & 1][i] * BasePrime::NEG_INVERSE);
-    }
-    Fp out;
-    sum.total<12>(out.w, 12);
-    return out;
-#else
-    return FpWide::product(a, b).reduce_loosely();
-#endif
-}
+static CALLED Fp loose_product(Fp a, Fp b) { return FpWide::product(a, b).reduce_loosely(); }
 
 INLINE Fp tightened(const Fp& loose) { return loose.reduced(); }
 
 static INLINE Fp operator*(const Fp& a, const Fp& b) { return tightened(loose_product(a, b)); }
 
-PRODUCT Fp square(Fp a) {
+static CALLED Fp square(Fp a) {
     FpWide wide;
     square_wide<12>(wide.w, a.w);
     return wide.reduce();
 }
 
 // a b - c d, with one reduction.
-PRODUCT Fp cross(Fp a, Fp b, Fp c, Fp d) { return (FpWide::product(a, b) - FpWide::product(c, d)).reduce(); }
+static CALLED Fp cross(Fp a, Fp b, Fp c, Fp d) { return (FpWide::product(a, b) - FpWide::product(c, d)).reduce(); }
 
 // Adds the multiple of r that clears word `at`. The low words of r are 1 and 2^32 - 1, so the
 // multiplier is minus that word, and two of the eight products are mere sums.

@@ -4,10 +4,7 @@
 // is two halves, which share their doublings. Fixed signed digits keep a warp's threads in step.
 #include "curve.cuh"
 
-constexpr u32 THREADS = 128, TABLE_BITS = 16;
-#ifndef FFT_BLOCKS
-#define FFT_BLOCKS 3
-#endif
+constexpr u32 THREADS = 128, BLOCKS = 3, TABLE_BITS = 16;
 
 static INLINE Words<4> lambda() { return {{0xffffffff, 0x00000000, 0x0001a402, 0xac45a401}}; }
 // 2^255 / lambda, rounded down.
@@ -116,7 +113,7 @@ static CALLED void sum_and_difference(Affine<Fp>& p, Affine<Fp>& q) {
 
 // One stage. Neighbouring threads take the same place in different blocks of `2 * half` points, so that
 // whole warps skip the twiddle 1.
-KERNEL(THREADS, FFT_BLOCKS, g1_butterflies, Affine<Fp>* points, u32 first, u32 pairs, u32 half, const Fr* twiddles, u32 in_time) {
+KERNEL(THREADS, BLOCKS, g1_butterflies, Affine<Fp>* points, u32 first, u32 pairs, u32 half, const Fr* twiddles, u32 in_time) {
     const u32 pair = first + thread_index(), blocks = pairs / half, place = pair / blocks;
     if (pair >= pairs) return;
     points += size_t(pair % blocks) * 2 * half + place;
@@ -128,7 +125,7 @@ KERNEL(THREADS, FFT_BLOCKS, g1_butterflies, Affine<Fp>* points, u32 first, u32 p
 }
 
 // Multiplies each point by a plain scalar, or by its bit-reversed index.
-KERNEL(THREADS, FFT_BLOCKS, g1_scale, Affine<Fp>* points, u32 first, u32 count, Fr plain, u32 by_index) {
+KERNEL(THREADS, BLOCKS, g1_scale, Affine<Fp>* points, u32 first, u32 count, Fr plain, u32 by_index) {
     const u32 index = first + thread_index();
     if (index < count) points[index] = times(points[index], by_index ? Fr{{reverse_bits(index, 31 - __clz(count))}} : plain);
 }

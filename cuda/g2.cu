@@ -2,7 +2,6 @@
 #define F Fp2
 #define NAMED(name) g2_##name
 #define ADD_BLOCKS 2
-#define AFFINE_BLOCKS 2
 #include "accumulate.cuh"
 #include "points.cuh"
 #include "reduce.cuh"

@@ -6,10 +6,7 @@
 // A block works on a tile of 1,024 elements in shared memory, two stages at a time.
 #include "field.cuh"
 
-constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4;
-#ifndef NTT_BLOCKS
-#define NTT_BLOCKS 4
-#endif
+constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4, BLOCKS = 4;
 
 // The product of `roots[k]` over the set bits k of `index`.
 INLINE Fr product_of_bits(const Fr* roots, u32 index) {
@@ -106,7 +103,7 @@ template <class Visit> INLINE void each(const Pass& pass, Visit visit) {
 }
 
 // One pass of splitting `in`, or its product with `times` unless that is null.
-KERNEL(THREADS, NTT_BLOCKS, ntt_split, Pass pass, const Fr* in, const Fr* times, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_split, Pass pass, const Fr* in, const Fr* times, Fr* out) {
     __shared__ Tile tile;
     load(tile, pass, in);
     if (times) each(pass, [&](u32 element, u32 index) { tile.set(element, tile.get(element) * times[index]); });
@@ -132,7 +129,7 @@ struct Finish {
 };
 static_assert(sizeof(Finish) == 24);
 
-KERNEL(THREADS, NTT_BLOCKS, ntt_merge, Pass pass, const Fr* in, Finish finish, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_merge, Pass pass, const Fr* in, Finish finish, Fr* out) {
     __shared__ Tile tile;
     load(tile, pass, in);
     transform<false>(tile, pass);
@@ -144,7 +141,7 @@ INLINE Fr power(const Fr* powers, u32 index) { return powers[index % TILE] * pow
 
 // The last pass of a split and the first of a merge. Between them, coefficient k is multiplied by its
 // entry of `powers`, or if that is null by k / 2^32.
-KERNEL(THREADS, NTT_BLOCKS, ntt_turn, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_turn, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
     __shared__ Tile tile;
     load(tile, pass, in);
     transform<true>(tile, pass);

@@ -57,12 +57,9 @@ template <int N> INLINE void multiply_plainly(u32* out, const u32* a, const u32*
     sum.template total<2 * N - 1>(out + 1, 1);
 }
 
-// out[0..2N) = a * b, by Karatsuba's three half products. A product occupies the multiplier twice as
-// long as a sum occupies the adder, and the two run side by side, so the extra sums are nearly free.
+// out[0..2N) = a * b, by Karatsuba's three half products. The multiplier is the scarcer unit, but the
+// extra sums cost most of what is saved: an H100 gains up to 5%.
 template <int N> INLINE void multiply_wide(u32* out, const u32* a, const u32* b) {
-#ifdef PLAIN_PRODUCTS
-    multiply_plainly<N>(out, a, b);
-#else
     constexpr int H = N / 2;
     u32 sum_a[H], sum_b[H], middle[N + 1];
     add_words<H>(sum_a, a, a + H);
@@ -82,7 +79,6 @@ template <int N> INLINE void multiply_wide(u32* out, const u32* a, const u32* b)
         middle[N] = sub_borrow(middle[N], 0, true);
     }
     UNROLL for (int i = 0; i < N + H; i++) out[H + i] = add_carry(out[H + i], i <= N ? middle[i] : 0, i > 0);
-#endif
 }
 
 // out[0..2N) = a * a, by N (N + 1) / 2 products.

@@ -6,7 +6,7 @@ use super::windows::Windows;
 
 /// The threads of a block in the kernels that add points.
 pub const ADD_BLOCK: usize = 128;
-/// The additions in G1 between two pauses: about 25 ms on an H100.
+/// The additions in G1 between two pauses: about 30 ms on an H100.
 const PIECE: usize = 100 << 20;
 /// The sort's first pass takes several windows at once while they have no more digits than this.
 const BINNED: usize = 1 << 25;
