@@ -64,7 +64,7 @@ pub(super) const TABLE: &[Row] = &[
     row!("RINGPROVER_DERIVED_KEYS", derived_keys, Words(&[("auto", true), ("off", false)]),
         "`auto` uses a derived key where the cache has one. `off` never does."),
     row!("RINGPROVER_MSM_WINDOW", msm_window, Auto(Count(5, 22)),
-        "The bits in a window of the H MSM on a card."),
+        "The most bits in a window of an MSM on a card."),
     row!("RINGPROVER_MSM_CHUNK", msm_chunk, Auto(Count(1, 1 << 30)),
         "The points that an MSM takes at once on a card."),
     row!("RINGPROVER_BATCH_AFFINE", batch_affine, Auto(SWITCH),
