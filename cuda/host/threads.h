@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <utility>
 
-#define INLINE inline
+#define INLINE inline __attribute__((always_inline))
 #define CALLED __attribute__((noinline, unused))
-#define UNROLL
+#define UNROLL _Pragma("GCC unroll 24")
 #define NO_UNROLL
 // One block runs at a time.
 #define __shared__ static
@@ -29,6 +29,8 @@ namespace emulator {
 
 inline void* dynamic_shared;
 inline size_t dynamic_shared_bytes;
+// How many each thread of the block has made.
+inline u32 shuffles[1024];
 
 struct Kernel {
     u32 most_threads;
@@ -63,14 +65,14 @@ template <class... Arguments, void (*KERNEL)(Arguments...)> struct Adapter<KERNE
 
 void __syncthreads();
 
-// Every thread of the block must call it, which the kernels do.
+// Every thread of the block must call it, which the kernels do. Calls alternate between two buffers, so
+// that a thread which runs ahead to the next one overwrites nothing that is still to be read.
 inline u32 __shfl_up_sync(u32, u32 value, u32 step) {
-    static u32 values[1024];
-    values[threadIdx.x] = value;
+    static u32 values[2][1024];
+    u32* buffer = values[emulator::shuffles[threadIdx.x]++ % 2];
+    buffer[threadIdx.x] = value;
     __syncthreads();
-    if (threadIdx.x % 32 >= step) value = values[threadIdx.x - step];
-    __syncthreads();
-    return value;
+    return threadIdx.x % 32 >= step ? buffer[threadIdx.x - step] : value;
 }
 
 using std::min;
