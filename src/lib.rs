@@ -13,6 +13,8 @@ mod ffi;
 pub mod filecoin;
 mod files;
 mod flow;
+#[cfg(test)]
+mod fuzz;
 mod groth16;
 #[doc(hidden)]
 pub mod internal;

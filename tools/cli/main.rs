@@ -7,6 +7,9 @@ mod demo;
 mod doctor;
 mod failure;
 mod files;
+#[cfg(test)]
+#[path = "../../src/fuzz/driver.rs"]
+mod fuzz_driver;
 mod input;
 mod params;
 mod prove;

@@ -328,6 +328,9 @@ impl Connection {
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use std::net::Shutdown;
     use std::os::unix::net::UnixStream;

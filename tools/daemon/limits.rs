@@ -41,6 +41,11 @@ impl Pool {
         Arc::new(Self { capacity, state: Mutex::default() })
     }
 
+    #[cfg(test)]
+    pub fn used(&self) -> usize {
+        self.state.lock().used
+    }
+
     /// A lease of no bytes yet.
     pub fn lease(self: &Arc<Self>) -> Lease {
         Lease { pool: Arc::clone(self), bytes: 0, overdraws: false }

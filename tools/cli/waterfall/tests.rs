@@ -2,11 +2,24 @@
 
 use std::fmt::Write;
 
-use proptest::prelude::*;
-
 use super::trace::Role;
 use super::verdict::Cause;
 use super::*;
+
+const CUZK_LOG: &str = "NE,1,GPU_END,lost,worker=0
+    Dec 25 host cuzk[7]: TIMELINE,50000,GPU_END,porep-1-1,worker=0,partition=8,gpu_ms=4000
+    2026-12-25 INFO cuzk_core::engine: something else
+    TIMELINE,52000,GPU_START,porep-1-1,worker=1,partition=9
+    TIMELINE,51999,SYNTH_END,porep-1-1,partition=9,synth_ms=5999
+    CUZK_TIMING: gpu_tid=0 ntt_msm_h_ms=2400
+    CUZK_TIMING: gpu_tid=0 tail_msm_ms=100 gpu_total_ms=3000
+    TIMELINE,56000,GPU_END,porep-1-1,worker=1,partition=9,gpu_ms=4000
+    TIMELINE,10,SYNTH_START,wdpost-1-0-[1 2 3],kind=window-post
+    TIMELINE,3010,SYNTH_END,wdpost-1-0-[1 2 3],synth_ms=3000
+    TIMELINE,3010,GPU_QUEUE,wdpost-1-0-[1 2 3],monolithic
+    TIMELINE,3010,GPU_START,wdpost-1-0-[1 2 3],worker=0
+    TIMELINE,5010,SYNTH_START,porep-1-2,partition=0
+    TIMELINE,5011,GPU_END,wdpo";
 
 fn trace(log: &str) -> Trace {
     parse::read(log.as_bytes()).unwrap()
@@ -74,22 +87,7 @@ fn the_time_between_two_runs_is_no_gap() {
 
 #[test]
 fn a_cuzk_log_may_be_prefixed_cut_and_restarted() {
-    let trace = trace(
-        "NE,1,GPU_END,lost,worker=0
-        Dec 25 host cuzk[7]: TIMELINE,50000,GPU_END,porep-1-1,worker=0,partition=8,gpu_ms=4000
-        2026-12-25 INFO cuzk_core::engine: something else
-        TIMELINE,52000,GPU_START,porep-1-1,worker=1,partition=9
-        TIMELINE,51999,SYNTH_END,porep-1-1,partition=9,synth_ms=5999
-        CUZK_TIMING: gpu_tid=0 ntt_msm_h_ms=2400
-        CUZK_TIMING: gpu_tid=0 tail_msm_ms=100 gpu_total_ms=3000
-        TIMELINE,56000,GPU_END,porep-1-1,worker=1,partition=9,gpu_ms=4000
-        TIMELINE,10,SYNTH_START,wdpost-1-0-[1 2 3],kind=window-post
-        TIMELINE,3010,SYNTH_END,wdpost-1-0-[1 2 3],synth_ms=3000
-        TIMELINE,3010,GPU_QUEUE,wdpost-1-0-[1 2 3],monolithic
-        TIMELINE,3010,GPU_START,wdpost-1-0-[1 2 3],worker=0
-        TIMELINE,5010,SYNTH_START,porep-1-2,partition=0
-        TIMELINE,5011,GPU_END,wdpo",
-    );
+    let trace = trace(CUZK_LOG);
     let jobs: Vec<_> = trace.jobs.iter().map(|job| job.id.as_str()).collect();
     assert_eq!(jobs, ["porep-1-1", "wdpost-1-0-[1 2 3]", "porep-1-2"]);
     assert_eq!((trace.restarts.len(), trace.bars(Role::Synth).count(), trace.bars(Role::Worker).count()), (1, 3, 3));
@@ -124,18 +122,27 @@ fn the_picture_does_not_grow_with_the_log() {
     assert!(charts(&trace)[1].len() < 30_000);
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-    #[test]
-    fn any_mangled_log_is_drawn(edits in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, "[0-9]{0,18}|[,\n=]"), 0..20)) {
-        let mut log = starved([0, 90, 499], Some("governor")) + "\n" + &starved([0, 9, 49], None).replace("ENGINE", "");
-        for (at, cut, text) in edits {
-            let at = at.index(log.len() - 4);
-            log.replace_range(at..at + cut, &text);
-        }
-        let trace = trace(&log);
-        prop_assert!(Verdict::of(&trace).busy <= trace.end * trace.lanes.len() as u64);
-        prop_assert!(serde_json::from_str::<serde_json::Value>(&charts(&trace)[3]).is_ok());
-    }
+/// Any bytes as a log, which is read, judged and drawn in every form.
+#[test]
+fn fuzz_logs() {
+    let others = "\nTIMELINE,600,SPAN,j#2,thread=synth0.0,partition=0,start_us=210000,dur_us=289000
+        TIMELINE,600,CHECK,j#2,thread=gpu0,start_us=1000,dur_us=10
+        TIMELINE,600,LOAD,-,circuit=porep-2k,step=parameters,start_us=0,dur_us=90000
+        TIMELINE,600,PHASE,j#2,phase=verify,worker=0,device=0,partition=0,start_us=600000,dur_us=10
+        TIMELINE,601,GPU_PICKUP,j#2,partition=1
+        TIMELINE,601,JOB_END,j#2,result=ok\n";
+    let ours = starved([0, 90, 499], Some("governor")) + others;
+    let seeds =
+        [CUZK_LOG.to_owned(), ours.clone() + &starved([0, 9, 49], Some("ring_full")), ours.replace("ENGINE", "")];
+    crate::fuzz_driver::run(200, &seeds.map(String::into_bytes), |log| {
+        let trace = parse::read(log).unwrap();
+        let verdict = Verdict::of(&trace);
+        assert!(verdict.busy <= verdict.window && verdict.window <= trace.end.saturating_mul(trace.lanes.len() as u64));
+        assert!(trace.lanes.iter().flat_map(|lane| &lane.bars).all(|bar| bar.start <= bar.end && bar.end <= trace.end));
+        let [text, svg, html, perfetto] = charts(&trace);
+        assert!(!(text + &svg).contains(|c: char| c.is_control() && c != '\n'));
+        assert_eq!(html.matches("</script>").count(), 2);
+        serde_json::from_str::<serde::de::IgnoredAny>(&perfetto).unwrap();
+        trace.events > 0
+    });
 }
