@@ -97,4 +97,6 @@ impl Arithmetic for Cpu {
 }
 
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;

@@ -4,9 +4,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
 use ff::Field;
+use proptest::collection::vec;
+use proptest::prelude::*;
 
 use super::*;
 use crate::circuit::compiled::{Codes, set_bits};
+use crate::circuit::encoding::{decode, encode};
 use crate::circuit::satisfy::first_unsatisfied_row;
 use crate::circuit::synth::erase;
 use crate::circuit::toy::{Mix, Toy};
@@ -219,4 +222,72 @@ fn boolean_rows_are_those_that_constrain_a_bit() {
     let expected: Vec<_> = (0..plain.rows.len()).filter(|&row| plain.rows[row][2].is_empty()).collect();
     assert!(expected.len() > 100);
     assert_eq!(set_bits(&toy.compiled().unwrap().boolean_rows()).collect::<Vec<_>>(), expected);
+}
+
+/// One call of a constraint system.
+#[derive(Clone, Debug)]
+enum Call {
+    Input,
+    Aux,
+    /// Each term has a small coefficient, and a variable that is counted from the first or from the latest.
+    Row([Vec<(i8, i8)>; 3]),
+    /// Some calls in a namespace, so many times in a row.
+    Repeat(usize, Vec<Call>),
+}
+
+#[derive(Clone, Copy)]
+struct Script<'a>(&'a [Call]);
+
+impl Script<'_> {
+    fn play<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS, all: &mut Vec<Variable>) {
+        for call in self.0 {
+            match call {
+                Call::Input => all.push(cs.alloc_input(|| "input", || Ok(Scalar::ONE)).unwrap()),
+                Call::Aux => all.push(cs.alloc(|| "aux", || Ok(Scalar::ONE)).unwrap()),
+                Call::Row(sums) => {
+                    let term = |&(coefficient, at): &(i8, i8)| {
+                        let offset = usize::from(at.unsigned_abs()).min(all.len());
+                        let variable = all[if at < 0 { all.len() - offset } else { offset % all.len() }];
+                        (Scalar::from((coefficient + 2) as u64) - Scalar::from(2), variable)
+                    };
+                    let [a, b, c] =
+                        sums.each_ref().map(|terms| |lc| terms.iter().map(term).fold(lc, |lc, term| lc + term));
+                    cs.enforce(|| "row", a, b, c);
+                }
+                Call::Repeat(count, calls) => (0..*count).for_each(|_| {
+                    cs.get_root().push_namespace(|| "part");
+                    Script(calls).play(cs, all);
+                    cs.get_root().pop_namespace();
+                }),
+            }
+        }
+    }
+}
+
+impl Circuit<Scalar> for Script<'_> {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        self.play(cs, &mut vec![CS::one()]);
+        Ok(())
+    }
+}
+
+fn script() -> impl Strategy<Value = Vec<Call>> {
+    let sum = || vec((-2..=2i8, -12..4i8), 0..4);
+    let plain = move || prop_oneof![1 => Just(Call::Input), 6 => Just(Call::Aux), 12 => [sum(), sum(), sum()].prop_map(Call::Row)];
+    let repeat = |(count, calls)| Call::Repeat(count, calls);
+    let inner = prop_oneof![8 => plain(), 1 => (0..4usize, vec(plain(), 0..30)).prop_map(repeat)];
+    vec(prop_oneof![plain(), (0..6usize, vec(inner, 0..3 * MIN_ROWS)).prop_map(repeat)], 0..6)
+}
+
+#[test]
+fn any_circuit_compiles_to_its_own_terms_and_survives_its_encoding() {
+    let config = ProptestConfig { cases: 128, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() };
+    let with_shared_blocks = AtomicUsize::new(0);
+    proptest!(config, |(calls in script())| {
+        let (compiled, mut bytes) = (checked(Script(&calls)), Vec::new());
+        encode(&compiled, &mut |part| bytes.extend(part));
+        prop_assert!(decode(&mut &bytes[..], bytes.len() as u64).unwrap() == compiled);
+        with_shared_blocks.fetch_add(usize::from(compiled.blocks.len() < compiled.instances.len()), Relaxed);
+    });
+    assert!(with_shared_blocks.into_inner() > 16, "too few of the circuits repeat");
 }
