@@ -10,6 +10,7 @@ pub use crate::backend::cuda::measure::{MsmTime, Rig};
 pub use crate::backend::suite::run as backend_suite;
 pub use crate::circuit::toy::{Mix, Toy};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
+pub use crate::text::TextEncoding;
 
 /// Applies `config`'s bandwidth, synthesis threads and GPU workers to a running engine, which keeps its
 /// parameters. It cannot have more threads or workers than it started with.

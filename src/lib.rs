@@ -31,6 +31,7 @@ mod request;
 mod setup;
 mod status;
 mod sync;
+mod text;
 mod timeline;
 
 pub use api::{Engine, Job};

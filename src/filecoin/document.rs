@@ -6,21 +6,29 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use base64::Engine;
-use base64::alphabet::{STANDARD, URL_SAFE};
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::post::MAX_SECTORS;
 use super::request::{KIND_NAMES, SubmitRequest};
+use super::spelling::{AnyCase, Base64, Label};
 use super::wire::{self, Commit, List, Node, SizedProofs, UntypedCommit};
 use crate::error::{Error, Result};
+use crate::text::TextEncoding;
 
-/// A non-interactive 64 GiB C1 output takes about two thirds of this in its wrapper.
-pub const MAX_BYTES: usize = 1 << 30;
+/// Room for a non-interactive 64 GiB C1 output in a wrapper, in a request, in UTF-16.
+pub const MAX_BYTES: usize = 2 << 30;
 const FORMS: &str = "give a C1 output (JSON, wrapped or bincode) or a SubmitProofRequest in JSON";
+/// The first bytes of what has to be unpacked first, its name, and the command that unpacks it.
+const PACKED: [(&[u8], &str, &str); 6] = [
+    (b"\xfd7zXZ", "compressed with xz", "xz -dc"),
+    (b"\x1f\x8b", "compressed with gzip", "gzip -dc"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd", "zstd -dc"),
+    (b"BZh", "compressed with bzip2", "bzip2 -dc"),
+    (b"PK\x03\x04", "a zip archive", "funzip"),
+    (b"eyJ", "JSON in base64", "base64 -d"),
+];
 
 /// A decoded file.
 pub enum Document {
@@ -46,19 +54,26 @@ impl Document {
         if matches!(bytes, [1..=u8::MAX, 0, 0, 0, 0, 0, 0, 0, ..]) {
             return Ok(Self::Untyped(wire::from_bincode(bytes).map_err(bad)?));
         }
-        let text = to_utf8(bytes).map_err(bad)?;
+        let text = to_utf8(bytes);
         let malformed = |error: serde_json::Error| match error.is_eof() {
             true => bad(format!("is cut short at {} bytes", bytes.len())),
             false => bad(format!("is malformed ({error})")),
         };
-        match text.trim_ascii_start().first() {
-            Some(b'{') => serde_json::from_slice::<Keys>(&text).map_err(malformed)?.into_document().map_err(bad),
-            Some(b'[') => Ok(Self::SnapProofs(decoded(serde_json::from_slice(&text).map_err(malformed)?))),
-            Some(_) => {
-                let start = text[..text.len().min(8)].escape_ascii();
-                Err(bad(format!("starts with \"{start}\", so it is neither JSON nor bincode, and may be compressed")))
+        match trimmed(&text) {
+            text if text.trim_ascii_start().starts_with(b"{") => {
+                serde_json::from_slice::<AnyCase<Keys>>(text).map_err(malformed)?.0.into_document().map_err(bad)
             }
-            None => Err(bad("is empty".to_owned())),
+            text if text.trim_ascii_start().starts_with(b"[") => {
+                Ok(Self::SnapProofs(decoded(serde_json::from_slice(text).map_err(malformed)?)))
+            }
+            [] => Err(bad("is empty".to_owned())),
+            text => Err(match PACKED.iter().find(|(start, ..)| text.starts_with(start)) {
+                Some((_, name, command)) => Error::Input(format!("the input is {name}; pipe it through `{command}`")),
+                None => {
+                    let start = text[..text.len().min(8)].escape_ascii();
+                    bad(format!("starts with \"{start}\", so it is neither JSON nor bincode"))
+                }
+            }),
         }
     }
 }
@@ -72,16 +87,21 @@ fn one_line(message: &str) -> String {
     message.chars().take(120).chain("...".chars()).chain(message.chars().skip(count - 100)).map(printable).collect()
 }
 
-/// Drops a byte-order mark, and converts the UTF-16 that Windows shells write.
-fn to_utf8(bytes: &[u8]) -> Result<Cow<'_, [u8]>, String> {
-    let (units, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xef, 0xbb, 0xbf, rest @ ..] => return Ok(rest.into()),
-        [0xff, 0xfe, rest @ ..] | rest @ [1..=0x7f, 0, 1..=0x7f, 0, ..] => (rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=0x7f, 0, 1..=0x7f, ..] => (rest, u16::from_be_bytes),
-        _ => return Ok(bytes.into()),
-    };
-    let text: Result<String, _> = char::decode_utf16(units.as_chunks().0.iter().copied().map(unit)).collect();
-    text.map(|text| text.into_bytes().into()).map_err(|error| format!("is damaged UTF-16 ({error})"))
+fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let (encoding, mut text) = (TextEncoding::of(bytes), Vec::new());
+    if encoding == TextEncoding::Utf8 {
+        return bytes.into();
+    }
+    encoding.convert(bytes, &mut text);
+    text.into()
+}
+
+/// Drops byte-order marks, which each conversion may add, and the Ctrl-Z or zero that ends a DOS file or a C string.
+fn trimmed(mut text: &[u8]) -> &[u8] {
+    while let [0xef, 0xbb, 0xbf, rest @ ..] | [rest @ .., 0 | 0x1a | b' ' | b'\t' | b'\r' | b'\n'] = text {
+        text = rest;
+    }
+    text
 }
 
 #[derive(Deserialize)]
@@ -90,8 +110,8 @@ struct Keys {
     wrapped: Option<Base64>,
     #[serde(rename = "SectorNum")]
     wrapped_sector: Option<Label>,
-    #[serde(rename = "SectorSize")]
-    wrapped_size: Option<Label>,
+    /// Also a wrapper's `SectorSize`.
+    sector_size: Option<Label>,
 
     comm_r: Option<Node>,
     comm_d: Option<Node>,
@@ -99,42 +119,40 @@ struct Keys {
     seed: Option<Node>,
     ticket: Option<Node>,
 
-    #[serde(alias = "registeredProof")]
     registered_proof: Option<Label>,
-    #[serde(alias = "vanillaProofs")]
     vanilla_proofs: Option<Proofs>,
 
     /// A `ProveRequest` has the request under this key.
-    submit: Option<Box<Keys>>,
-    #[serde(alias = "proofKind")]
+    submit: Option<Box<AnyCase<Keys>>>,
     proof_kind: Option<Label>,
-    #[serde(alias = "sectorSize")]
-    sector_size: Option<Label>,
-    #[serde(alias = "vanillaProof")]
     vanilla_proof: Option<Base64>,
-    #[serde(alias = "sectorNumber")]
     sector_number: Option<Label>,
-    #[serde(alias = "minerId")]
     miner_id: Option<Label>,
     randomness: Option<Base64>,
-    #[serde(alias = "partitionIndex")]
     partition_index: Option<Label>,
-    #[serde(alias = "commROld")]
     comm_r_old: Option<Base64>,
-    #[serde(alias = "commRNew")]
     comm_r_new: Option<Base64>,
-    #[serde(alias = "commDNew")]
     comm_d_new: Option<Base64>,
 }
 
 impl Keys {
     fn into_document(mut self) -> Result<Document, String> {
+        let is_commit = matches!(self.vanilla_proofs, Some(Proofs::Sealed(_)));
+        let forms = [
+            ("submit", self.submit.is_some()),
+            ("Phase1Out", self.wrapped.is_some()),
+            ("proof_kind", self.proof_kind.is_some()),
+            ("a sealed sector's vanilla_proofs", is_commit),
+        ];
+        let mut found = forms.into_iter().filter(|&(_, is_there)| is_there);
+        if let (Some((first, _)), Some((second, _))) = (found.next(), found.next()) {
+            return Err(format!("has both {first} and {second}, which belong to different forms"));
+        }
         if let Some(request) = self.submit {
-            return request.into_document();
+            return request.0.into_document();
         }
         if let Some(Base64(content)) = self.wrapped {
-            let (sector, size) =
-                (number("SectorNum", &self.wrapped_sector)?, number("SectorSize", &self.wrapped_size)?);
+            let (sector, size) = (number("SectorNum", &self.wrapped_sector)?, number("SectorSize", &self.sector_size)?);
             return Ok(Document::Wrapper { content, sector, size: size.unwrap_or(0) });
         }
         match self.vanilla_proofs.take() {
@@ -161,13 +179,13 @@ impl Keys {
     }
 
     fn into_request(self, vanilla_proofs: Vec<Vec<u8>>) -> Result<Document, String> {
-        let Some(Label(kind)) = &self.proof_kind else {
+        let Some(label @ Label(kind)) = &self.proof_kind else {
             return Err("has no Phase1Out, no proof_kind and no vanilla_proofs of a sealed sector".to_owned());
         };
         let named = KIND_NAMES.iter().position(|name| name == kind).map(|number| number as i32);
         let bytes = |field: Option<Base64>| field.map_or_else(Vec::new, |Base64(bytes)| bytes);
         let request = SubmitRequest {
-            proof_kind: named.or(kind.parse().ok()).ok_or_else(|| format!("has the unknown proof_kind {kind:?}"))?,
+            proof_kind: named.or(label.whole()).ok_or_else(|| format!("has the unknown proof_kind {kind:?}"))?,
             sector_size: number("sector_size", &self.sector_size)?.unwrap_or(0),
             registered_proof: number("registered_proof", &self.registered_proof)?.unwrap_or(0),
             vanilla_proof: bytes(self.vanilla_proof),
@@ -184,80 +202,15 @@ impl Keys {
     }
 }
 
-/// A name or a whole number. protobuf's mapping writes 64-bit numbers as strings, and enums either way.
-struct Label(String);
-
-fn number<T: std::str::FromStr>(key: &str, label: &Option<Label>) -> Result<Option<T>, String> {
-    let parse =
-        |Label(text): &Label| text.parse().map_err(|_| format!("has {text:?} for {key}, which takes a whole number"));
-    label.as_ref().map(parse).transpose()
+fn number<T: TryFrom<i128>>(key: &str, label: &Option<Label>) -> Result<Option<T>, String> {
+    let bits = 8 * size_of::<T>();
+    let wrong =
+        |Label(text): &Label| format!("has {text:?} for {key}, which takes a whole number from 0 to 2^{bits} - 1");
+    label.as_ref().map(|label| label.whole().ok_or_else(|| wrong(label))).transpose()
 }
-
-impl<'de> Deserialize<'de> for Label {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Text;
-
-        impl Visitor<'_> for Text {
-            type Value = Label;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a name or a whole number")
-            }
-
-            fn visit_u64<E>(self, number: u64) -> Result<Label, E> {
-                Ok(Label(number.to_string()))
-            }
-
-            /// `1000.0` is a whole number in protobuf's mapping, as long as no digit can have been lost.
-            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Label, E> {
-                if number.abs() >= 2f64.powi(53) {
-                    return Err(E::invalid_value(de::Unexpected::Float(number), &self));
-                }
-                Ok(Label(number.to_string()))
-            }
-
-            fn visit_str<E>(self, text: &str) -> Result<Label, E> {
-                Ok(Label(text.to_owned()))
-            }
-        }
-
-        deserializer.deserialize_any(Text)
-    }
-}
-
-/// Bytes in either base64 alphabet, padded or not, on one line or several.
-struct Base64(Vec<u8>);
 
 fn decoded(list: List<Base64, MAX_SECTORS>) -> Vec<Vec<u8>> {
     list.0.into_iter().map(|Base64(bytes)| bytes).collect()
-}
-
-impl<'de> Deserialize<'de> for Base64 {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Text;
-
-        impl Visitor<'_> for Text {
-            type Value = Base64;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a base64 string")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Base64, E> {
-                const LENIENT: GeneralPurposeConfig =
-                    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
-                const ENGINES: [GeneralPurpose; 2] =
-                    [GeneralPurpose::new(&STANDARD, LENIENT), GeneralPurpose::new(&URL_SAFE, LENIENT)];
-                let bytes = ENGINES[0].decode(text).or_else(|_| {
-                    let text: String = text.split_ascii_whitespace().collect();
-                    ENGINES[usize::from(text.contains(['-', '_']))].decode(text)
-                });
-                bytes.map(Base64).map_err(|error| E::custom(format_args!("bad base64: {error}")))
-            }
-        }
-
-        deserializer.deserialize_str(Text)
-    }
 }
 
 /// A C1 output and a request both have the key `vanilla_proofs`.

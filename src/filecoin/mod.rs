@@ -11,6 +11,7 @@ mod request;
 mod sample;
 mod snap;
 mod source;
+mod spelling;
 mod statement;
 mod stock;
 #[cfg(test)]
@@ -22,6 +23,8 @@ mod wire;
 pub use input::Input;
 pub use kind::{Kind, SectorSize, prover_id};
 pub(crate) use porep::aggregate::write_test_key as write_test_aggregation_key;
+#[cfg(test)]
+pub(crate) use porep::aggregate::{Aggregator, key_path as aggregation_key_path};
 pub use request::SubmitRequest;
 pub use sample::sample;
 pub(crate) use source::{circuit, layout};

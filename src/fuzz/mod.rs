@@ -7,6 +7,8 @@ mod parameters;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bellperson::groth16::Proof;
+use blstrs::Bls12;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -48,9 +50,13 @@ impl Fixture {
     /// Loads the files as the engine does, and proves. Tells whether the derived key was used, and whether the
     /// proof verifies.
     fn prove(&self, parameters: &ParamFile, derived: Option<&Path>) -> Result<(bool, bool)> {
+        let (is_derived, proof) = self.proof(parameters, derived)?;
+        Ok((is_derived, Verifier::new(&parameters.vk).verify(&proof, &self.toy.public_inputs())))
+    }
+
+    fn proof(&self, parameters: &ParamFile, derived: Option<&Path>) -> Result<(bool, Proof<Bls12>)> {
         let (key, sums) = sums(&*self.backend, &self.circuit, parameters, derived, self.witness.view())?;
-        let proof = assemble(&parameters.vk, &sums, &Blinding::fixed_for_tests(7.into()));
-        Ok((key.is_derived(), Verifier::new(&parameters.vk).verify(&proof, &self.toy.public_inputs())))
+        Ok((key.is_derived(), assemble(&parameters.vk, &sums, &Blinding::fixed_for_tests(7.into()))))
     }
 }
 

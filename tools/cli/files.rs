@@ -6,12 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use ringprover::filecoin::Input;
 use tempfile::NamedTempFile;
 
 use crate::failure::BadUsage;
 
-/// Well above the largest real input, a non-interactive 64 GiB C1 output.
-const MAX_INPUT_BYTES: u64 = 2 << 30;
+const MAX_INPUT_BYTES: u64 = Input::MAX_BYTES as u64;
 
 pub fn unreadable(path: &Path, error: &io::Error) -> BadUsage {
     BadUsage(format!("cannot read {}: {error}; check the path and its permissions", path.display()))
@@ -27,7 +27,10 @@ pub fn open(path: &Path) -> Result<Box<dyn Read>, BadUsage> {
 
 /// All of a file, or of stdin for `-`.
 pub fn read(path: &Path) -> Result<Vec<u8>, BadUsage> {
-    let too_long = || BadUsage(format!("{} is longer than 2 GiB, which no input is", path.display()));
+    let too_long = || {
+        let (path, limit) = (path.display(), MAX_INPUT_BYTES >> 30);
+        BadUsage(format!("{path} is longer than the limit of {limit} GiB; if it is indented JSON, remove the spaces"))
+    };
     let length = fs::metadata(path).map_or(0, |found| found.len());
     if length > MAX_INPUT_BYTES {
         return Err(too_long());

@@ -133,9 +133,23 @@ fn what_is_no_input_is_refused() {
     let file = sample::sample(Kind::PoRep, KiB2, 0, &silent).unwrap();
     let huge_list = [&[1, 0, 0, 0, 0, 0, 0, 0][..], &[0xff; 64]].concat();
     let long = format!("{{\"comm_r\": \"{}\\n\"}}", "x".repeat(10_000));
-    let cases: [(&[u8], &str); 10] = [
+    let many = format!("[{}", "\"\",".repeat(70_000));
+    let cases: [(&[u8], &str); 23] = [
         (b" \n", "is empty"),
-        (b"\xfd7zXZ\0", "compressed"),
+        (b"\xfd7zXZ\0", "`xz -dc`"),
+        (b"eyJhIjoxfQ==", "`base64 -d`"),
+        (b"<html>", "neither JSON nor bincode"),
+        (b"{}\n{}", "trailing characters at line 2"),
+        (br#"{"miner_id": 1, "minerId": 1}"#, "duplicate field `miner_id`"),
+        (br#"{"SectorNum": null, "SectorNum": 2}"#, "duplicate field `SectorNum`"),
+        (br#"{"Phase1Out": "", "proof_kind": 1}"#, "both Phase1Out and proof_kind"),
+        (br#"{"submit": {"proof_kind": 3}, "proof_kind": 4}"#, "both submit and proof_kind"),
+        (br#"{"submit": [1]}"#, "expected an object"),
+        (br#"{"proof_kind": 3, "miner_id": -1}"#, "\"-1\" for miner_id"),
+        (br#"{"proof_kind": 3, "miner_id": "1e2147483647"}"#, "for miner_id"),
+        (br#"{"proof_kind": 3, "miner_id": 9007199254740993.0}"#, "needs quotes"),
+        (br#"{"proof_kind": 3, "partition_index": 4294967296}"#, "2^32 - 1"),
+        (many.as_bytes(), "more than the 65536 items"),
         (b"{}", "has no Phase1Out"),
         (b"[]", "is missing"),
         (br#"{"Phase1Out": "!"}"#, "bad base64"),
@@ -149,4 +163,8 @@ fn what_is_no_input_is_refused() {
         assert_refused(Input::parse(bytes, None, Some(1)), words);
     }
     assert_refused(Input::parse("{\"submit\":".repeat(1000).as_bytes(), None, None), "recursion limit");
+    // What is skipped takes no stack, however deep it is.
+    assert_refused(Input::parse(format!("{{\"a\":{}", "[".repeat(1 << 20)).as_bytes(), None, None), "cut short");
+    // These pages are never touched.
+    assert_refused(Input::parse(&vec![0; Input::MAX_BYTES + 1], None, None), "at most 2147483648");
 }

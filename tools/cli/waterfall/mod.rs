@@ -10,7 +10,7 @@ mod text;
 mod trace;
 mod verdict;
 
-use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -44,8 +44,7 @@ pub fn run(args: Args) -> Result<()> {
     });
     let file = file.transpose()?;
 
-    let log = BufReader::with_capacity(1 << 20, files::open(&args.log)?);
-    let trace = parse::read(log).map_err(|error| files::unreadable(&args.log, &error))?;
+    let trace = parse::read(files::open(&args.log)?).map_err(|error| files::unreadable(&args.log, &error))?;
     if trace.events == 0 {
         let log = args.log.display();
         bail!(BadUsage(format!("{log} has no TIMELINE lines; set RINGPROVER_TIMELINE to a file to record them")));

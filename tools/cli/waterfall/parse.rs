@@ -1,11 +1,14 @@
 //! Reads our timeline and cuzk's out of a log. A line that makes no sense is skipped, whatever is wrong with it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, BufRead, Read};
+use std::io::{self, Read};
+
+use ringprover::internal::TextEncoding;
 
 use super::trace::{Bar, Class, Job, Lane, Passage, Role, Trace};
 
-const MAX_LINE_BYTES: u64 = 16 << 10;
+const MAX_LINE_BYTES: usize = 16 << 10;
+const READ_BYTES: u64 = 1 << 16;
 const MAX_LANES: usize = 2048;
 const MAX_SYNTH_LANES: usize = 256;
 /// Bounds that no real log reaches, and that keep all sums from overflowing.
@@ -98,14 +101,24 @@ pub struct Parser {
     lanes: HashMap<String, usize>,
 }
 
-/// Reads a whole log. Over-long lines are taken in pieces.
-pub fn read(mut log: impl BufRead) -> io::Result<Trace> {
-    let (mut parser, mut line) = (Parser::default(), Vec::new());
-    while log.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
-        parser.line(&String::from_utf8_lossy(&line));
-        line.clear();
+/// Reads a whole log, in any encoding and with any line ends. Over-long lines are taken in pieces.
+pub fn read(mut log: impl Read) -> io::Result<Trace> {
+    let (mut parser, mut encoding) = (Parser::default(), None);
+    let (mut bytes, mut text) = (Vec::new(), Vec::new());
+    loop {
+        let is_over = log.by_ref().take(READ_BYTES).read_to_end(&mut bytes)? == 0;
+        bytes = encoding.get_or_insert_with(|| TextEncoding::of(&bytes)).convert(&bytes, &mut text).to_vec();
+        let ends_line = |byte: &u8| matches!(byte, b'\n' | b'\r');
+        let whole = text.iter().rposition(ends_line).unwrap_or(0);
+        let taken = if is_over || text.len() - whole > MAX_LINE_BYTES { text.len() } else { whole };
+        for line in text[..taken].split(ends_line).flat_map(|line| line.chunks(MAX_LINE_BYTES)) {
+            parser.line(&String::from_utf8_lossy(line));
+        }
+        text.drain(..taken);
+        if is_over {
+            return Ok(parser.finish());
+        }
     }
-    Ok(parser.finish())
 }
 
 /// Text from a log, made harmless to terminals and to XML.
