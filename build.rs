@@ -12,6 +12,21 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "cli")]
     daemon::generate_messages();
+    #[cfg(feature = "hwloc")]
+    require_hwloc();
     #[cfg(feature = "cuda")]
     cuda::compile_kernels();
+}
+
+/// The hwloc2 crate builds without its library, and the failure would come from the linker, minutes later.
+#[cfg(feature = "hwloc")]
+fn require_hwloc() {
+    let pkg_config = std::env::var_os("PKG_CONFIG").unwrap_or_else(|| "pkg-config".into());
+    let status = std::process::Command::new(pkg_config).args(["--atleast-version=2", "hwloc"]).status();
+    if !status.is_ok_and(|status| status.success()) {
+        println!(
+            "cargo::error=the `cuda` and `hwloc` features need libhwloc 2: install libhwloc-dev and pkg-config \
+             (hwloc-devel and pkgconf on Fedora), or set PKG_CONFIG_PATH to the folder with hwloc.pc"
+        );
+    }
 }

@@ -6,6 +6,9 @@ use std::{env, fs};
 
 /// Turing to Blackwell. Code for 8.0 also runs on 8.6 and 8.9.
 const DEFAULT_ARCHITECTURES: &str = "75;80;90;100;120";
+/// The first that knows Blackwell and `--compress-mode`.
+const OLDEST_RELEASE: (u32, u32) = (12, 8);
+const REMEDY: &str = "install the CUDA toolkit 13, and set CUDA_LIBRARY_PATH to its folder";
 
 fn stop(message: &str) -> ! {
     println!("cargo::error={message}");
@@ -14,12 +17,24 @@ fn stop(message: &str) -> ! {
 
 fn find_nvcc() -> PathBuf {
     let folders = |name| env::split_paths(&env::var_os(name).unwrap_or_default()).collect::<Vec<_>>();
-    let toolkits = folders("CUDA_LIBRARY_PATH").into_iter().chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
-    let mut places =
-        toolkits.map(|toolkit| toolkit.join("bin")).chain(folders("PATH")).map(|folder| folder.join("nvcc"));
-    places.find(|nvcc| nvcc.is_file()).unwrap_or_else(|| {
-        stop("the `cuda` feature needs nvcc: install the CUDA toolkit 13, and set CUDA_LIBRARY_PATH to its folder")
-    })
+    let toolkits = match env::var_os("CUDA_LIBRARY_PATH") {
+        Some(_) => folders("CUDA_LIBRARY_PATH"),
+        None => ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from).into(),
+    };
+    let binaries = toolkits.into_iter().map(|toolkit| toolkit.join("bin"));
+    let mut places = binaries.chain(folders("PATH")).map(|folder| folder.join("nvcc"));
+    let nvcc = places.find(|nvcc| nvcc.is_file());
+    let nvcc = nvcc.unwrap_or_else(|| stop(&format!("the `cuda` feature needs nvcc: {REMEDY}")));
+    if let Some((major, minor)) = release(&nvcc).filter(|&release| release < OLDEST_RELEASE) {
+        stop(&format!("{} is from CUDA {major}.{minor}, which is too old: {REMEDY}", nvcc.display()));
+    }
+    nvcc
+}
+
+fn release(nvcc: &Path) -> Option<(u32, u32)> {
+    let text = String::from_utf8(Command::new(nvcc).arg("--version").output().ok()?.stdout).ok()?;
+    let (major, minor) = text.split_once("release ")?.1.split(',').next()?.split_once('.')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
 /// Machine code for each architecture, and the first one's PTX, which the driver compiles for later cards.
