@@ -95,7 +95,9 @@ impl Error {
 
     /// `action` completes "cannot ...".
     pub(crate) fn io(path: &Path, action: &str, error: &io::Error) -> Self {
-        Self::Io { path: path.to_owned(), problem: format!("cannot {action}: {error}") }
+        let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        let remedy = if is_full { "; make room on that disk, and try again" } else { "" };
+        Self::Io { path: path.to_owned(), problem: format!("cannot {action}: {error}{remedy}") }
     }
 
     /// A parameter file whose content is wrong.

@@ -2,7 +2,7 @@
 //! in any release.
 
 pub use crate::admin::{
-    Condition, Finding, check_parameters, derive_key, make_test_parameters, parameter_files, self_test,
+    Condition, Finding, check_key_pair, check_parameters, derive_key, make_test_parameters, parameter_files, self_test,
 };
 pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]

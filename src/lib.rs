@@ -31,6 +31,8 @@ mod request;
 mod setup;
 mod status;
 mod sync;
+#[cfg(test)]
+mod testing;
 mod text;
 mod timeline;
 

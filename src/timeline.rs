@@ -181,17 +181,22 @@ impl Timeline {
             }
         };
         let events = self.subscribe();
-        Ok(move || {
-            let mut warned = false;
-            for event in events {
-                // One write for each line, so that the lines of other writers fall between ours.
-                if let Err(error) = out.write_all(format!("{event}\n").as_bytes())
-                    && !std::mem::replace(&mut warned, true)
-                {
-                    log::warn!("timeline lines are being lost ({error}); check RINGPROVER_TIMELINE's disk");
-                }
-            }
-        })
+        Ok(move || copy(events, &mut *out))
+    }
+}
+
+fn copy(events: impl Iterator<Item = Event>, out: &mut dyn Write) {
+    let (mut warned, mut is_torn) = (false, false);
+    for event in events {
+        // One write for each line, so that the lines of other writers fall between ours. A write that failed may
+        // have left half a line, which must not swallow the next.
+        let written = out.write_all(format!("{}{event}\n", if is_torn { "\n" } else { "" }).as_bytes());
+        is_torn = written.is_err();
+        if let Err(error) = written
+            && !std::mem::replace(&mut warned, true)
+        {
+            log::warn!("timeline lines are being lost ({error}); check RINGPROVER_TIMELINE's disk");
+        }
     }
 }
 
@@ -208,6 +213,30 @@ mod tests {
         assert_eq!(line.split(',').count(), 5, "{line}");
         assert!(line.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'<'), "{line}");
         assert_eq!(Text(&"x".repeat(1000)).to_string().len(), MAX_TEXT_BYTES);
+    }
+
+    #[test]
+    fn lines_are_whole_again_once_a_full_disk_has_room() {
+        /// Takes part of the first write, and fails the second.
+        struct Disk(Vec<u8>, usize);
+        impl Write for Disk {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.1 += 1;
+                match self.1 {
+                    1 => self.0.write(&bytes[..11]),
+                    2 => Err(io::ErrorKind::StorageFull.into()),
+                    _ => self.0.write(bytes),
+                }
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        let event = |name| Event { at: Duration::ZERO, name, job: NO_JOB.to_owned(), detail: String::new() };
+        let mut disk = Disk(Vec::new(), 0);
+        copy(["A", "B", "C"].map(event).into_iter(), &mut disk);
+        assert_eq!(disk.0, b"TIMELINE,0,\nTIMELINE,0,B,-,\nTIMELINE,0,C,-,\n");
     }
 
     #[test]

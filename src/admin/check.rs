@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,19 +16,20 @@ use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 use super::parameter_files;
 use crate::error::{Error, Result};
 use crate::filecoin::{Kind, SectorSize};
-use crate::groth16::params::{G1_BYTES, G2_BYTES, ParamFile, Query};
+use crate::groth16::check::key_beside;
+use crate::groth16::params::{G1_BYTES, G2_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::progress::Report;
 
 const CHUNK_POINTS: usize = 1 << 14;
-/// Where a verifying key's count of inputs is.
-const KEY_HEAD_BYTES: u64 = 3 * (G1_BYTES + G2_BYTES) as u64;
+/// The points of each list that a quick check reads, beside its last. They find the holes of an unfinished download.
+const SAMPLED_POINTS: usize = 64;
 
 /// What a file was found to be.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
     /// Every byte is the published file's.
     Published,
-    /// It is whole and starts with the published verifying key. Its lists were not read.
+    /// It is whole and starts with the published verifying key. Its lists were only sampled.
     PublishedKey,
     /// It is whole, and comes from another setup than Filecoin's.
     Unpublished,
@@ -51,6 +53,25 @@ pub struct Finding {
 /// Examines each `.params`, `.vk` and `.srs` file in `dir`. With `thorough` it reads every byte: a published
 /// file must have its digest, and any other must consist of points of the curve.
 pub fn check_parameters(dir: &Path, thorough: bool, report: Report) -> Result<Vec<Finding>> {
+    check_against(&published, dir, thorough, report)
+}
+
+/// Checks that a circuit's two files are from one setup, if both are there.
+pub fn check_key_pair(kind: Kind, size: SectorSize, dir: &Path) -> Result<()> {
+    let [lists, key] = parameter_files(kind, size, dir);
+    ParamFile::open(&lists).map_or(Ok(()), |file| key_beside(&file, published(&key)))
+}
+
+/// The first 16 bytes of the BLAKE2b-512 digest that a file of this name should have.
+pub(super) type Digests<'a> = &'a (dyn Fn(&Path) -> Option<[u8; 16]> + Sync);
+
+/// Filecoin's [`Digests`].
+pub(super) fn published(path: &Path) -> Option<[u8; 16]> {
+    let name = path.file_name()?.to_str()?;
+    hex::FromHex::from_hex(&PARAMETERS.get(name).or_else(|| SRS_PARAMETERS.get(name))?.digest).ok()
+}
+
+pub(super) fn check_against(digests: Digests, dir: &Path, thorough: bool, report: Report) -> Result<Vec<Finding>> {
     let entries = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = entries
         .map_err(|error| Error::io(dir, "list the folder that FIL_PROOFS_PARAMETER_CACHE should name", &error))?;
@@ -61,9 +82,9 @@ pub fn check_parameters(dir: &Path, thorough: bool, report: Report) -> Result<Ve
     let advance = |bytes: usize| report("reading parameters", done.fetch_add(bytes as u64, Relaxed), total);
     let examine = |path: &PathBuf| {
         let condition = match extension(path) {
-            "params" => check_lists(path, thorough, &advance),
-            "vk" => check_key(path, &advance),
-            _ => check_aggregation_key(path, &advance),
+            "params" => check_lists(digests, path, thorough, &advance),
+            "vk" => check_key(digests, path, &advance),
+            _ => check_aggregation_key(digests, path, &advance),
         };
         let condition = condition.unwrap_or_else(|error| match error {
             Error::Parameters { problem, .. } | Error::Io { problem, .. } => Condition::Damaged(problem),
@@ -88,11 +109,16 @@ fn circuit_of(dir: &Path, path: &Path) -> Option<(Kind, SectorSize)> {
     circuits.find(|&(kind, size)| parameter_files(kind, size, dir).iter().any(|file| file == path))
 }
 
-/// Whether Filecoin publishes this BLAKE2b-512, cut to 16 bytes, under the file's name.
-fn is_published(path: &Path, digest: &[u8; 64]) -> bool {
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    (PARAMETERS.get(name).or_else(|| SRS_PARAMETERS.get(name)))
-        .is_some_and(|file| file.digest == hex::encode(&digest[..16]))
+fn is_published(digests: Digests, path: &Path, digest: &[u8; 64]) -> bool {
+    digests(path).is_some_and(|published| digest.starts_with(&published))
+}
+
+/// Fails if `path` is the one at fault in a pair from different setups.
+fn check_pair(digests: Digests, path: &Path, lists: &ParamFile) -> Result<()> {
+    match key_beside(lists, digests(&path.with_extension("vk"))) {
+        Err(Error::Parameters { path: culprit, .. }) if culprit != path => Ok(()),
+        found => found,
+    }
 }
 
 fn digest(path: &Path, advance: Advance) -> Result<[u8; 64]> {
@@ -107,21 +133,37 @@ fn digest(path: &Path, advance: Advance) -> Result<[u8; 64]> {
     hash().map_err(|error: io::Error| Error::io(path, "read it", &error))
 }
 
-fn check_lists(path: &Path, thorough: bool, advance: Advance) -> Result<Condition> {
+fn check_lists(digests: Digests, path: &Path, thorough: bool, advance: Advance) -> Result<Condition> {
     let file = ParamFile::open(path)?;
-    match (is_published(&path.with_extension("vk"), &file.vk_digest), thorough) {
-        (true, false) => Ok(Condition::PublishedKey),
-        (true, true) if is_published(path, &digest(path, advance)?) => Ok(Condition::Published),
-        (true, true) => Err(Error::damaged(path, "it has the published verifying key, but not the published digest")),
-        (false, false) => Ok(Condition::Unpublished),
-        (false, true) => {
-            Query::ALL.into_iter().try_for_each(|query| check_points(&file, query, advance))?;
-            Ok(Condition::Unpublished)
+    check_counts(&file)?;
+    check_pair(digests, path, &file)?;
+    let has_published_key = is_published(digests, &path.with_extension("vk"), &file.vk_digest);
+    if has_published_key && thorough {
+        if !is_published(digests, path, &digest(path, advance)?) {
+            return Err(Error::damaged(path, "it has the published verifying key, but not the published digest"));
         }
+        return Ok(Condition::Published);
     }
+    for query in Query::ALL {
+        let count = file.count(query);
+        let (step, run) = if thorough { (CHUNK_POINTS, CHUNK_POINTS) } else { (count / SAMPLED_POINTS + 1, 1) };
+        let starts = (0..count).into_par_iter().step_by(step).chain(count.checked_sub(1));
+        starts.try_for_each(|first| check_points(&file, query, first..count.min(first + run), advance))?;
+    }
+    Ok(if has_published_key { Condition::PublishedKey } else { Condition::Unpublished })
 }
 
-fn check_points(file: &ParamFile, query: Query, advance: Advance) -> Result<()> {
+/// What holds for every circuit. A file that was allotted its length and then only partly filled has counts of zero.
+fn check_counts(file: &ParamFile) -> Result<()> {
+    let [h, l, a, b_g1, b_g2] = Query::ALL.map(|query| file.count(query));
+    let inputs = file.vk.ic.len();
+    if (h + 1).is_power_of_two() && (inputs..=inputs + l).contains(&a) && b_g1 == b_g2 && b_g1 <= inputs + l {
+        return Ok(());
+    }
+    Err(Error::damaged(file.path(), format!("no circuit has its lists of {h}, {l}, {a}, {b_g1} and {b_g2} points")))
+}
+
+fn check_points(file: &ParamFile, query: Query, points: Range<usize>, advance: Advance) -> Result<()> {
     let is_point = |bytes: &[u8]| match (bytes.try_into(), bytes.try_into()) {
         (Ok(bytes), _) => {
             G1Affine::from_uncompressed_unchecked(bytes).into_option().is_some_and(|point| is_finite(&point))
@@ -131,14 +173,12 @@ fn check_points(file: &ParamFile, query: Query, advance: Advance) -> Result<()> 
         }
         _ => false,
     };
-    (0..file.count(query)).into_par_iter().step_by(CHUNK_POINTS).try_for_each(|first| {
-        let mut chunk = vec![0; CHUNK_POINTS.min(file.count(query) - first) * query.point_bytes()];
-        file.read(query, first, &mut chunk)?;
-        advance(chunk.len());
-        // The top bit would have the decoder take the point as compressed, and ignore half of it.
-        let bad = chunk.chunks_exact(query.point_bytes()).position(|bytes| bytes[0] >= 0x80 || !is_point(bytes));
-        bad.map_or(Ok(()), |index| Err(file.bad_point(query, first + index)))
-    })
+    let mut chunk = vec![0; points.len() * query.point_bytes()];
+    file.read(query, points.start, &mut chunk)?;
+    advance(chunk.len());
+    // The top bit would have the decoder take the point as compressed, and ignore half of it.
+    let bad = chunk.chunks_exact(query.point_bytes()).position(|bytes| bytes[0] >= 0x80 || !is_point(bytes));
+    bad.map_or(Ok(()), |index| Err(file.bad_point(query, points.start + index)))
 }
 
 fn is_finite(point: &impl PrimeCurveAffine) -> bool {
@@ -158,22 +198,20 @@ fn check_length(path: &Path, mut at: u64, point_bytes: &[usize]) -> Result<()> {
     if at == length { Ok(()) } else { Err(Error::damaged(path, format!("it has {length} bytes instead of {at}"))) }
 }
 
-fn check_key(path: &Path, advance: Advance) -> Result<Condition> {
+fn check_key(digests: Digests, path: &Path, advance: Advance) -> Result<Condition> {
     check_length(path, KEY_HEAD_BYTES, &[G1_BYTES])?;
-    let digest = digest(path, advance)?;
-    let is_published = is_published(path, &digest);
+    let is_published = is_published(digests, path, &digest(path, advance)?);
     if !is_published {
         (File::open(path).and_then(|file| VerifyingKey::<Bls12>::read(io::BufReader::new(file))))
             .map_err(|error| Error::damaged(path, format!("it is no verifying key ({error})")))?;
     }
-    if ParamFile::open(&path.with_extension("params")).is_ok_and(|lists| lists.vk_digest != digest) {
-        let problem = "it is from another setup than the .params beside it; download both again".to_owned();
-        return Err(Error::Parameters { path: path.to_owned(), problem });
+    if let Ok(lists) = ParamFile::open(&path.with_extension("params")) {
+        check_pair(digests, path, &lists)?;
     }
     Ok(if is_published { Condition::Published } else { Condition::Unpublished })
 }
 
-fn check_aggregation_key(path: &Path, advance: Advance) -> Result<Condition> {
+fn check_aggregation_key(digests: Digests, path: &Path, advance: Advance) -> Result<Condition> {
     check_length(path, 0, &[G1_BYTES, G1_BYTES, G2_BYTES, G2_BYTES].map(|uncompressed| uncompressed / 2))?;
-    Ok(if is_published(path, &digest(path, advance)?) { Condition::Published } else { Condition::Unpublished })
+    Ok(if is_published(digests, path, &digest(path, advance)?) { Condition::Published } else { Condition::Unpublished })
 }

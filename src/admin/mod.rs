@@ -1,17 +1,19 @@
 //! The work behind the program's `setup`, `params` and `self-test` commands.
 
 mod check;
+#[cfg(test)]
+mod tests;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::check::{Condition, Finding, check_parameters};
+pub use self::check::{Condition, Finding, check_key_pair, check_parameters};
 use crate::backend::contract::Backend;
 use crate::circuit::cache::load_or_compile;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::filecoin::{self, Kind, SectorSize};
+use crate::files::Draft;
 use crate::groth16::params::ParamFile;
 use crate::progress::Report;
 use crate::{backend, derive, setup};
@@ -44,13 +46,14 @@ pub fn make_test_parameters(
         return Err(Error::Input(format!("{path} exists, and is never overwritten; remove it or use another folder")));
     }
     let backend = first_backend(config)?;
-    fs::create_dir_all(dir).map_err(|error| Error::io(dir, "create the folder", &error))?;
-    let warning = dir.join(WARNING_FILE);
-    fs::write(&warning, WARNING).map_err(|error| Error::io(&warning, "write it", &error))?;
+    let draft = Draft::new(&dir.join(WARNING_FILE))?;
+    draft.write_at(WARNING.as_bytes(), 0)?;
+    draft.replace()?;
 
     let circuit = load_or_compile(&config.cache_dir, &*filecoin::circuit(kind, size, dir), None, report)?;
-    setup::generate(&*backend, &circuit, &files[0], &files[1], derived.then_some(&config.cache_dir), report)?;
+    // First, since a setup that fails can be run again only while the other two are missing.
     let aggregation_key = if kind == Kind::PoRep { filecoin::write_test_aggregation_key(dir)? } else { None };
+    setup::generate(&*backend, &circuit, &files[0], &files[1], derived.then_some(&config.cache_dir), report)?;
     Ok(files.into_iter().chain(aggregation_key).collect())
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::compiled::Compiled;
 use super::encoding::{decode, digest, encode};
 use super::job::CircuitSource;
-use crate::error::{Error, Result};
-use crate::files;
+use crate::error::Result;
+use crate::files::{self, Draft};
 use crate::groth16::check::fit;
 use crate::groth16::params::ParamFile;
 use crate::progress::Report;
@@ -26,6 +26,7 @@ pub fn load_or_compile(
     vk_digest: Option<&[u8; 64]>,
     report: Report,
 ) -> Result<Arc<Compiled>> {
+    files::sweep(cache_dir);
     let Some(path) = entry(cache_dir, source, vk_digest) else {
         return source.compile(report).map(Arc::new);
     };
@@ -81,17 +82,17 @@ fn read(path: &Path) -> io::Result<Compiled> {
 }
 
 fn write(path: &Path, circuit: &Compiled) -> Result<()> {
-    let file = files::temporary_beside(path)?;
-    let mut writer = BufWriter::new(file.as_file());
+    let draft = Draft::new(path)?;
+    let mut writer = BufWriter::new(&draft);
     let mut result = writer.write_all(&[*MAGIC, name_hash(path), digest(circuit)].concat());
     encode(circuit, &mut |bytes| {
         if result.is_ok() {
             result = writer.write_all(bytes);
         }
     });
-    result.and_then(|()| writer.flush()).map_err(|error| Error::io(path, "write it", &error))?;
+    result.and_then(|()| writer.flush()).map_err(|error| draft.failed(&error))?;
     drop(writer);
-    files::replace(file, path)
+    draft.replace()
 }
 
 #[cfg(test)]

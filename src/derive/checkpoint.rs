@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
-use crate::files;
+use crate::files::{self, Draft};
 use crate::groth16::derived::Binding;
 
 /// The format's name and version. Any change to the order of the work needs a new one.
@@ -30,17 +31,29 @@ pub struct Checkpoints<'a> {
 impl<'a> Checkpoints<'a> {
     /// Opens or makes the folder.
     pub fn open(cache_dir: &Path, binding: &Binding, interval: Duration, pool: &'a ThreadPool) -> Result<Self> {
-        let folder = binding.path(cache_dir).with_extension("deriving");
+        let folder = folder(cache_dir, binding);
         let lock = (std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock"))))
             .map_err(|error| Error::io(&folder, "keep checkpoints in it", &error))?;
-        if let Err(std::fs::TryLockError::WouldBlock) = lock.try_lock() {
+        // A process that has just ended its run has removed the file, whose lock then keeps nobody out.
+        let is_held = matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock));
+        if is_held || lock.metadata().is_ok_and(|file| file.nlink() == 0) {
             return Err(Error::Io {
                 path: folder,
                 problem: "another process is deriving this key; wait for it".into(),
             });
         }
+        files::sweep(&folder);
         let header = [&MAGIC[..], &binding.header()].concat();
         Ok(Self { folder, header, pool, interval, due: Instant::now() + interval, _lock: lock })
+    }
+
+    /// Removes the folder of a run that was killed after it had put its key in place.
+    pub fn clear(cache_dir: &Path, binding: &Binding, pool: &'a ThreadPool) {
+        if folder(cache_dir, binding).exists()
+            && let Ok(left) = Self::open(cache_dir, binding, Duration::ZERO, pool)
+        {
+            left.close();
+        }
     }
 
     /// Whether enough work has been done since the last save.
@@ -52,10 +65,12 @@ impl<'a> Checkpoints<'a> {
     pub fn save(&mut self, name: &str, steps: usize, points: &[u8]) -> Result<()> {
         let (start, path) = (Instant::now(), self.folder.join(name));
         let front = [steps as u64, self.checksum(name, steps as u64, points)];
-        let mut file = files::temporary_beside(&path)?;
-        ([&self.header, bytemuck::cast_slice(&front), points].into_iter().try_for_each(|part| file.write_all(part)))
-            .map_err(|error| Error::io(&path, "write the checkpoint", &error))?;
-        files::replace(file, &path)?;
+        let draft = Draft::new(&path)?;
+        ([&self.header, bytemuck::cast_slice(&front), points]
+            .into_iter()
+            .try_for_each(|part| (&draft).write_all(part)))
+        .map_err(|error| Error::io(&path, "write the checkpoint", &error))?;
+        draft.replace()?;
         // On a slow disk, saves move apart so that they take about a tenth of the time.
         self.due = Instant::now() + self.interval * (start.elapsed().as_secs() as u32 / 6).max(1);
         Ok(())
@@ -95,4 +110,8 @@ impl<'a> Checkpoints<'a> {
         hashes.extend([xxh3_64(name.as_bytes()), steps]);
         xxh3_64(bytemuck::cast_slice(&hashes))
     }
+}
+
+fn folder(cache_dir: &Path, binding: &Binding) -> PathBuf {
+    binding.path(cache_dir).with_extension("deriving")
 }

@@ -31,6 +31,7 @@ use crate::groth16::check::fit;
 use crate::groth16::derived::{Binding, CHUNK_POINTS, DerivedFile, DerivedWriter, List};
 use crate::groth16::domain::{reversed, size_inverse};
 use crate::groth16::params::{G1_BYTES, ParamFile, Query};
+use crate::memory::limit::Limits;
 use crate::progress::Report;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
@@ -61,10 +62,16 @@ fn derive_with(
     let path = binding.path(cache_dir);
     if path.exists() {
         match pool.install(|| check(&DerivedFile::open(&path, parameters, circuit)?)) {
-            Ok(()) => return Ok(path),
+            Ok(()) => {
+                Checkpoints::clear(cache_dir, &binding, pool);
+                return Ok(path);
+            }
             Err(_) => log::warn!("{} is damaged or of another version, so it is derived again", path.display()),
         }
     }
+    // G, the sums and the vector that is being transformed.
+    let held = (2 * circuit.shape.domain() + circuit.shape.variables()) * G1_BYTES;
+    Limits::read(Path::new("/")).require("deriving this key", held as u64)?;
     let checkpoints = Checkpoints::open(cache_dir, &binding, interval, pool)?;
     let mut run = Run { backend, parameters, circuit, pool, checkpoints, report };
     let [g, l] = run.lists()?;

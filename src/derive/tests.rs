@@ -1,14 +1,19 @@
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::*;
 use crate::backend::contract::{Backend, Encoding, Points};
+use crate::circuit::cache::load_or_compile;
+use crate::circuit::job::CircuitSource;
 use crate::circuit::toy::{Mix, Toy};
 use crate::error::Error;
+use crate::files::tests::FullDisk;
 use crate::groth16::derived;
 use crate::groth16::domain::powers;
 use crate::progress::silent;
 use crate::setup;
+use crate::testing::names_in;
 
 /// A backend that fails once it has run a number of steps.
 struct Mortal {
@@ -138,6 +143,68 @@ fn two_runs_do_not_share_checkpoints() {
         (cpu::Pool::start("test", 1).unwrap(), Binding::new(&fixture.parameters.vk_digest, &fixture.circuit));
     let _other = Checkpoints::open(&fixture.cache(), &binding, Duration::ZERO, &pool).unwrap();
     assert!(fixture.run(STEPS).unwrap_err().to_string().contains("another process"));
+}
+
+#[test]
+fn a_run_that_keeps_filling_the_disk_says_so_and_goes_on_when_there_is_room() {
+    let (fixture, mut failed_in) = (Fixture::new(), BTreeSet::new());
+    let lists = (fixture.circuit.shape.domain() + fixture.circuit.shape.variables()) * G1_BYTES;
+    // After none, each run has room for one checkpoint, or two at the end, but never for the key.
+    for room in std::iter::once(0).chain([lists + 100; STEPS + 2]) {
+        let _full = FullDisk::after(room, &fixture.cache());
+        let Err(Error::Io { path, problem }) = fixture.run(STEPS) else { panic!("no error with {room} bytes") };
+        assert!(problem.contains("make room") && !fixture.key().exists(), "{problem}");
+        failed_in.insert(path);
+    }
+    let checkpoints = fixture.key().with_extension("deriving");
+    assert!(failed_in.contains(&checkpoints.join(C_ROWS.0)) && failed_in.contains(&fixture.key()), "{failed_in:?}");
+    assert!(fixture.run(1).unwrap() == fixture.expected);
+    assert_eq!(names_in(&fixture.cache()).len(), 1);
+
+    // As after a kill between placing the key and tidying up.
+    std::fs::create_dir(&checkpoints).and_then(|()| std::fs::write(checkpoints.join(G.0), "large")).unwrap();
+    assert!(fixture.run(0).is_ok() && !checkpoints.exists());
+}
+
+/// A circuit that only the cache has.
+struct Cached(PathBuf);
+
+impl CircuitSource for Cached {
+    fn name(&self) -> String {
+        "toy".to_owned()
+    }
+
+    fn parameters(&self) -> PathBuf {
+        self.0.clone()
+    }
+
+    fn compile(&self, _: Report) -> Result<Compiled> {
+        Err(Error::Internal("the cached circuit was not accepted".to_owned()))
+    }
+}
+
+/// tests/formats/v1 is what operators' caches hold, so it never changes. A new version gets a folder beside it.
+#[test]
+fn the_released_circuit_checkpoints_and_derived_key_still_open() {
+    let (released, cache) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1"), tempfile::tempdir().unwrap());
+    let parameters = ParamFile::open(&released.join("toy.params")).unwrap();
+    let source = Cached(parameters.path().to_owned());
+    let circuit = load_or_compile(&released, &source, Some(&parameters.vk_digest), &silent).unwrap();
+    let today = Toy::new(Mix::Mixed, 12, 3).repeated(2).compiled().unwrap();
+    assert!(*circuit == today, "the compiler's output has changed, and with it the name of every derived key");
+
+    let key = derived::path(&released, &parameters, &circuit);
+    check(&DerivedFile::open(&key, &parameters, &circuit).unwrap()).unwrap();
+
+    let [from, to] =
+        [&key, &derived::path(cache.path(), &parameters, &circuit)].map(|key| key.with_extension("deriving"));
+    std::fs::create_dir(&to).unwrap();
+    names_in(&from).iter().for_each(|name| _ = std::fs::copy(from.join(name), to.join(name)).unwrap());
+    // The run was stopped after 17 of its 25 steps, so a checkpoint that is not taken up costs too many.
+    let backend = Mortal { inner: cpu::open(1).unwrap(), steps_left: Cell::new(8) };
+    let resumed = derive(&backend, &parameters, &circuit, cache.path(), &silent).unwrap();
+    assert!(std::fs::read(resumed).unwrap() == std::fs::read(key).unwrap());
 }
 
 /// Large enough for several tasks in an instance, and several shards.

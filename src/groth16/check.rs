@@ -1,6 +1,9 @@
-//! Whether a parameter file was made for a circuit.
+//! Whether a parameter file was made for a circuit, and with the `.vk` file beside it.
 
-use super::params::{ParamFile, Query};
+use std::fs::File;
+use std::io::Read;
+
+use super::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::circuit::compiled::{A, B, Compiled};
 use crate::error::{Error, Result};
 
@@ -20,8 +23,30 @@ pub fn fit(parameters: &ParamFile, circuit: &Compiled) -> Result<()> {
             Err(Error::Parameters {
                 path: parameters.path().to_owned(),
                 problem: format!(
-                    "it was made for another circuit: its {name} list has {found} points, and this circuit needs {needed}; use this circuit's file"
+                    "it is damaged or was made for another circuit: its {name} list has {found} points, and this circuit needs {needed}; download it again, or use this circuit's file"
                 ),
             })
         })
+}
+
+/// Checks that the `.vk` file beside the parameters, if there is one to read, holds their key. The host's verifier
+/// would reject every proof otherwise. The error names the file that is not the `published` one.
+pub fn key_beside(parameters: &ParamFile, published: Option<[u8; 16]>) -> Result<()> {
+    let (path, mut key) = (parameters.path().with_extension("vk"), Vec::new());
+    let length = KEY_HEAD_BYTES + (4 + parameters.vk.ic.len() * G1_BYTES) as u64;
+    if File::open(&path).and_then(|file| file.take(length + 1).read_to_end(&mut key)).is_err() {
+        return Ok(());
+    }
+    let digest = *blake2b_simd::blake2b(&key).as_array();
+    let is_published = |digest: &[u8; 64]| published.is_some_and(|published| digest.starts_with(&published));
+    if digest == parameters.vk_digest {
+        Ok(())
+    } else if is_published(&digest) {
+        Err(Error::damaged(parameters.path(), "it is damaged, or from another setup than the published .vk beside it"))
+    } else {
+        let other = if is_published(&parameters.vk_digest) { "" } else { ", and the .params too" };
+        let problem =
+            format!("it is damaged, or from another setup than the .params beside it; download it again{other}");
+        Err(Error::Parameters { path, problem })
+    }
 }

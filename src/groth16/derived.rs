@@ -8,14 +8,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::params::{G1_BYTES, ParamFile};
 use crate::circuit::compiled::Compiled;
 use crate::circuit::encoding::digest;
 use crate::error::{Error, Result};
-use crate::files;
+use crate::files::Draft;
 
 /// The points under one checksum. Ranges that begin and end at multiples of this are read fastest.
 pub const CHUNK_POINTS: usize = 1 << 16;
@@ -169,8 +168,7 @@ fn unusable(path: &Path, found: String) -> Error {
 
 /// A derived key that is being written. Dropping it leaves no file.
 pub struct DerivedWriter {
-    path: PathBuf,
-    file: NamedTempFile,
+    draft: Draft,
     binding: Binding,
     checksums: Mutex<Vec<Option<u64>>>,
 }
@@ -178,10 +176,9 @@ pub struct DerivedWriter {
 impl DerivedWriter {
     /// Starts the key in a cache.
     pub fn create(cache_dir: &Path, binding: Binding) -> Result<Self> {
-        let path = binding.path(cache_dir);
-        let file = files::temporary_beside(&path)?;
-        file.as_file().set_len(binding.length()).map_err(|error| Error::io(&path, "write it", &error))?;
-        Ok(Self { path, file, checksums: Mutex::new(vec![None; binding.chunks()]), binding })
+        let draft = Draft::new(&binding.path(cache_dir))?;
+        draft.set_len(binding.length())?;
+        Ok(Self { draft, checksums: Mutex::new(vec![None; binding.chunks()]), binding })
     }
 
     /// Writes whole chunks of a list, from point `first` on. Any number of threads may write at once.
@@ -193,8 +190,7 @@ impl DerivedWriter {
             let checksum = self.binding.checksum(chunk, bytes);
             self.checksums.lock()[chunk] = Some(checksum);
         }
-        (self.file.as_file().write_all_at(points, self.binding.offset(list, first)))
-            .map_err(|error| Error::io(&self.path, "write it", &error))
+        self.draft.write_at(points, self.binding.offset(list, first))
     }
 
     /// Puts the key in its place, which it returns. If `durable`, it first waits for the disk; a key that a
@@ -203,10 +199,11 @@ impl DerivedWriter {
         let checksums: Option<Vec<u64>> = self.checksums.into_inner().into_iter().collect();
         let checksums = checksums.ok_or_else(|| Error::Internal("a derived key lacks a chunk".to_owned()))?;
         let front = [&self.binding.header()[..], bytemuck::cast_slice(&checksums)].concat();
-        let file = self.file.as_file();
-        (file.write_all_at(&front, 0).and_then(|()| if durable { file.sync_data() } else { Ok(()) }))
-            .map_err(|error| Error::io(&self.path, "write it", &error))?;
-        files::replace(self.file, &self.path)?;
-        Ok(self.path)
+        self.draft.write_at(&front, 0)?;
+        if durable {
+            self.draft.sync()?;
+        }
+        let path = self.draft.path().to_owned();
+        self.draft.replace().map(|()| path)
     }
 }

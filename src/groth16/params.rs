@@ -4,7 +4,7 @@
 //! Points are uncompressed and big-endian, and in G2 a coordinate's `c1` comes before its `c0`.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{BufReader, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +18,7 @@ pub const G1_BYTES: usize = 96;
 /// The bytes of a point of G2.
 pub const G2_BYTES: usize = 192;
 /// The verifying key's six points, before its list for the inputs.
-const KEY_HEAD_BYTES: u64 = 3 * (G1_BYTES + G2_BYTES) as u64;
+pub const KEY_HEAD_BYTES: u64 = 3 * (G1_BYTES + G2_BYTES) as u64;
 
 /// A list of points in the file. They stand in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +65,7 @@ pub struct ParamFile {
 }
 
 impl ParamFile {
-    /// Opens the file, and checks that its lists account for its length.
+    /// Opens the file, and checks that it holds all its lists. The published files go on with the record of their ceremony.
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| Error::Parameters {
             path: path.to_owned(),
@@ -94,10 +94,11 @@ impl ParamFile {
             lists[query as usize] = list(query.name(), query.point_bytes())?;
         }
 
+        // Decoding stops at the first bad point, so a damaged count never sizes the buffer.
+        let vk = VerifyingKey::read(BufReader::new(&file))
+            .map_err(|error| Error::damaged(path, format!("its verifying key is damaged ({error})")))?;
         let mut key = vec![0; inputs_at as usize + inputs * G1_BYTES];
         read(&file, path, &mut key, 0)?;
-        let vk = VerifyingKey::read(&key[..])
-            .map_err(|error| Error::damaged(path, format!("its verifying key is damaged ({error})")))?;
         Ok(Self { path: path.to_owned(), file, lists, vk, vk_digest: *blake2b_simd::blake2b(&key).as_array() })
     }
 

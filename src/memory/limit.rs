@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use crate::error::{Error, Result};
+
 /// What the system says of memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
@@ -56,6 +58,14 @@ impl Limits {
     /// The least of them.
     pub fn free(self) -> Option<u64> {
         self.system_free.into_iter().chain(self.cgroup_free).min()
+    }
+
+    /// Refuses work that would have the process killed for lack of memory.
+    pub fn require(self, what: &str, needed: u64) -> Result<()> {
+        self.free().filter(|&free| free < needed).map_or(Ok(()), |available| {
+            let remedy = "free some memory, raise the cgroup's limit, or use a larger machine".to_owned();
+            Err(Error::Memory { what: what.to_owned(), needed, available, remedy })
+        })
     }
 
     /// The budget when none is set. The tenth that is left over is for stacks, parsing and the host.
@@ -117,6 +127,8 @@ mod tests {
             ("sys/fs/cgroup/a/memory.stat", "anon 20000\ninactive_file 30000\nactive_file 20000\n"),
         ]);
         assert_eq!((found.free(), found.default_budget()), (Some(80_000), 72_000));
+        assert_eq!(found.require("work", 80_000), Ok(()));
+        assert!(matches!(found.require("work", 80_001), Err(Error::Memory { needed: 80_001, available: 80_000, .. })));
     }
 
     #[test]

@@ -3,7 +3,6 @@
 
 mod exponents;
 
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -12,7 +11,6 @@ use ff::Field;
 use group::prime::PrimeCurveAffine;
 use rand::rngs::OsRng;
 use rayon::prelude::*;
-use tempfile::NamedTempFile;
 
 pub use self::exponents::Trapdoor;
 use self::exponents::{add_transposed, inverse, with_powers, zeros};
@@ -20,11 +18,12 @@ use crate::backend::contract::{Backend, Encoding};
 use crate::backend::cpu;
 use crate::circuit::compiled::{A, B, C, Compiled, set_bits};
 use crate::error::{Error, Result};
-use crate::files;
+use crate::files::Draft;
 use crate::groth16::check::list_lengths;
 use crate::groth16::derived::{Binding, DerivedWriter, List};
 use crate::groth16::domain::{power, root, size_inverse};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
+use crate::memory::limit::Limits;
 use crate::progress::Report;
 
 /// Scalars in one call of the backend.
@@ -34,7 +33,7 @@ const MAX_WRITERS: usize = 16;
 const STAGE: &str = "making parameters";
 
 /// Writes a parameter file and its verifying key, neither of which may exist. With `derived_cache`, it also
-/// leaves their derived key there.
+/// leaves their derived key there, if that can be written.
 pub fn generate(
     backend: &dyn Backend,
     circuit: &Compiled,
@@ -59,17 +58,20 @@ pub fn generate_with(
     if let Some(path) = [params_path, vk_path].into_iter().find(|path| path.symlink_metadata().is_ok()) {
         return Err(exists(path));
     }
-    let (params, vk) = (Output::new(params_path)?, Output::new(vk_path)?);
     let (shape, lengths) = (circuit.shape, list_lengths(circuit));
+    // The Lagrange values, and the columns of two matrices.
+    let held = (shape.domain() + 2 * shape.variables()) * size_of::<Scalar>();
+    Limits::read(Path::new("/")).require("making these parameters", held as u64)?;
+    let (params, vk) = (Draft::new(params_path)?, Draft::new(vk_path)?);
     let mut end = 3 * (G1_BYTES + G2_BYTES) + 4 + shape.inputs * G1_BYTES;
     let starts = Query::ALL.map(|query| {
         let start = end + 4;
         end = start + lengths[query as usize] * query.point_bytes();
         start
     });
-    params.file.as_file().set_len(end as u64).map_err(|error| Error::io(params_path, "write it", &error))?;
+    params.set_len(end as u64)?;
     for (start, length) in starts.iter().zip(lengths) {
-        params.write(&(length as u32).to_be_bytes(), start - 4)?;
+        params.write_at(&(length as u32).to_be_bytes(), *start as u64 - 4)?;
     }
 
     let derived_points = derived_cache.map_or(0, |_| shape.domain() + shape.variables());
@@ -79,17 +81,37 @@ pub fn generate_with(
     report(STAGE, 0, total);
     let lagrange = setup.pool.install(|| trapdoor.lagrange(shape.domain()));
     let (key, l) = setup.standard(&lagrange)?;
-    params.write(&key, 0)?;
-    vk.write(&key, 0)?;
+    params.write_at(&key, 0)?;
+    vk.write_at(&key, 0)?;
     let derived = derived_cache.map(|cache| {
         let writer = DerivedWriter::create(cache, Binding::new(blake2b_simd::blake2b(&key).as_array(), circuit))?;
         setup.derived(&writer, lagrange, l).map(|()| writer)
     });
-    let derived = derived.transpose()?;
+    let derived = derived.map_or(Ok(None), if_writable)?;
 
-    params.commit()?;
-    vk.commit().inspect_err(|_| drop(std::fs::remove_file(params_path)))?;
-    derived.map_or(Ok(()), |writer| writer.commit(false).map(drop))
+    // Both wait for the disk first, so that their names appear together.
+    params.sync().and_then(|()| vk.sync())?;
+    place(params)?;
+    place(vk).inspect_err(|_| drop(std::fs::remove_file(params_path)))?;
+    derived.map_or(Ok(()), |writer| if_writable(writer.commit(false)).map(drop))
+}
+
+/// A cache that cannot be written costs only the derived key.
+fn if_writable<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error @ Error::Io { .. }) => {
+            log::warn!(
+                "there is no derived key ({error}); set RINGPROVER_CACHE to a writable folder, and run `ringprover params derive`"
+            );
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
+
+fn place(draft: Draft) -> Result<()> {
+    let taken = exists(draft.path());
+    draft.create()?.then_some(()).ok_or(taken)
 }
 
 fn exists(path: &Path) -> Error {
@@ -97,36 +119,12 @@ fn exists(path: &Path) -> Error {
     Error::Io { path: path.to_owned(), problem }
 }
 
-/// A file that gets its name once it is whole.
-struct Output<'a> {
-    path: &'a Path,
-    file: NamedTempFile,
-}
-
-impl<'a> Output<'a> {
-    fn new(path: &'a Path) -> Result<Self> {
-        Ok(Self { path, file: files::temporary_beside(path)? })
-    }
-
-    fn write(&self, bytes: &[u8], at: usize) -> Result<()> {
-        self.file.as_file().write_all_at(bytes, at as u64).map_err(|error| Error::io(self.path, "write it", &error))
-    }
-
-    fn commit(self) -> Result<()> {
-        self.file.as_file().sync_data().map_err(|error| Error::io(self.path, "write it", &error))?;
-        self.file.persist_noclobber(self.path).map(drop).map_err(|failure| match failure.error.kind() {
-            std::io::ErrorKind::AlreadyExists => exists(self.path),
-            _ => Error::io(self.path, "put it in place", &failure.error),
-        })
-    }
-}
-
 struct Setup<'a> {
     trapdoor: &'a Trapdoor,
     backend: &'a dyn Backend,
     circuit: &'a Compiled,
     pool: cpu::Pool,
-    params: &'a Output<'a>,
+    params: &'a Draft,
     /// Each list's first byte and number of points.
     starts: [usize; 5],
     lengths: [usize; 5],
@@ -246,7 +244,7 @@ impl Setup<'_> {
                 Query::BG2 => self.backend.g2_multiples(scalars, bytes)?,
                 _ => self.backend.g1_multiples(scalars, Encoding::Standard, bytes)?,
             }
-            self.params.write(bytes, self.starts[query as usize] + first * query.point_bytes())
+            self.params.write_at(bytes, (self.starts[query as usize] + first * query.point_bytes()) as u64)
         })
     }
 

@@ -1,3 +1,4 @@
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use bellperson::ConstraintSystem;
@@ -10,10 +11,12 @@ use rand_chacha::ChaCha8Rng;
 use super::*;
 use crate::circuit::compile::compile;
 use crate::circuit::toy::{Mix, Toy};
+use crate::files::tests::FullDisk;
 use crate::groth16::check::fit;
 use crate::groth16::derived::{self, CHUNK_POINTS, DerivedFile};
 use crate::groth16::params::ParamFile;
 use crate::progress::silent;
+use crate::testing::names_in;
 
 fn paths(folder: &Path) -> [PathBuf; 2] {
     ["toy.params", "toy.vk"].map(|name| folder.join(name))
@@ -100,4 +103,35 @@ fn any_range_of_a_derived_key_is_read_and_checked() {
     let damaged = std::fs::File::options().write(true).open(&path).unwrap();
     damaged.write_all_at(&[255], damaged.metadata().unwrap().len() - 1).unwrap();
     assert!(intact(List::L, 0, CHUNK_POINTS) && file.read(List::L, CHUNK_POINTS, &mut [0; G1_BYTES]).is_err());
+}
+
+#[test]
+fn a_full_disk_leaves_no_file_and_a_full_or_unwritable_cache_costs_only_the_derived_key() {
+    let (backend, circuit) = (cpu::open(2).unwrap(), Toy::new(Mix::Mixed, 20, 8).compiled().unwrap());
+    let root = tempfile::tempdir().unwrap();
+    let [folder, cache, no_folder] = ["parameters", "cache", "file"].map(|name| root.path().join(name));
+    let [params, vk] = paths(&folder);
+    let run = |cache: &Path| generate(&*backend, &circuit, &params, &vk, Some(cache), &silent);
+    let take = |folder: &Path| {
+        let bytes = names_in(folder).iter().map(|name| std::fs::read(folder.join(name)).unwrap().len()).sum::<usize>();
+        std::fs::remove_dir_all(folder).map(|()| bytes).unwrap()
+    };
+    run(&cache).unwrap();
+    let (bytes, _) = (take(&folder), take(&cache));
+
+    for room in (0..bytes).step_by(bytes / 6).chain([bytes - 1]) {
+        let _full = FullDisk::after(room, &folder);
+        let error = run(&cache).unwrap_err().to_string();
+        assert!(error.starts_with(folder.to_str().unwrap()) && error.contains("make room"), "{error}");
+        assert_eq!([names_in(&folder), names_in(&cache)].concat(), [""; 0]);
+    }
+    let points = (circuit.shape.domain() + circuit.shape.variables()) * G1_BYTES;
+    for room in [0, points - 1, points] {
+        let _full = FullDisk::after(room, &cache);
+        run(&cache).unwrap();
+        assert_eq!((take(&folder), names_in(&cache)), (bytes, vec![]));
+    }
+    std::fs::write(&no_folder, "").unwrap();
+    run(&no_folder).unwrap();
+    assert_eq!(take(&folder), bytes);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ringprover::filecoin::{self, Input};
-use ringprover::{Config, Engine, Proof};
+use ringprover::{Config, Engine, Proof, internal};
 
 use crate::failure::BadUsage;
 use crate::files::{self, Output};
@@ -89,6 +89,7 @@ pub fn verify(args: VerifyArgs) -> Result<()> {
     let input = InputFile::read(&args.input, args.identity)?.parse()?;
     let proof = files::read(&args.proof)?;
     if !filecoin::verify(&input, &from_hex(&proof).unwrap_or(proof))? {
+        internal::check_key_pair(input.kind(), input.size(), &Config::from_env()?.parameter_dir)?;
         bail!("the proof is invalid: Filecoin's verifier rejects it for this input and these parameters");
     }
     say!("valid")

@@ -4,8 +4,10 @@ use super::*;
 use crate::backend::cpu;
 use crate::circuit::compiled::{A, B, C};
 use crate::circuit::toy::{Mix, Toy};
+use crate::files::tests::FullDisk;
 use crate::progress::silent;
 use crate::setup;
+use crate::testing::names_in;
 
 struct Source {
     toy: Toy,
@@ -134,4 +136,27 @@ fn only_a_circuit_that_fits_a_key_is_cached_under_it() {
     assert_eq!([right.load(&cache, Some(digest)), right.load(&cache, Some(digest))], [1, 1]);
     forget(&cache, &right, digest);
     assert_eq!([right.load(&cache, Some(digest)), right.load(&cache, None)], [2, 3]);
+}
+
+#[test]
+fn a_disk_that_fills_at_any_byte_costs_only_time() {
+    let (cache, source) = (tempfile::tempdir().unwrap(), Source::named("toy", Toy::new(Mix::Mixed, 1000, 5)));
+    source.load(cache.path(), None);
+    let path = cache.path().join("toy.circuit");
+    let length = std::fs::read(&path).unwrap().len();
+    std::fs::remove_file(&path).unwrap();
+    for room in [0, 20, length / 2, length - 1] {
+        let _full = FullDisk::after(room, cache.path());
+        source.load(cache.path(), None);
+        assert_eq!(names_in(cache.path()), [""; 0], "{room}");
+    }
+    assert_eq!([source.load(cache.path(), None), source.load(cache.path(), None)], [6, 6]);
+}
+
+#[test]
+fn a_reader_sweeps_what_a_killed_writer_left() {
+    let (cache, source) = (tempfile::tempdir().unwrap(), Source::named("toy", toy()));
+    source.load(cache.path(), None);
+    std::fs::write(cache.path().join(".ringprover-killed.partial"), "half a derived key").unwrap();
+    assert_eq!((source.load(cache.path(), None), names_in(cache.path())), (1, vec!["toy.circuit".into()]));
 }

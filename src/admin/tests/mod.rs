@@ -1,0 +1,4 @@
+//! Parameter folders and caches, as accidents leave them.
+
+mod check;
+mod kills;
