@@ -12,7 +12,7 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::post::MAX_SECTORS;
 use super::request::{KIND_NAMES, SubmitRequest};
-use super::spelling::{AnyCase, Base64, Label};
+use super::spelling::{AnyCase, Base64, Label, Spelling};
 use super::wire::{self, Commit, List, Node, SizedProofs, UntypedCommit};
 use crate::error::{Error, Result};
 use crate::text::TextEncoding;
@@ -55,19 +55,20 @@ impl Document {
             return Ok(Self::Untyped(wire::from_bincode(bytes).map_err(bad)?));
         }
         let text = to_utf8(bytes);
+        let text = trimmed(&text);
         let malformed = |error: serde_json::Error| match error.is_eof() {
             true => bad(format!("is cut short at {} bytes", bytes.len())),
-            false => bad(format!("is malformed ({error})")),
+            false => bad(format!("is malformed ({error}, near `{}`)", excerpt(text, &error))),
         };
-        match trimmed(&text) {
-            text if text.trim_ascii_start().starts_with(b"{") => {
+        match text {
+            _ if text.trim_ascii_start().starts_with(b"{") => {
                 serde_json::from_slice::<AnyCase<Keys>>(text).map_err(malformed)?.0.into_document().map_err(bad)
             }
-            text if text.trim_ascii_start().starts_with(b"[") => {
+            _ if text.trim_ascii_start().starts_with(b"[") => {
                 Ok(Self::SnapProofs(decoded(serde_json::from_slice(text).map_err(malformed)?)))
             }
             [] => Err(bad("is empty".to_owned())),
-            text => Err(match PACKED.iter().find(|(start, ..)| text.starts_with(start)) {
+            _ => Err(match PACKED.iter().find(|(start, ..)| text.starts_with(start)) {
                 Some((_, name, command)) => Error::Input(format!("the input is {name}; pipe it through `{command}`")),
                 None => {
                     let start = text[..text.len().min(8)].escape_ascii();
@@ -78,13 +79,23 @@ impl Document {
     }
 }
 
+/// What stands round an error. A column alone is little help in a line of many megabytes.
+fn excerpt<'a>(text: &'a [u8], error: &serde_json::Error) -> Cow<'a, str> {
+    let line = text.split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let at = error.column().min(line.len());
+    String::from_utf8_lossy(line[at.saturating_sub(24)..line.len().min(at + 8)].trim_ascii())
+}
+
 /// serde's messages quote what they found, which can be of any length and have any characters.
 fn one_line(message: &str) -> String {
-    let (count, printable) = (message.chars().count(), |c: char| if c.is_control() { ' ' } else { c });
-    if count <= 240 {
-        return message.chars().map(printable).collect();
-    }
-    message.chars().take(120).chain("...".chars()).chain(message.chars().skip(count - 100)).map(printable).collect()
+    let short = match message.len() {
+        ..=240 => message.to_owned(),
+        length => {
+            let (front, back) = (message.floor_char_boundary(120), message.floor_char_boundary(length - 100));
+            format!("{}...{}", &message[..front], &message[back..])
+        }
+    };
+    short.replace(char::is_control, " ")
 }
 
 fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
@@ -133,6 +144,11 @@ struct Keys {
     comm_r_old: Option<Base64>,
     comm_r_new: Option<Base64>,
     comm_d_new: Option<Base64>,
+}
+
+impl Spelling for Keys {
+    /// Go's structs have a `Ticket` or a `CommR` of other types, and a wrapper may carry them along.
+    const EXACT: &[&str] = &["comm_r", "comm_d", "replica_id", "seed", "ticket"];
 }
 
 impl Keys {

@@ -154,7 +154,7 @@ impl Input {
     fn from_commit(document: Document, miner: u64, sector: Option<u64>, fallback: Option<u64>) -> Result<Self> {
         let owner = || {
             let missing =
-                || Error::Input("a bare C1 output does not name its sector; give its number (--sector)".into());
+                || Error::Input("the C1 output comes without a SectorNum; give its sector's number (--sector)".into());
             sector.or(fallback).map(|sector| (prover_id(miner), sector)).ok_or_else(missing)
         };
         match document {

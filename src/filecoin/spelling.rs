@@ -10,15 +10,23 @@ use serde::Deserialize;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
+const MAX_LABEL_BYTES: usize = 128;
+
 /// A struct whose keys may be in any case, with or without underscores. That covers both of protobuf's names
 /// for a field, and what Go's reader takes. Two spellings of one key are a duplicate.
 pub struct AnyCase<T>(pub T);
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyCase<T> {
+/// A struct that can be read as [`AnyCase`].
+pub trait Spelling {
+    /// The keys that have only one spelling.
+    const EXACT: &[&str];
+}
+
+impl<'de, T: Deserialize<'de> + Spelling> Deserialize<'de> for AnyCase<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Object<T>(PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
+        impl<'de, T: Deserialize<'de> + Spelling> Visitor<'de> for Object<T> {
             type Value = T;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -26,7 +34,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyCase<T> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-                T::deserialize(Respelt { map, fields: &[] })
+                T::deserialize(Respelt { map, fields: &[], exact: T::EXACT })
             }
         }
 
@@ -38,6 +46,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyCase<T> {
 struct Respelt<A> {
     map: A,
     fields: &'static [&'static str],
+    exact: &'static [&'static str],
 }
 
 impl<'de, A: MapAccess<'de>> Deserializer<'de> for Respelt<A> {
@@ -70,7 +79,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Respelt<A> {
             key.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase())
         }
         let Some(key) = self.map.next_key::<String>()? else { return Ok(None) };
-        let field = self.fields.iter().find(|field| letters(field).eq(letters(&key)));
+        let field = self.fields.iter().find(|field| letters(field).eq(letters(&key)) && !self.exact.contains(field));
         seed.deserialize(StrDeserializer::new(field.map_or(&key, |field| field))).map(Some)
     }
 
@@ -129,7 +138,10 @@ impl<'de> Deserialize<'de> for Label {
                 Ok(Label(number.to_string()))
             }
 
-            fn visit_str<E>(self, text: &str) -> Result<Label, E> {
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Label, E> {
+                if text.len() > MAX_LABEL_BYTES {
+                    return Err(E::custom(format_args!("a name or a number has more than {MAX_LABEL_BYTES} bytes")));
+                }
                 Ok(Label(text.to_owned()))
             }
         }

@@ -76,7 +76,7 @@ fn json_is_read_in_any_order_layout_and_encoding() {
         ("ended by Ctrl-Z", format!("{sorted}\r\n\x1a").into_bytes()),
         ("a C string", format!("{sorted}\0").into_bytes()),
         ("Windows-1252", [b"{\"note\": \"caf\xe9\",", &sorted.as_bytes()[1..]].concat()),
-        ("Go's any case", json!({ "phase1out": STANDARD.encode(&sorted) }).to_string().into_bytes()),
+        ("Go's any case", json!({ "phase1out": STANDARD.encode(&sorted), "Ticket": "" }).to_string().into_bytes()),
         ("base64 in lines", json!({ "Phase1Out": String::from_utf8(lines).unwrap() }).to_string().into_bytes()),
         ("request", request.to_string().into_bytes()),
         ("ProveRequest", json!({ "submit": request }).to_string().into_bytes()),

@@ -133,11 +133,13 @@ fn what_is_no_input_is_refused() {
     let file = sample::sample(Kind::PoRep, KiB2, 0, &silent).unwrap();
     let huge_list = [&[1, 0, 0, 0, 0, 0, 0, 0][..], &[0xff; 64]].concat();
     let long = format!("{{\"comm_r\": \"{}\\n\"}}", "x".repeat(10_000));
+    let long_name = long.replace("comm_r", "proof_kind");
     let many = format!("[{}", "\"\",".repeat(70_000));
-    let cases: [(&[u8], &str); 23] = [
+    let cases: [(&[u8], &str); 25] = [
         (b" \n", "is empty"),
         (b"\xfd7zXZ\0", "`xz -dc`"),
         (b"eyJhIjoxfQ==", "`base64 -d`"),
+        (b"{\n  \"miner_id\": NaN,\n}", "at line 2 column 15, near `\"miner_id\": NaN,`"),
         (b"<html>", "neither JSON nor bincode"),
         (b"{}\n{}", "trailing characters at line 2"),
         (br#"{"miner_id": 1, "minerId": 1}"#, "duplicate field `miner_id`"),
@@ -158,6 +160,7 @@ fn what_is_no_input_is_refused() {
         (&file[..file.len() / 2], "cut short"),
         (&huge_list, "cannot be decoded"),
         (long.as_bytes(), "malformed"),
+        (long_name.as_bytes(), "more than 128 bytes"),
     ];
     for (bytes, words) in cases {
         assert_refused(Input::parse(bytes, None, Some(1)), words);
