@@ -38,7 +38,7 @@ for target in "${targets[@]}"; do
   [ -x "$program" ] || exit 1
   corpus=$out/$target
   mkdir -p "$corpus"
-  arguments=(-timeout=30 -print_final_stats=1 "-artifact_prefix=$corpus-")
+  arguments=(-timeout=30 -entropic_scale_per_exec_time=1 -print_final_stats=1 "-artifact_prefix=$corpus-")
   if [ -f "$what" ]; then arguments+=("$what"); else arguments+=("-max_total_time=$what" "$corpus"); fi
   # Under the limit on address space, an allocation that a length field has sized fails even if it is never touched.
   if (ulimit -v $((2 << 20)) && FUZZ_SEEDS=$corpus FUZZ_ARGUMENTS=$(printf '%s\n' "${arguments[@]}") \
