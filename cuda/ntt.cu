@@ -23,6 +23,13 @@ KERNEL(256, 2, ntt_fill_table, const Fr* roots, u32 count, Fr factor, Fr* table)
 struct Pass {
     const Fr* twiddles;
     u32 log_size, low, stages;
+    // A short table has the first 2^table_bits twiddles, and then every 2^table_bits-th.
+    u32 table_bits;
+
+    template <bool SHORT> INLINE Fr twiddle(u32 number) const {
+        if (!SHORT || number >> table_bits == 0) return twiddles[number];
+        return twiddles[number & ((1 << table_bits) - 1)] * twiddles[(1 << table_bits) + (number >> table_bits)];
+    }
 
     // A tile has all values of the pass's bits, above this many of the lowest bits.
     INLINE u32 column_bits() const { return low ? TILE_BITS - stages : 0; }
@@ -57,20 +64,20 @@ struct Tile {
 };
 
 // Twiddle 0 is 1. Minus the inverse of any other is its mirror image among those of its bit length.
-template <bool SPLIT> INLINE void butterfly(Fr& x, Fr& y, const Fr* twiddles, u32 number) {
+template <bool SPLIT, bool SHORT> INLINE void butterfly(Fr& x, Fr& y, const Pass& pass, u32 number) {
     if (SPLIT) {
-        if (number) y = y * twiddles[number];
+        if (number) y = y * pass.twiddle<SHORT>(number);
         const Fr sum = x + y;
         y = x - y, x = sum;
     } else {
         const Fr difference = y - x;
         x = x + y;
-        y = number ? difference * twiddles[number ^ (0x7fffffff >> __clz(number))] : -difference;
+        y = number ? difference * pass.twiddle<SHORT>(number ^ (0x7fffffff >> __clz(number))) : -difference;
     }
 }
 
 // Runs the pass's stages on the tile: from the highest bit down to split, and back up to merge.
-template <bool SPLIT> INLINE void transform(Tile& tile, const Pass& pass) {
+template <bool SPLIT, bool SHORT> INLINE void transform(Tile& tile, const Pass& pass) {
     const u32 rounds = (pass.stages + 1) / 2, odd = pass.stages % 2;
     NO_UNROLL for (u32 i = 0; i < rounds; i++) {
         // A round is on bits `stage` and `stage + 1`. Of an odd number of stages, the lowest is alone.
@@ -81,9 +88,9 @@ template <bool SPLIT> INLINE void transform(Tile& tile, const Pass& pass) {
         __syncthreads();
         Fr v[4];
         UNROLL for (u32 j = 0; j < 4; j++) v[j] = tile.get(first | j << bit);
-        if (SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT>(v[j], v[j + 2], pass.twiddles, upper);
-        UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT>(v[2 * j], v[2 * j + 1], pass.twiddles, 2 * upper + j);
-        if (!SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT>(v[j], v[j + 2], pass.twiddles, upper);
+        if (SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, SHORT>(v[j], v[j + 2], pass, upper);
+        UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, SHORT>(v[2 * j], v[2 * j + 1], pass, 2 * upper + j);
+        if (!SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, SHORT>(v[j], v[j + 2], pass, upper);
         UNROLL for (u32 j = 0; j < 4; j++) tile.set(first | j << bit, v[j]);
     }
     __syncthreads();
@@ -103,12 +110,21 @@ template <class Visit> INLINE void each(const Pass& pass, Visit visit) {
 }
 
 // One pass of splitting `in`, or its product with `times` unless that is null.
-KERNEL(THREADS, BLOCKS, ntt_split, Pass pass, const Fr* in, const Fr* times, Fr* out) {
-    __shared__ Tile tile;
+template <bool SHORT> INLINE void split(Tile& tile, const Pass& pass, const Fr* in, const Fr* times, Fr* out) {
     load(tile, pass, in);
     if (times) each(pass, [&](u32 element, u32 index) { tile.set(element, tile.get(element) * times[index]); });
-    transform<true>(tile, pass);
+    transform<true, SHORT>(tile, pass);
     each(pass, [&](u32 element, u32 index) { out[index] = tile.get(element); });
+}
+
+KERNEL(THREADS, BLOCKS, ntt_split, Pass pass, const Fr* in, const Fr* times, Fr* out) {
+    __shared__ Tile tile;
+    split<false>(tile, pass, in, times, out);
+}
+
+KERNEL(THREADS, BLOCKS - 1, ntt_split_short, Pass pass, const Fr* in, const Fr* times, Fr* out) {
+    __shared__ Tile tile;
+    split<true>(tile, pass, in, times, out);
 }
 
 // What the last pass of a merge makes of each value v: `v * (times - less) + plus`. `less` has a bit for
@@ -132,7 +148,7 @@ static_assert(sizeof(Finish) == 24);
 KERNEL(THREADS, BLOCKS, ntt_merge, Pass pass, const Fr* in, Finish finish, Fr* out) {
     __shared__ Tile tile;
     load(tile, pass, in);
-    transform<false>(tile, pass);
+    transform<false, false>(tile, pass);
     each(pass, [&](u32 element, u32 index) { out[index] = finish(tile.get(element), index); });
 }
 
@@ -141,22 +157,45 @@ INLINE Fr power(const Fr* powers, u32 index) { return powers[index % TILE] * pow
 
 // The last pass of a split and the first of a merge. Between them, coefficient k is multiplied by its
 // entry of `powers`, or if that is null by k / 2^32.
-KERNEL(THREADS, BLOCKS, ntt_turn, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
-    __shared__ Tile tile;
+template <bool SHORT>
+INLINE void turn(Tile& tile, const Pass& pass, const Fr* in, const Fr* powers, const Finish& finish, Fr* out) {
     load(tile, pass, in);
-    transform<true>(tile, pass);
+    transform<true, SHORT>(tile, pass);
     each(pass, [&](u32 element, u32 index) {
         const u32 k = reverse_bits(index, pass.log_size);
         tile.set(element, powers ? tile.get(element) * power(powers, index) : montgomery<1>(tile.get(element), &k));
     });
-    transform<false>(tile, pass);
+    transform<false, SHORT>(tile, pass);
     each(pass, [&](u32 element, u32 index) { out[index] = finish(tile.get(element), index); });
+}
+
+KERNEL(THREADS, BLOCKS, ntt_turn, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
+    __shared__ Tile tile;
+    turn<false>(tile, pass, in, powers, finish, out);
+}
+
+KERNEL(THREADS, BLOCKS - 1, ntt_turn_short, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
+    __shared__ Tile tile;
+    turn<true>(tile, pass, in, powers, finish, out);
 }
 
 // out = wrapped * powers - product, on bit-reversed coefficients.
 KERNEL(256, 2, ntt_unwrap, const Fr* wrapped, const Fr* powers, const Fr* product, u32 count, Fr* out) {
     const u32 index = thread_index();
     if (index < count) out[index] = wrapped[index] * power(powers, index) - product[index];
+}
+
+// What becomes of a value v, given the kept value k: v + k, v * k, or k * power - v.
+enum Combination : u32 { ADD, MULTIPLY, UNWRAP };
+
+// Combines `count` values from `first` on with those of a vector that was kept, which `kept` starts with.
+KERNEL(256, 2, ntt_combine, Fr* values, u32 first, u32 count, const Fr* kept, Combination how, const Fr* powers) {
+    if (thread_index() >= count) return;
+    const u32 index = first + thread_index();
+    const Fr value = values[index], other = kept[thread_index()];
+    if (how == ADD) values[index] = value + other;
+    else if (how == MULTIPLY) values[index] = value * other;
+    else values[index] = other * power(powers, index) - value;
 }
 
 // Puts a vector into bit-reversed order, or back, and scales it.

@@ -26,17 +26,18 @@ static INLINE Fp2 scale(const Fp2& a, const Fp& by) { return {a.re * by, a.im * 
 INLINE Fp quarter_b(const Fp&) { return Fp::one(); }
 INLINE Fp2 quarter_b(const Fp2&) { return {Fp::one(), Fp::one()}; }
 
-// Converts points `first` and on of a list, and lowers `first_bad` to any that is not on the curve.
-// A point goes to its own index in `out`, with `mirror_bits` bits of it reversed unless that is 0.
+// Converts points `first` and on of a list. Any that is not on the curve lowers `first_bad`, and becomes the
+// identity. They go to `out` in order, which may be `in`; or if `mirror_bits` is not 0, each to its index in
+// the list with that many bits reversed.
 KERNEL(128, 2, NAMED(decode), const Affine<F>* in, u32 count, u32 first, u32 mirror_bits, Affine<F>* out, u32* first_bad) {
     if (thread_index() >= count) return;
     const u32 index = first + thread_index();
     const F plain_x = mirrored(in[thread_index()].x), plain_y = mirrored(in[thread_index()].y);
     const Fp r_squared = Fp::from(BasePrime::r_squared());
     const F x = scale(plain_x, r_squared), y = scale(plain_y, r_squared), half_b = quarter_b(x) + quarter_b(x);
-    if (!in_range(plain_x) || !in_range(plain_y) || !(square(y) == square(x) * x + half_b + half_b))
-        atomicMin(first_bad, index);
-    out[mirror_bits ? reverse_bits(index, mirror_bits) : index] = {x, y};
+    const bool good = in_range(plain_x) && in_range(plain_y) && square(y) == square(x) * x + half_b + half_b;
+    if (!good) atomicMin(first_bad, index);
+    out[mirror_bits ? reverse_bits(index, mirror_bits) : thread_index()] = {good ? x : F::zero(), y};
 }
 
 // Fills a table with a point for each bucket: its digit times its window's base.

@@ -53,3 +53,22 @@ KERNEL(128, 2, NAMED(join_stretches), const NAMED(Stretch) * in, u32 count, NAME
 KERNEL(128, 2, NAMED(to_jacobian), const Point<F>* in, u32 count, Jacobian<F>* out) {
     if (thread_index() < count) out[thread_index()] = in[thread_index()].jacobian();
 }
+
+// Adds each bucket of a chunk's patterns to its total. Bucket b is pattern b + 1.
+KERNEL(128, 2, NAMED(keep_patterns), Runs runs, const Point<F>* slots, Point<F>* totals) {
+    const u32 bucket = thread_index();
+    if (bucket >= runs.buckets || runs.offsets[bucket] == runs.offsets[bucket + 1]) return;
+    Point<F> sum = totals[bucket + 1];
+    sum += slots[bucket];
+    totals[bucket + 1] = sum;
+}
+
+// Folds away the bit `half` of the patterns: among those below 2 half, and in the sum for each higher bit.
+// When `half` has come down to 1, total 2^j is the sum of all patterns that have bit j.
+KERNEL(128, 2, NAMED(fold_patterns), Point<F>* totals, u32 half) {
+    if (thread_index() >= half) return;
+    Point<F>* place = totals + (blockIdx.y ? half << blockIdx.y : 0) + thread_index();
+    Point<F> sum = *place;
+    sum += place[half];
+    *place = sum;
+}

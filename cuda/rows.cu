@@ -41,15 +41,33 @@ struct Block {
 };
 static_assert(sizeof(Block) == 48);
 
-KERNEL(THREADS, 8, rows_short, Block block, u32 rows, Witness witness, Fr* out) {
+// Stores a row's value.
+struct Store {
+    Fr* out;
+
+    INLINE void operator()(u32 row, const Fr& value) const { out[row] = value; }
+};
+
+// Multiplies a row's place by its value, less its bit of `less` unless that is null.
+struct Scale {
+    Fr* out;
+    const u32* less;
+
+    INLINE void operator()(u32 row, Fr value) const {
+        if (less && less[row / 32] >> row % 32 & 1) value = value - Fr::one();
+        out[row] = out[row] * value;
+    }
+};
+
+template <class Put> INLINE void short_rows(const Block& block, u32 rows, const Witness& witness, Put put) {
     const u32 row = block.tile() * THREADS + threadIdx.x;
     if (row >= rows) return;
     const u32 start = block.starts[row], end = block.starts[row + 1];
     const Instance at = block.instance();
-    if (end - start <= LONG_ROW) out[at.first_row + row] = block.sum(witness, at, start, end, 1);
+    if (end - start <= LONG_ROW) put(at.first_row + row, block.sum(witness, at, start, end, 1));
 }
 
-KERNEL(THREADS, 8, rows_long, Block block, const u32* rows, u32 count, Witness witness, Fr* out) {
+template <class Put> INLINE void long_rows(const Block& block, const u32* rows, u32 count, const Witness& witness, Put put) {
     const u32 position = block.tile() * (THREADS / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
     const Instance at = block.instance();
     const u32 row = position < count ? rows[position] : NONE;
@@ -60,5 +78,21 @@ KERNEL(THREADS, 8, rows_long, Block block, const u32* rows, u32 count, Witness w
         UNROLL for (int i = 0; i < 8; i++) other.w[i] = __shfl_up_sync(0xffffffff, sum.w[i], step);
         sum = sum + other;
     }
-    if (lane == 31 && row != NONE) out[at.first_row + row] = sum;
+    if (lane == 31 && row != NONE) put(at.first_row + row, sum);
+}
+
+KERNEL(THREADS, 8, rows_short, Block block, u32 rows, Witness witness, Fr* out) {
+    short_rows(block, rows, witness, Store{out});
+}
+
+KERNEL(THREADS, 8, rows_long, Block block, const u32* rows, u32 count, Witness witness, Fr* out) {
+    long_rows(block, rows, count, witness, Store{out});
+}
+
+KERNEL(THREADS, 8, rows_short_scale, Block block, u32 rows, Witness witness, Scale scale) {
+    short_rows(block, rows, witness, scale);
+}
+
+KERNEL(THREADS, 8, rows_long_scale, Block block, const u32* rows, u32 count, Witness witness, Scale scale) {
+    long_rows(block, rows, count, witness, scale);
 }

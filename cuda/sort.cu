@@ -7,9 +7,6 @@
 
 constexpr u32 THREADS = 512, ITEMS = 12, TILE = THREADS * ITEMS, BINS = 2048, OWNED = BINS / THREADS;
 
-// Biased scalars lie in groups of 32, word by word, so that a window reads only the words that it needs.
-INLINE size_t first_word(u32 scalar) { return size_t(scalar / 32) * 256 + scalar % 32; }
-
 // Replaces `count` scalars by the biased form of `scalar * factor / R`. The buffer is padded to 32 of them.
 KERNEL(256, 4, sort_recode, Fr* scalars, u32 count, Fr factor, Fr halves) {
     const u32 index = thread_index();

@@ -2,6 +2,9 @@
 #pragma once
 #include "field.cuh"
 
+// Biased scalars lie in groups of 32, word by word, so that a window reads only the words that it needs.
+INLINE size_t first_word(u32 scalar) { return size_t(scalar / 32) * 256 + scalar % 32; }
+
 // 255 bits in windows of `bits` each, of which the lowest `wide` have one more.
 struct Windows {
     u32 bits, wide;

@@ -1,8 +1,11 @@
 //! What this package's own program, benchmarks and tests need. It is no part of the API, and may change
 //! in any release.
 
+#[cfg(feature = "cuda")]
+pub use crate::admin::check_streaming;
 pub use crate::admin::{
-    Condition, Finding, check_key_pair, check_parameters, derive_key, make_test_parameters, parameter_files, self_test,
+    Condition, Finding, check_backends, check_key_pair, check_parameters, derive_key, make_test_parameters,
+    parameter_files, self_test,
 };
 pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]

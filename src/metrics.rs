@@ -199,9 +199,22 @@ fn register_status(to: &mut Registry, status: &Status) {
         "0 once a card has failed too often",
         gauges(devices(|device| device.in_service.into())),
     );
-    let faults = Family::<Labels, Counter>::default();
-    devices(|device| device.faults).for_each(|(labels, count)| _ = faults.get_or_create(&labels).inc_by(count));
-    to.register("device_faults", "Errors and wrong results that were traced to a card", faults);
+    to.register(
+        "device_faults",
+        "Errors and wrong results that were traced to a card",
+        counters(devices(|device| device.faults)),
+    );
+    to.register(
+        "device_uploaded_bytes",
+        "All that was copied to a card",
+        counters(devices(|device| device.uploaded_bytes)),
+    );
+}
+
+fn counters(values: impl IntoIterator<Item = (Labels, u64)>) -> Family<Labels, Counter> {
+    let family = Family::<Labels, Counter>::default();
+    values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+    family
 }
 
 fn gauge(value: u64) -> Gauge {

@@ -26,6 +26,8 @@ pub enum Phase {
     MsmA,
     /// The points of B with full-size scalars.
     MsmB,
+    /// The card has no kernel to run, because streamed points or a vector are crossing the bus.
+    Stream,
     /// Joining the sums into a blinded proof.
     Assemble,
     /// The pairing check.
@@ -47,6 +49,7 @@ impl Phase {
             Self::MsmL => "msm_l",
             Self::MsmA => "msm_a",
             Self::MsmB => "msm_b",
+            Self::Stream => "stream",
             Self::Assemble => "assemble",
             Self::Verify => "verify",
         }
@@ -54,6 +57,6 @@ impl Phase {
 
     /// Whether the phase is a backend's arithmetic, which runs under the interlock.
     pub fn is_kernel(self) -> bool {
-        !matches!(self, Self::Upload | Self::Assemble | Self::Verify)
+        !matches!(self, Self::Upload | Self::Stream | Self::Assemble | Self::Verify)
     }
 }

@@ -47,6 +47,8 @@ pub struct DeviceStatus {
     pub used_bytes: u64,
     /// The most that it has held.
     pub peak_bytes: u64,
+    /// All that has been copied to it: parameters, witnesses and streamed points.
+    pub uploaded_bytes: u64,
     /// Its workers, without those kept for urgent work.
     pub workers: usize,
     /// False once it has failed too often to be given work.
@@ -75,6 +77,10 @@ pub struct CircuitStatus {
     pub host_bytes: u64,
     /// The memory that it holds on all cards together.
     pub device_bytes: u64,
+    /// The points that do not stay on the card, for the card that has the least room.
+    pub streamed_bytes: u64,
+    /// The part of those that is not in host memory either, and is read from the files each time.
+    pub unloaded_bytes: u64,
     /// The unfinished jobs that need it.
     pub jobs: usize,
     /// The slots of its rings.

@@ -10,14 +10,89 @@ fn the_cuda_backend() {
 
 #[cfg(feature = "cuda")]
 mod cuda {
-    use ringprover::internal::{Rig, self_test};
-    use ringprover::{Config, Error};
+    use std::fs::File;
+    use std::process::Command;
+
+    use bellperson::groth16::{Proof, generate_random_parameters, prepare_verifying_key, verify_proof};
+    use blstrs::Bls12;
+    use ringprover::internal::{Mix, Rig, Toy, check_backends, check_streaming};
+    use ringprover::{Config, Engine, Error, Request, Status};
+
+    fn config(settings: &[(&str, &str)]) -> Config {
+        let mut config = Config::default();
+        [("RINGPROVER_BACKEND", "cuda")]
+            .iter()
+            .chain(settings)
+            .for_each(|(name, value)| config.set(name, value).unwrap());
+        config
+    }
 
     fn suite(settings: &[(&str, &str)]) -> Result<(), Error> {
-        let mut config = Config::default();
-        config.set("RINGPROVER_BACKEND", "cuda")?;
-        settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
-        self_test(&config, &|_, _, _| {}).map(drop)
+        check_backends(&config(settings), &|_, _, _| {}).map(drop)
+    }
+
+    /// Proves `jobs` jobs of five partitions at once, has bellperson verify them, and gives the engine's status.
+    fn prove(settings: &[(&str, &str)], jobs: u64) -> Result<Status, Error> {
+        let (folder, toy) = (tempfile::tempdir().unwrap(), Toy::new(Mix::Mixed, 100, 1).repeated(2));
+        let parameters = generate_random_parameters::<Bls12, _, _>(toy, &mut rand::thread_rng()).unwrap();
+        let (path, key) = (folder.path().join("toy.params"), prepare_verifying_key(&parameters.vk));
+        parameters.write(File::create(&path).unwrap()).unwrap();
+        let mut config = config(settings);
+        config.cache_dir = folder.path().join("cache");
+
+        let engine = Engine::start(config)?;
+        let toys = |job: u64| (0..5).map(|partition| toy.with_values(5 * job + partition)).collect::<Vec<_>>();
+        let submitted =
+            (0..jobs).map(|job| engine.submit(Request::circuits(toys(job), &path))).collect::<Result<Vec<_>, _>>()?;
+        for (number, job) in (0..).zip(submitted) {
+            let proofs = job.wait()?.into_bytes();
+            for (index, toy) in toys(number).into_iter().enumerate() {
+                assert!(
+                    verify_proof(&key, &Proof::read(&proofs[192 * index..]).unwrap(), &toy.public_inputs()).unwrap()
+                );
+            }
+        }
+        Ok(engine.status())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn streamed_and_batched_proofs_are_bellpersons() {
+        assert_eq!(check_streaming(&config(&[]), &|_, _, _| {}), Ok(()));
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn one_card_named_twice_streams_from_one_copy_within_its_cap() -> Result<(), Error> {
+        let status = prove(&[("RINGPROVER_GPUS", "0,0"), ("RINGPROVER_VRAM", "2MiB"), ("RINGPROVER_BATCH", "3")], 2)?;
+        let circuit = &status.circuits[0];
+        assert!(circuit.streamed_bytes > 0 && circuit.unloaded_bytes == 0, "{circuit:?}");
+        for card in &status.devices {
+            assert!(
+                card.peak_bytes <= 2 << 20 && card.uploaded_bytes > circuit.streamed_bytes && card.faults == 0,
+                "{card:?}"
+            );
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn too_low_a_cap_is_refused_with_one_that_works() {
+        let under = |cap: u64| prove(&[("RINGPROVER_VRAM", &format!("{cap}B")), ("RINGPROVER_BATCH", "12")], 1);
+        let Err(Error::Memory { needed, remedy, .. }) = under(1 << 20) else { panic!("1 MiB was not refused") };
+        assert!(remedy.contains("RINGPROVER_VRAM") && matches!(under(needed - 1), Err(Error::Memory { .. })));
+        assert!(under(needed).unwrap().devices[0].peak_bytes <= needed);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn with_every_card_hidden_the_program_says_why_and_does_not_use_the_cpu() {
+        let mut program = Command::new(env!("CARGO_BIN_EXE_ringprover"));
+        let output =
+            program.arg("self-test").env("CUDA_VISIBLE_DEVICES", "").env_remove("RINGPROVER_BACKEND").output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && message.contains("CUDA_VISIBLE_DEVICES"), "{message}");
     }
 
     #[test]

@@ -66,10 +66,26 @@ pub fn derive_key(config: &Config, (kind, size): (Kind, SectorSize), report: Rep
     derive::derive(&*backend, &parameters, &circuit, &config.cache_dir, report)
 }
 
-/// Runs the backend suite on each configured device, and tells their names.
+/// Runs every check of the configured devices, and tells their names.
 pub fn self_test(config: &Config, report: Report) -> Result<Vec<String>> {
+    let names = check_backends(config, report)?;
+    #[cfg(feature = "cuda")]
+    if config.backend == crate::config::BackendKind::Cuda {
+        check_streaming(config, report)?;
+    }
+    Ok(names)
+}
+
+/// Runs the backend suite on each configured device, and tells their names.
+pub fn check_backends(config: &Config, report: Report) -> Result<Vec<String>> {
     let test = |backend: Arc<dyn Backend>| backend::suite::run(&*backend, report).map(|()| backend.info().name);
     backend::open(config)?.into_iter().map(test).collect()
+}
+
+/// Checks every way of streaming and batching on the first configured card.
+#[cfg(feature = "cuda")]
+pub fn check_streaming(config: &Config, report: Report) -> Result<()> {
+    backend::cuda::check_streaming(&config.into(), report)
 }
 
 fn first_backend(config: &Config) -> Result<Arc<dyn Backend>> {

@@ -1,11 +1,13 @@
 //! What every backend offers the engine.
 
+use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
+use parking_lot::Mutex;
 
 use crate::circuit::compiled::Compiled;
 use crate::error::{Error, Result};
@@ -33,15 +35,34 @@ pub struct DeviceInfo {
     pub used_bytes: u64,
     /// The most that it has held.
     pub peak_bytes: u64,
+    /// All that has been copied to it.
+    pub uploaded_bytes: u64,
 }
 
 /// The memory that a loaded [`Key`] holds, its working space included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
-    /// On the host.
+    /// On the host, without the [`Share`].
     pub host_bytes: u64,
     /// On the card.
     pub device_bytes: u64,
+    /// The points that it does not keep on the card.
+    pub streamed_bytes: u64,
+    /// How many witnesses it can hold at once, staged or as a [`Rest`].
+    pub lanes: usize,
+    /// The most partitions in one [`Key::sweep`]. If it is 1, no partition leaves a rest.
+    pub batch: usize,
+}
+
+/// The host's one copy of the points that cards stream. What it has no room for is read from the files.
+#[derive(Default)]
+pub struct Share {
+    /// The greatest [`Footprint::streamed_bytes`] among the cards.
+    pub streamed_bytes: u64,
+    /// The memory that it may take.
+    pub host_bytes: u64,
+    /// The first card to need it leaves it here for the others.
+    pub store: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 /// What a [`Key`] is made from. The lengths of the file's lists have been checked against the circuit.
@@ -56,8 +77,12 @@ pub struct KeySource<'a> {
     pub derived: Option<&'a Path>,
     /// The largest witness that will be staged.
     pub layout: Layout,
-    /// How many witnesses may be staged at once.
+    /// How many witnesses the workers would hold at once.
     pub lanes: usize,
+    /// The memory on the card to stay within. A key that cannot do so takes as little as it can.
+    pub room: u64,
+    /// The same for all cards. [`Backend::footprint`] does not look at it.
+    pub share: &'a Share,
 }
 
 /// One card, or the CPU. Any thread may call it.
@@ -86,12 +111,29 @@ pub trait Key: Send + Sync {
     fn is_derived(&self) -> bool;
 
     /// Copies a witness to where the arithmetic will read it, after which its slot is free. Needs no
-    /// turn on the interlock. Blocks while [`KeySource::lanes`] witnesses are staged.
+    /// turn on the interlock. Blocks while it holds [`Footprint::lanes`] witnesses.
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>>;
+
+    /// Prepares one pass over the lists for what some of its partitions have left. The result is what each
+    /// one's sums lack. Needs no turn.
+    fn sweep(&self, _rests: Vec<Rest>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
+        Err(Error::Internal("a key that leaves nothing was asked to sweep".to_owned()))
+    }
 }
 
-/// A witness that is ready for the arithmetic.
-pub trait Staged {
+/// The work that a partition has left for [`Key::sweep`]. It holds the witness's lane.
+pub type Rest = Box<dyn Any + Send>;
+
+/// What a partition's own run gives.
+pub struct Partial {
+    /// They are whole unless there is a rest.
+    pub sums: Sums,
+    /// What is left.
+    pub rest: Option<Rest>,
+}
+
+/// A witness, or a batch of them, that is ready for the arithmetic.
+pub trait Staged<T = Partial> {
     /// Runs the kernels to their end. The caller holds the interlock.
     ///
     /// `pause` is called between phases. It may lend the card to a partition of **another** key (a key
@@ -99,7 +141,7 @@ pub trait Staged {
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()>;
 
     /// Collects the result of a successful run. Needs no turn.
-    fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)>;
+    fn finish(self: Box<Self>) -> Result<(T, Vec<PhaseTime>)>;
 }
 
 /// An interval in which a phase ran. A phase may have several, and they do not include pauses.

@@ -5,6 +5,9 @@ pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod open;
+#[cfg(any(test, feature = "cuda"))]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only its tests use it without a card"))]
+mod plan;
 pub mod suite;
 
 pub use self::open::open;

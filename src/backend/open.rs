@@ -12,13 +12,7 @@ pub fn open(config: &Config) -> Result<Vec<Arc<dyn Backend>>> {
     match config.backend {
         BackendKind::Cpu => Ok(vec![cpu::open(config.cpu_threads.unwrap_or(0))?]),
         #[cfg(feature = "cuda")]
-        BackendKind::Cuda => super::cuda::open(&super::cuda::CudaOptions {
-            gpus: config.gpus.clone(),
-            vram: config.vram,
-            msm_window: config.msm_window,
-            msm_chunk: config.msm_chunk,
-            batch_affine: config.batch_affine,
-        }),
+        BackendKind::Cuda => super::cuda::open(&config.into()),
         #[cfg(not(feature = "cuda"))]
         BackendKind::Cuda => Err(crate::Error::Config {
             variable: "RINGPROVER_BACKEND".to_owned(),

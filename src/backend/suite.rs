@@ -16,7 +16,7 @@ use group::Group;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::contract::{Backend, Encoding, Key, KeySource, Sums};
+use super::contract::{Backend, Encoding, Footprint, Key, KeySource, Partial, Share, Staged, Sums};
 use crate::circuit::compile::compile;
 use crate::circuit::compiled::{Codes, Compiled};
 use crate::circuit::synth::{erase, write_witness};
@@ -147,9 +147,27 @@ impl Case {
     }
 
     fn load(&self, backend: &dyn Backend, derived: Option<&Path>) -> Result<Box<dyn Key>> {
+        Ok(self.load_sharing(backend, derived, 100)?.0)
+    }
+
+    /// With this percentage of any streamed points in host memory.
+    fn load_sharing(
+        &self,
+        backend: &dyn Backend,
+        derived: Option<&Path>,
+        percent: u64,
+    ) -> Result<(Box<dyn Key>, Footprint)> {
         fit(&self.file, &self.circuit)?;
-        let layout = Layout::of(&[self.span()]);
-        backend.load(&KeySource { circuit: &self.circuit, parameters: &self.file, derived, layout, lanes: 2 }, &silent)
+        let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
+        let source =
+            KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share: &Share::default() };
+        let (footprint, before) = (backend.footprint(&source), backend.info());
+        let streamed_bytes = footprint.streamed_bytes;
+        let share = Share { streamed_bytes, host_bytes: streamed_bytes * percent / 100, ..Share::default() };
+        let key = backend.load(&KeySource { share: &share, ..source }, &silent)?;
+        let allowed = before.peak_bytes.max(before.used_bytes + footprint.device_bytes);
+        expect(backend.info().peak_bytes <= allowed, "a key takes more of the card than was planned")?;
+        Ok((key, footprint))
     }
 
     fn witness(&self, circuit: impl Circuit<Scalar> + Copy + Send) -> Result<OwnedWitness> {
@@ -168,9 +186,8 @@ impl Case {
         let witnesses = [self.witness(circuits[0])?, self.witness(circuits[1])?];
         for key in keys {
             let staged = [key.stage(witnesses[0].view())?, key.stage(witnesses[1].view())?];
-            for ((mut staged, expected), witness) in staged.into_iter().zip(expected.clone()).zip(&witnesses) {
-                staged.run(&mut || Ok(()))?;
-                let (sums, _) = staged.finish()?;
+            let sums = complete(*key, staged.into_iter().map(run_to_end).collect::<Result<_>>()?)?;
+            for ((sums, expected), witness) in sums.into_iter().zip(expected.clone()).zip(&witnesses) {
                 let (proof, expected) = (assemble(&self.file.vk, &sums, &Blinding::fixed_for_tests(s)), expected?);
                 let equal = [proof.a == expected.a, proof.b == expected.b, proof.c == expected.c];
                 let what = format!("{what}, {} a derived key", if key.is_derived() { "with" } else { "without" });
@@ -182,10 +199,61 @@ impl Case {
     }
 }
 
-fn prove(key: &dyn Key, witness: &OwnedWitness) -> Result<Sums> {
-    let mut staged = key.stage(witness.view())?;
+fn run_to_end<T>(mut staged: Box<dyn Staged<T> + '_>) -> Result<T> {
     staged.run(&mut || Ok(()))?;
     Ok(staged.finish()?.0)
+}
+
+/// Sweeps what the partitions have left, if anything.
+fn complete(key: &dyn Key, partials: Vec<Partial>) -> Result<Vec<Sums>> {
+    let (sums, rests): (Vec<_>, Vec<_>) = partials.into_iter().map(|partial| (partial.sums, partial.rest)).unzip();
+    let Some(rests) = rests.into_iter().collect() else { return Ok(sums) };
+    Ok(sums.into_iter().zip(run_to_end(key.sweep(rests)?)?).map(|(own, swept)| own + swept).collect())
+}
+
+fn prove(key: &dyn Key, witness: &OwnedWitness) -> Result<Sums> {
+    Ok(complete(key, vec![run_to_end(key.stage(witness.view())?)?])?[0])
+}
+
+/// Full batches, stopped ones and damaged files, for a backend that streams or batches. `percent` of the
+/// streamed points are in host memory.
+#[cfg(feature = "cuda")]
+pub fn batches(backend: &dyn Backend, percent: u64) -> Result<()> {
+    let folder = tempfile::tempdir().map_err(internal)?;
+    let load = |case: &Case, derived| case.load_sharing(backend, derived, percent);
+    let (small, large) = (Toy::new(Mix::Mixed, 45, 13).repeated(2), Toy::new(Mix::Mixed, 350, 14).repeated(3));
+
+    let (case, derived) = Case::own(backend, large.compiled()?, &folder.path().join("large"))?;
+    let keys = [load(&case, None)?.0, load(&case, Some(&derived))?.0];
+    expect(keys[1].is_derived(), "the derived key is not used")?;
+    case.compare(&[&*keys[0], &*keys[1]], [large, large.with_values(99)], "the larger circuit")?;
+    drop(keys);
+
+    let (case, derived) = Case::own(backend, small.compiled()?, &folder.path().join("small"))?;
+    flip_last_bit(&derived)?;
+    let (key, footprint) = load(&case, Some(&derived))?;
+    expect(!key.is_derived(), "a damaged derived key is used")?;
+    // The stock path packs a variable as a bit whenever it is 0 or 1, so these differ in their masks.
+    let witnesses =
+        (0..footprint.batch as u64).map(|seed| case.witness(small.with_values(seed))).collect::<Result<Vec<_>>>()?;
+    for pauses in (0..40).step_by(9).take(footprint.lanes + 1) {
+        let mut left = 0..pauses;
+        let mut pause = || left.next().map(drop).ok_or(Error::Cancelled);
+        let mut staged = key.stage(witnesses[0].view())?;
+        if staged.run(&mut pause).is_ok()
+            && let Some(rest) = staged.finish()?.0.rest
+        {
+            let _ = key.sweep(vec![rest])?.run(&mut pause);
+        }
+    }
+    let partials = witnesses.iter().map(|witness| run_to_end(key.stage(witness.view())?)).collect::<Result<_>>()?;
+    let mut proved = complete(&*key, partials)?.into_iter().zip(&witnesses);
+    expect(proved.all(|(sums, witness)| case.verifies(&sums, witness)), "a proof of a full batch does not verify")?;
+    drop(key);
+
+    flip_last_bit(case.file.path())?;
+    let damaged = load(&case, None).and_then(|(key, _)| prove(&*key, &witnesses[0]));
+    expect(matches!(damaged, Err(Error::Parameters { .. })), "a point off the curve goes unnoticed")
 }
 
 fn stock_parameters(backend: &dyn Backend, folder: &Path) -> Result<()> {

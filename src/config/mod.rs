@@ -131,6 +131,8 @@ pub struct Config {
     pub msm_chunk: Option<usize>,
     /// `RINGPROVER_BATCH_AFFINE`: whether a card adds points in affine batches.
     pub batch_affine: Option<bool>,
+    /// `RINGPROVER_BATCH`: the most partitions that share one pass over the lists L, A and B on a card.
+    pub batch: Option<usize>,
     /// `RINGPROVER_TIMELINE`: where TIMELINE lines go.
     pub timeline: Option<TimelineSink>,
 
@@ -166,6 +168,7 @@ impl Default for Config {
             msm_window: None,
             msm_chunk: None,
             batch_affine: None,
+            batch: None,
             timeline: None,
             given: BTreeMap::new(),
             unknown: Vec::new(),

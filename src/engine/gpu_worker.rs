@@ -1,14 +1,18 @@
-//! A GPU worker: uploads a witness, takes its turn on the card, and assembles and verifies the proof.
+//! A GPU worker: uploads a witness or gathers a batch, takes its turn on the card, and assembles and
+//! verifies the proofs.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
 
+use super::policy::batch::is_bus_bound;
 use super::policy::plan::Seat;
 use super::shared::{Shared, discard};
-use super::state::{Outcome, Pickup, RingMemory};
+use super::state::{Batch, Keys, Outcome, Parked, Pickup, RingMemory, SetId, Task};
 use super::threads::{guarded, wide};
-use crate::backend::contract::{PhaseTime, Staged};
+use super::work::Work;
+use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
 use crate::circuit::cache;
 use crate::circuit::satisfy::first_unsatisfied_row;
 use crate::error::{Error, Result};
@@ -21,97 +25,163 @@ use crate::phase::Phase;
 use crate::timeline::Cause;
 
 pub fn run(shared: &Shared, seat: &Seat) {
-    while let Some((pickup, slot)) = shared.next(seat, |state| state.next_partition(seat)) {
-        let mut attempt = Attempt { shared, seat, pickup: &pickup, phases: Vec::new() };
-        let outcome = guarded(|| attempt.prove(slot)).unwrap_or_else(Outcome::Failed);
-        let phases = attempt.phases;
-        if pickup.examine && matches!(outcome, Outcome::Refuted(_) | Outcome::Wrong(_)) {
-            // A circuit that was cached under this key's digest may not be the key's own.
-            cache::forget(&shared.config.cache_dir, &*pickup.keys.source, &pickup.keys.vk_digest);
-        }
-
-        let Pickup { work, partition, keys, .. } = pickup;
-        drop(keys);
-        let fault = shared.change(|state| {
-            let device = state.proved(seat, work.ticket.rank, partition, outcome, phases)?;
-            let in_service = state.in_service().contains(&device);
-            let detail =
-                format_args!("device={device},worker={},partition={partition},in_service={in_service}", seat.number);
-            shared.timeline.record("FAULT", &work.ticket.id, detail);
-            Some((device, in_service))
-        });
-        if let Some((device, in_service)) = fault {
-            let consequence = if in_service { "" } else { ", and is out of service" };
-            log::warn!("device {device} failed on partition {partition} of job {}{consequence}", work.ticket.id);
-        }
-        discard(work);
+    while let Some(task) = shared.next(seat, |state| state.next_task(seat)) {
+        // Either lets go of the keys before the state hears of the end.
+        let ends = match task {
+            Task::Partition(pickup, slot) => vec![partition(shared, seat, pickup, slot)],
+            Task::Sweep(batch) => sweep(shared, seat, batch),
+        };
+        tell(shared, seat, ends);
     }
 }
 
-/// One run of one partition.
+/// What came of one partition.
+struct End {
+    work: Arc<Work>,
+    partition: usize,
+    outcome: Outcome,
+    phases: Vec<Interval>,
+}
+
+fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>) {
+    let faults: Vec<_> = shared.change(|state| {
+        let tell = |End { work, partition, outcome, phases }| {
+            let ticket = work.ticket.clone();
+            state.after.trash.push(Box::new(work));
+            let device = state.proved(seat, ticket.rank, partition, outcome, phases)?;
+            let in_service = state.in_service().contains(&device);
+            let detail =
+                format_args!("device={device},worker={},partition={partition},in_service={in_service}", seat.number);
+            shared.timeline.record("FAULT", &ticket.id, detail);
+            Some((ticket, partition, device, in_service))
+        };
+        ends.into_iter().filter_map(tell).collect()
+    });
+    for (ticket, partition, device, in_service) in faults {
+        let consequence = if in_service { "" } else { ", and is out of service" };
+        log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
+    }
+}
+
+fn partition(shared: &Shared, seat: &Seat, pickup: Pickup, slot: Filled<RingMemory>) -> End {
+    let Pickup { work, partition, set, keys, .. } = &pickup;
+    let mut attempt = Attempt { shared, seat, keys, set: *set, work, partition: *partition, phases: Vec::new() };
+    let outcome = guarded(|| attempt.prove(&pickup, slot)).unwrap_or_else(Outcome::Failed);
+    attempt.end(outcome, pickup.examine)
+}
+
+fn sweep(shared: &Shared, seat: &Seat, Batch { keys, parked, rests }: Batch) -> Vec<End> {
+    let mut attempts = Vec::new();
+    for &Parked { set, ref work, partition, .. } in &parked {
+        attempts.push(Attempt { shared, seat, keys: &keys, set, work, partition, phases: Vec::new() });
+    }
+
+    // The first partition's job is booked the time.
+    let (start, first) = (Instant::now(), &mut attempts[0]);
+    let swept = guarded(|| {
+        let is_wanted = || parked.iter().any(|parked| parked.work.ticket.still_wanted().is_ok());
+        first.run(first.key().sweep(rests)?, &|| is_wanted().then_some(()).ok_or(Error::Cancelled))
+    });
+    let detail = format_args!("worker={},device={},partitions={}", seat.number, seat.device, parked.len());
+    shared.timeline.interval("SWEEP", &first.work.ticket.id, detail, start, start.elapsed());
+    let kernels = first.time_in(Phase::is_kernel) + parked.iter().map(|parked| parked.kernels).sum();
+    let waited = first.time_in(|phase| phase == Phase::Stream);
+    shared.change(|state| state.swept(seat, is_bus_bound(waited, kernels)));
+
+    let conclude = |(index, (attempt, parked)): (usize, (&mut Attempt, &Parked))| {
+        let conclude = || {
+            parked.work.ticket.still_wanted()?;
+            attempt.conclude(parked.sums + swept.as_ref().map_err(Error::clone)?[index], &parked.written)
+        };
+        guarded(conclude).unwrap_or_else(Outcome::Failed)
+    };
+    let mut outcomes: Vec<_> = attempts.iter_mut().zip(&parked).enumerate().map(conclude).collect();
+
+    // One mishap spoils a whole batch, and must count once. One partition answers for it, if possible the one
+    // that did so last time, since blame compares its runs.
+    let is_spoilt = |outcome: &Outcome| matches!(outcome, Outcome::Wrong(_) | Outcome::Failed(Error::Device(_)));
+    let mut spoilt: Vec<_> = (0..parked.len()).filter(|&index| is_spoilt(&outcomes[index])).collect();
+    spoilt.sort_by_key(|&index| !parked[index].examined);
+    spoilt.into_iter().skip(1).for_each(|index| outcomes[index] = Outcome::Lost);
+
+    let end = |((attempt, outcome), parked): ((Attempt, Outcome), &Parked)| attempt.end(outcome, parked.examined);
+    let ends = attempts.into_iter().zip(outcomes).zip(&parked).map(end).collect();
+    discard(parked);
+    ends
+}
+
+/// A worker's dealings with one partition.
 struct Attempt<'a> {
     shared: &'a Shared,
     seat: &'a Seat,
-    pickup: &'a Pickup,
+    keys: &'a Keys,
+    set: SetId,
+    work: &'a Arc<Work>,
+    partition: usize,
     phases: Vec<Interval>,
 }
 
 impl<'a> Attempt<'a> {
-    fn prove(&mut self, slot: Filled<RingMemory>) -> Result<Outcome> {
-        let Pickup { work, partition, keys, layout, examine, .. } = self.pickup;
+    fn prove(&mut self, pickup: &Pickup, slot: Filled<RingMemory>) -> Result<Outcome> {
+        let Self { work, partition, set, .. } = *self;
         let (timeline, job) = (&self.shared.timeline, &work.ticket.id);
         let place = format!("worker={},partition={partition}", self.seat.number);
         timeline.record("GPU_PICKUP", job, format_args!("{place}"));
 
-        let witness = Witness::new(RingMemory::words(slot.slot()), *layout);
-        let written: Vec<Scalar> = witness.values().take(layout.inputs - 1).collect();
-        if *examine && let Some(error) = self.examine(witness, &written)? {
+        let witness = Witness::new(RingMemory::words(slot.slot()), pickup.layout);
+        let written: Vec<Scalar> = witness.values().take(pickup.layout.inputs - 1).collect();
+        if pickup.examine
+            && let Some(error) = self.examine(witness, &written)?
+        {
             return Ok(Outcome::Refuted(error));
         }
 
         let start = Instant::now();
         timeline.record("GPU_START", job, format_args!("{place}"));
-        let mut staged = self.stage(witness)?;
+        let staged = self.stage(witness, pickup.node)?;
         drop(slot);
-        self.take_turn(&mut *staged)?;
-        let (sums, times) = staged.finish()?;
-        times.into_iter().for_each(|time| self.record(time));
-
-        let proof = self.timed(Phase::Assemble, || assemble(&keys.vk, &sums, &Blinding::random()));
-        let verified = self.timed(Phase::Verify, || {
-            let inputs = work.statement.public_inputs(*partition)?;
-            Ok::<_, Error>(keys.verifier.verify(&proof, &inputs.unwrap_or(written)))
-        })?;
+        let outcome = match self.run(staged, &|| work.ticket.still_wanted())? {
+            Partial { sums, rest: None } => self.conclude(sums, &written)?,
+            Partial { sums, rest: Some(rest) } => {
+                let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
+                Outcome::Parked(Box::new(Parked { work, partition, set, sums, written, kernels, examined }), rest)
+            }
+        };
         timeline.record("GPU_END", job, format_args!("{place},gpu_ms={}", start.elapsed().as_millis()));
-        Ok(if verified { Outcome::Proved(Box::new(proof)) } else { Outcome::Wrong(Box::new(sums)) })
+        Ok(outcome)
+    }
+
+    fn key(&self) -> &'a dyn Key {
+        self.keys.on[self.seat.device].as_deref().expect("a worker only takes what its device has")
     }
 
     /// Copies the witness to the card, with first call on the bandwidth of its ring's node.
-    fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + 'a>> {
-        let key = self.pickup.keys.on[self.seat.device].as_ref().expect("a worker only takes what its device has");
+    fn stage(&self, witness: Witness, node: usize) -> Result<Box<dyn Staged + 'a>> {
+        let key = self.key();
         if !self.shared.devices[self.seat.device].is_card {
             return key.stage(witness);
         }
         let bytes = (size_of_val(witness.planes()) + size_of_val(witness.value_words())) as u64;
-        let (staged, took) = self.shared.throttles[self.pickup.node].upload(bytes, || key.stage(witness))?;
+        let (staged, took) = self.shared.throttles[node].upload(bytes, || key.stage(witness))?;
         self.shared.metrics.uploaded(bytes, took);
         Ok(staged)
     }
 
-    /// Runs the kernels. Nothing else happens under the interlock, not even the recording of waits.
-    fn take_turn(&self, staged: &mut dyn Staged) -> Result<()> {
-        let ticket = &self.pickup.work.ticket;
-        let claim = Claim { priority: ticket.rank.priority() as u8, key: self.pickup.set };
+    /// Runs the kernels while they are `wanted`, and collects their result. Nothing else happens under the
+    /// interlock, not even the recording of waits.
+    fn run<T>(&mut self, mut staged: Box<dyn Staged<T> + '_>, wanted: &dyn Fn() -> Result<()>) -> Result<T> {
+        let ticket = &self.work.ticket;
+        let claim = Claim { priority: ticket.rank.priority() as u8, key: self.set };
         let asked = Instant::now();
         let mut turn = self.shared.devices[self.seat.device].interlock.acquire(claim);
         let mut waits = vec![(asked, asked.elapsed())];
-        let result = ticket.still_wanted().and_then(|()| {
+        let result = wanted().and_then(|()| {
             staged.run(&mut || {
                 let offered = Instant::now();
-                if ticket.still_wanted().is_ok() && turn.offer() {
+                if wanted().is_ok() && turn.offer() {
                     waits.push((offered, offered.elapsed()));
                 }
-                ticket.still_wanted()
+                wanted()
             })
         });
         drop(turn);
@@ -120,13 +190,34 @@ impl<'a> Attempt<'a> {
         for (since, took) in waits {
             self.shared.waited(Cause::Interlock, &ticket.id, &self.seat.name, since, took);
         }
-        result
+        let (result, times) = result.and_then(|()| staged.finish())?;
+        times.into_iter().for_each(|time| self.record(time));
+        Ok(result)
+    }
+
+    /// Assembles the proof from whole sums, and verifies it.
+    fn conclude(&mut self, sums: Sums, written: &[Scalar]) -> Result<Outcome> {
+        let Self { keys, work, partition, .. } = *self;
+        let proof = self.timed(Phase::Assemble, || assemble(&keys.vk, &sums, &Blinding::random()));
+        let verified = self.timed(Phase::Verify, || {
+            let inputs = work.statement.public_inputs(partition)?;
+            Ok::<_, Error>(keys.verifier.verify(&proof, inputs.as_deref().unwrap_or(written)))
+        })?;
+        Ok(if verified { Outcome::Proved(Box::new(proof)) } else { Outcome::Wrong(Box::new(sums)) })
+    }
+
+    fn end(self, outcome: Outcome, examined: bool) -> End {
+        if examined && matches!(outcome, Outcome::Refuted(_) | Outcome::Wrong(_)) {
+            // A circuit that was cached under this key's digest may not be the key's own.
+            cache::forget(&self.shared.config.cache_dir, &*self.keys.source, &self.keys.vk_digest);
+        }
+        End { work: self.work.clone(), partition: self.partition, outcome, phases: self.phases }
     }
 
     /// What is wrong with a witness whose proof did not verify, if anything.
     fn examine(&self, witness: Witness, written: &[Scalar]) -> Result<Option<Error>> {
-        let Pickup { work, partition, keys, .. } = self.pickup;
-        let found = if work.statement.public_inputs(*partition)?.is_some_and(|inputs| inputs != written) {
+        let Self { work, partition, keys, .. } = *self;
+        let found = if work.statement.public_inputs(partition)?.is_some_and(|inputs| inputs != written) {
             Some("is for other public inputs than the request's".to_owned())
         } else {
             let circuit = &*keys.circuit;
@@ -137,6 +228,10 @@ impl<'a> Attempt<'a> {
         }))
     }
 
+    fn time_in(&self, counts: impl Fn(Phase) -> bool) -> Duration {
+        self.phases.iter().filter(|interval| counts(interval.phase)).map(|interval| interval.duration).sum()
+    }
+
     fn timed<T>(&mut self, phase: Phase, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
@@ -145,9 +240,9 @@ impl<'a> Attempt<'a> {
     }
 
     fn record(&mut self, PhaseTime { phase, start, duration }: PhaseTime) {
-        let (worker, device, partition) = (self.seat.number, self.seat.device, self.pickup.partition);
+        let (worker, device, partition) = (self.seat.number, self.seat.device, self.partition);
         let detail = format_args!("phase={},worker={worker},device={device},partition={partition}", phase.name());
-        self.shared.timeline.interval("PHASE", &self.pickup.work.ticket.id, detail, start, duration);
+        self.shared.timeline.interval("PHASE", &self.work.ticket.id, detail, start, duration);
         self.shared.metrics.phase(phase, device, duration);
         self.phases.push(Interval { phase, partition, device, start, duration });
     }

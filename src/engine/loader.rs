@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Once};
 use std::time::Instant;
 
+use bytesize::ByteSize;
 use parking_lot::Mutex;
 
 use super::policy::plan::RingPlan;
-use super::policy::residency::Room;
 use super::shared::Shared;
-use super::state::{Keys, Need, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
+use super::sizing::{Sizing, heap_bytes};
+use super::state::{Keys, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
 use super::threads::{guarded, wide};
-use crate::backend::contract::{Key, KeySource};
+use crate::backend::contract::{Key, KeySource, Share};
 use crate::circuit::cache::load_or_compile;
-use crate::circuit::compiled::{Codes, Compiled};
 use crate::error::{Error, Result};
 use crate::flow::ring::Ring;
 use crate::groth16::params::ParamFile;
@@ -41,6 +41,14 @@ pub fn run(shared: &Shared, id: SetId) {
     }
 }
 
+/// What the keeper says to a set's need.
+enum Answer {
+    Admitted,
+    PlanAgain,
+    /// The set is no longer this loader's.
+    Refused,
+}
+
 struct Loader<'a> {
     shared: &'a Shared,
     id: SetId,
@@ -63,50 +71,50 @@ impl Loader<'_> {
         self.warn_if_unpublished(&parameters);
 
         shared.change(|state| state.set(self.id).shape = Some(circuit.shape));
-        let mut layout = self.await_set(|set| set.layout)?;
         let derived = config.derived_keys.then(|| derived::path(&config.cache_dir, &parameters, &circuit));
-        let (key_source, slot_words, need, rings) = loop {
+        let (unshared, derived) = (Share::default(), derived.as_deref());
+        let (key_source, slot_words, sizing) = loop {
+            let layout = self.await_set(|set| set.layout)?;
             let slot_words = layout.words().next_multiple_of(PAGE_WORDS);
-            let lanes = shared.plan.lanes(8 * slot_words as u64);
+            let (lanes, parameters) = (shared.plan.lanes(8 * slot_words as u64), &parameters);
             let key_source =
-                KeySource { circuit: &circuit, parameters: &parameters, derived: derived.as_deref(), layout, lanes };
-            let (need, rings) = self.need(&key_source, 8 * slot_words as u64)?;
+                KeySource { circuit: &circuit, parameters, derived, layout, lanes, room: 0, share: &unshared };
+            let sizing = Sizing::new(shared, self.id, key_source, 8 * slot_words as u64)?;
             // A job with a larger witness may have come meanwhile.
-            let larger = shared.change(|state| {
+            shared.change(|state| {
                 let set = state.set(self.id);
-                let larger = set.layout.filter(|&latest| latest != layout);
-                set.stage = if larger.is_none() { Stage::Waiting(need.clone()) } else { Stage::Compiling };
-                larger
+                if set.layout == Some(layout) {
+                    set.stage = Stage::Waiting(sizing.need.clone());
+                }
             });
-            match larger {
-                Some(larger) => layout = larger,
-                None => break (key_source, slot_words, need, rings),
+            self.begin("waiting for memory");
+            match self.await_room() {
+                Answer::Admitted => break (key_source, slot_words, sizing),
+                Answer::PlanAgain => {}
+                Answer::Refused => return Ok(None),
             }
         };
-        self.begin("waiting for memory");
-        if !self.await_room() {
-            return Ok(None);
-        }
 
-        let start = self.begin("pinning memory");
-        let rings =
-            rings.iter().map(|&plan| self.ring(plan, slot_words, need.devices[0])).collect::<Result<Vec<_>>>()?;
+        let (start, need) = (self.begin("pinning memory"), &sizing.need);
+        let rings = sizing.rings.iter().map(|&plan| self.ring(plan, slot_words, need.devices[0]));
+        let rings = rings.collect::<Result<Vec<_>>>()?;
         self.ended("pin", rings.iter().map(|ring| ring.bytes).sum(), start);
         shared.change(|state| state.set(self.id).rings = rings);
 
         self.await_set(|_| Some(()))?;
         let start = self.begin("loading parameters");
-        let on = self.keys(&key_source, &need.devices)?;
+        self.tell_of_streaming(&sizing.share);
+        let on = self.keys(KeySource { share: &sizing.share, ..key_source }, &sizing)?;
         self.ended("parameters", need.room.host + need.room.devices.iter().sum::<u64>(), start);
-        let (lanes, derived) = (key_source.lanes, on.iter().flatten().any(|key| key.is_derived()));
-        let (verifier, source) = (Verifier::new(&parameters.vk), self.wanted.source.clone());
         Ok(Some(Keys {
+            derived: on.iter().flatten().any(|key| key.is_derived()),
             on,
-            lanes,
-            derived,
+            footprints: sizing.footprints,
+            streamed_bytes: sizing.share.streamed_bytes,
+            unloaded_bytes: sizing.share.streamed_bytes - sizing.share.host_bytes,
             circuit,
-            source,
-            verifier,
+            source: self.wanted.source.clone(),
+            verifier: Verifier::new(&parameters.vk),
             vk_digest: parameters.vk_digest,
             vk: parameters.vk,
         }))
@@ -120,47 +128,21 @@ impl Loader<'_> {
         })
     }
 
-    /// Waits for the keeper's verdict, and tells whether the set has its room.
-    fn await_room(&self) -> bool {
+    fn await_room(&self) -> Answer {
         self.shared.until(|state| {
-            let Some(set) = state.has_set(self.id).then(|| state.set(self.id)) else { return Some(false) };
+            let Some(set) = state.has_set(self.id).then(|| state.set(self.id)) else { return Some(Answer::Refused) };
             match set.stage {
                 Stage::Waiting(_) if set.users.is_empty() => {
                     state.not_loaded(self.id, Error::Cancelled);
                     state.after.ring = true;
-                    Some(false)
+                    Some(Answer::Refused)
                 }
                 Stage::Waiting(_) => None,
-                _ => Some(matches!(set.stage, Stage::Loading)),
+                Stage::Compiling => Some(Answer::PlanAgain),
+                Stage::Loading => Some(Answer::Admitted),
+                _ => Some(Answer::Refused),
             }
         })
-    }
-
-    /// The memory that the set takes, on the devices that it fits. If it fits none, the keeper says so.
-    fn need(&self, source: &KeySource, slot_bytes: u64) -> Result<(Need, Vec<RingPlan>)> {
-        let (all, plan) = (&self.shared.devices, &self.shared.plan);
-        let footprints: Vec<_> = all.iter().map(|device| device.backend.footprint(source)).collect();
-        let fits = |&device: &usize| footprints[device].device_bytes <= all[device].backend.info().budget_bytes;
-        let (mut devices, single_span) = self.shared.step(|state| (state.in_service(), state.set(self.id).single_span));
-        if devices.is_empty() {
-            return Err(Error::Device(
-                "every card is out of service after repeated faults; check them with nvidia-smi".to_owned(),
-            ));
-        }
-        if devices.iter().any(fits) {
-            devices.retain(fits);
-        }
-        // One copy on the host serves all cards.
-        let host =
-            heap_bytes(source.circuit) + devices.iter().map(|&device| footprints[device].host_bytes).max().unwrap_or(0);
-        let rings = plan.rings(slot_bytes, !single_span, plan.set_bytes().saturating_sub(host));
-        let room = Room {
-            host: host + slot_bytes * rings.iter().map(|ring| (ring.ordinary + ring.kept) as u64).sum::<u64>(),
-            devices: (0..all.len())
-                .map(|device| if devices.contains(&device) { footprints[device].device_bytes } else { 0 })
-                .collect(),
-        };
-        Ok((Need { room, devices }, rings))
     }
 
     /// Maps, binds, touches and registers one ring.
@@ -190,10 +172,11 @@ impl Loader<'_> {
         Ok(NodeRing { node, bytes, ring: Ring::new(memory, ordinary, kept, shared.bell.clone()) })
     }
 
-    /// Loads on all `devices` at once. A card's own failure leaves the set to the others.
-    fn keys(&self, source: &KeySource, devices: &[usize]) -> Result<Vec<Option<Box<dyn Key>>>> {
+    /// Loads on all its devices at once. A card's own failure leaves the set to the others.
+    fn keys(&self, source: KeySource, sizing: &Sizing) -> Result<Vec<Option<Box<dyn Key>>>> {
         let report = |stage: &str, done, total| self.tell(stage, done, total);
-        let load = |device: usize| wide(|| self.shared.devices[device].backend.load(source, &report));
+        let (devices, on) = (&sizing.need.devices, |device: usize| KeySource { room: sizing.rooms[device], ..source });
+        let load = |device: usize| wide(|| self.shared.devices[device].backend.load(&on(device), &report));
         let results: Vec<_> = std::thread::scope(|scope| {
             let loads: Vec<_> = devices.iter().map(|&device| scope.spawn(move || load(device))).collect();
             loads.into_iter().map(|load| load.join().expect("a load catches its panics")).collect()
@@ -212,6 +195,18 @@ impl Loader<'_> {
             }
         }
         failure.filter(|_| on.iter().all(Option::is_none)).map_or(Ok(on), Err)
+    }
+
+    fn tell_of_streaming(&self, &Share { streamed_bytes, host_bytes, .. }: &Share) {
+        let (name, unloaded) = (&self.wanted.name, ByteSize(streamed_bytes - host_bytes));
+        if host_bytes < streamed_bytes {
+            log::warn!(
+                "{unloaded} of the parameters of {name} fit neither on the card nor in memory, and are read from disk \
+                 each time; raise RINGPROVER_MEMORY by that much for full speed"
+            );
+        } else if streamed_bytes > 0 {
+            log::info!("{} of the parameters of {name} are streamed from memory", ByteSize(streamed_bytes));
+        }
     }
 
     fn warn_if_unpublished(&self, parameters: &ParamFile) {
@@ -241,13 +236,4 @@ impl Loader<'_> {
         let detail = format_args!("circuit={},step={step},bytes={bytes}", Text(&self.wanted.name));
         self.shared.timeline.interval("LOAD", NO_JOB, detail, start, start.elapsed());
     }
-}
-
-fn heap_bytes(circuit: &Compiled) -> u64 {
-    let matrices = circuit.blocks.iter().flat_map(|block| &block.matrices).map(|matrix| {
-        let code_bytes = if matches!(matrix.codes, Codes::Narrow(_)) { 2 } else { 4 };
-        4 * matrix.starts.len() + (4 + code_bytes) * matrix.columns.len()
-    });
-    let imports = circuit.instances.iter().map(|instance| 4 * instance.imports.len());
-    (matrices.chain(imports).sum::<usize>() + size_of_val(&circuit.coefficients[..])) as u64
 }

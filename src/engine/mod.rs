@@ -7,6 +7,7 @@ mod keeper;
 mod loader;
 pub mod policy;
 mod shared;
+mod sizing;
 mod state;
 mod synth_worker;
 #[cfg(test)]
@@ -227,9 +228,18 @@ impl Core {
 
     pub fn status(&self) -> Status {
         let device = |device: &shared::Device| {
-            let DeviceInfo { ordinal, name, total_bytes, budget_bytes, used_bytes, peak_bytes, .. } =
+            let DeviceInfo { ordinal, name, total_bytes, budget_bytes, used_bytes, peak_bytes, uploaded_bytes, .. } =
                 device.backend.info();
-            DeviceStatus { ordinal, name, total_bytes, budget_bytes, used_bytes, peak_bytes, ..DeviceStatus::default() }
+            DeviceStatus {
+                ordinal,
+                name,
+                total_bytes,
+                budget_bytes,
+                used_bytes,
+                peak_bytes,
+                uploaded_bytes,
+                ..DeviceStatus::default()
+            }
         };
         let queued_bytes = self.queues.iter().map(|queue| queue.used()).sum();
         let mut status = Status {

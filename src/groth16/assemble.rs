@@ -20,6 +20,13 @@ pub struct Sums {
     pub c: G1Projective,
 }
 
+impl std::ops::Add for Sums {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self { a: self.a + other.a, b: self.b + other.b, c: self.c + other.c }
+    }
+}
+
 /// The secret factors of one proof.
 pub struct Blinding {
     u: Scalar,

@@ -102,6 +102,13 @@ impl ParamFile {
         Ok(Self { path: path.to_owned(), file, lists, vk, vk_digest: *blake2b_simd::blake2b(&key).as_array() })
     }
 
+    /// Another handle on the same open file.
+    #[cfg(feature = "cuda")]
+    pub fn try_clone(&self) -> Result<Self> {
+        let file = self.file.try_clone().map_err(|error| Error::io(&self.path, "keep it open", &error))?;
+        Ok(Self { path: self.path.clone(), file, vk: self.vk.clone(), ..*self })
+    }
+
     /// Where the file is.
     pub fn path(&self) -> &Path {
         &self.path

@@ -12,7 +12,7 @@ use super::msm::{CHUNK_POINTS, msm};
 use super::point::Point;
 use super::pool::Pool;
 use super::quotient::{Transforms, rows};
-use crate::backend::contract::{Footprint, Key, KeySource, PhaseTime, Staged, Sums};
+use crate::backend::contract::{Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
 use crate::circuit::compiled::{A, B, Compiled};
 use crate::circuit::satisfy::Assignment;
 use crate::error::{Error, Result};
@@ -59,7 +59,12 @@ pub fn footprint(source: &KeySource, threads: usize) -> Footprint {
         + 8 * domain.min(CHUNK_POINTS) * threads.min(16)
         + (G2_BYTES + 64) * values
         + 8 * source.layout.words() * source.lanes;
-    Footprint { host_bytes: point_bytes(source, true) + working as u64, device_bytes: 0 }
+    Footprint {
+        host_bytes: point_bytes(source, true) + working as u64,
+        lanes: source.lanes,
+        batch: 1,
+        ..Footprint::default()
+    }
 }
 
 impl CpuKey {
@@ -173,8 +178,8 @@ impl Staged for CpuStaged<'_> {
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)> {
+    fn finish(self: Box<Self>) -> Result<(Partial, Vec<PhaseTime>)> {
         let sums = self.sums.ok_or_else(|| Error::Internal("a proof was collected before it was run".to_owned()))?;
-        Ok((sums, self.times))
+        Ok((Partial { sums, rest: None }, self.times))
     }
 }

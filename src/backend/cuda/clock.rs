@@ -45,6 +45,10 @@ impl<'a> Clock<'a> {
         Self { stream, marks, pause }
     }
 
+    pub fn stream(&self) -> &'a Stream {
+        self.stream
+    }
+
     /// Queues a piece, then waits for the one before it and pauses. So the card always has work queued,
     /// and at most one piece of it when an urgent job is let in.
     pub fn piece(&mut self, phase: Phase, queue: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {

@@ -9,6 +9,7 @@ use blstrs::{G1Projective, G2Projective, Scalar};
 use ff::Field;
 use parking_lot::Mutex;
 
+use super::demand;
 use super::driver::{Buffer, Card, Stream};
 use super::group_fft::CardPoints;
 use super::kernels::Image;
@@ -17,9 +18,9 @@ use super::msm::Msm;
 use super::multiples::{Tables, send_scalars};
 use super::ntt::Ntt;
 use super::options::CudaOptions;
-use super::sizes::Sizes;
-use super::transfer::{CHANNEL_BYTES, Channels, MOST_CHANNELS};
+use super::transfer::Channels;
 use crate::backend::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
+use crate::backend::plan::memory::Plan;
 use crate::error::Result;
 use crate::memory::region::Region;
 use crate::progress::Report;
@@ -36,7 +37,7 @@ pub struct CudaBackend {
     pub(super) tables: Tables,
     pub(super) channels: Channels,
     info: DeviceInfo,
-    chunk: Option<usize>,
+    options: CudaOptions,
     probe: Mutex<Option<(Buffer, Stream)>>,
 }
 
@@ -61,32 +62,30 @@ impl CudaBackend {
             tables: Tables::default(),
             channels,
             info,
-            chunk: options.msm_chunk,
+            options: options.clone(),
             probe: Mutex::new(None),
         })
     }
 
-    fn sizes(&self, source: &KeySource) -> Sizes {
-        Sizes::new(source, [self.g1.tuning, self.g2.tuning], self.chunk, self.info.budget_bytes as usize)
+    fn plan(&self, source: &KeySource) -> Plan {
+        demand::plan(source, [self.g1.tuning, self.g2.tuning], &self.options)
     }
 }
 
 impl Backend for CudaBackend {
     fn info(&self) -> DeviceInfo {
-        let (used_bytes, peak_bytes) = self.card.usage();
-        DeviceInfo { used_bytes, peak_bytes, ..self.info.clone() }
+        let [used_bytes, peak_bytes, uploaded_bytes] = self.card.usage();
+        DeviceInfo { used_bytes, peak_bytes, uploaded_bytes, ..self.info.clone() }
     }
 
     fn footprint(&self, source: &KeySource) -> Footprint {
-        let sizes = self.sizes(source);
-        // Three bitmaps of the variables, each lane's ranks, and while loading, the pinned buffers.
-        let tables = source.circuit.shape.variables().div_ceil(64) * (24 + 4 * source.lanes);
-        let host_bytes = tables + (MOST_CHANNELS * CHANNEL_BYTES).min(sizes.points);
-        Footprint { host_bytes: host_bytes as u64, device_bytes: sizes.total as u64 }
+        demand::footprint(source, &self.plan(source))
     }
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
-        Ok(Box::new(CardKey::load(&self.card, (self.g1, self.g2), self.sizes(source), source, report)?))
+        let plan = self.plan(source);
+        log::debug!("{} on {}: {plan:?}", source.parameters.path().display(), self.card.name);
+        Ok(Box::new(CardKey::load(&self.card, (self.g1, self.g2), plan, source, report)?))
     }
 
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
@@ -108,7 +107,7 @@ impl Backend for CudaBackend {
 impl Arithmetic for CudaBackend {
     fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
         let stream = self.card.stream(false)?;
-        let (ntt, buffer) = (Ntt::new(&stream, values.len())?, self.card.allocate(32 * values.len())?);
+        let (ntt, buffer) = (Ntt::new(&stream, values.len(), false)?, self.card.allocate(32 * values.len())?);
         let vector = buffer.at(0);
         self.channels.each(values.len(), 32, |channel, range| {
             send_scalars(channel, buffer.at(32 * range.start), &values[range])

@@ -42,6 +42,16 @@ fn tried<T>(action: &str, result: CudaResult<T>) -> Result<T> {
     result.map_err(|error| Error::Device(format!("cannot {action}: {error}")))
 }
 
+/// Zeroed host memory, on huge pages where they are offered.
+pub fn host_memory(bytes: usize) -> Result<MmapMut> {
+    let memory = MmapMut::map_anon(bytes).map_err(|error| Error::Config {
+        variable: "RINGPROVER_MEMORY".to_owned(),
+        problem: format!("the system refused {bytes} bytes ({error}); set this to what it can give"),
+    })?;
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    Ok(memory)
+}
+
 /// The number of cards that the process can see.
 pub fn count_cards() -> Result<u32> {
     // SAFETY: takes no pointers.
@@ -58,8 +68,11 @@ pub struct Card {
     pub name: String,
     pub pci_address: String,
     multiprocessors: u32,
+    /// The bytes that its memory moves for each multiprocessor in one of their cycles, if it says.
+    pub bytes_per_cycle: Option<f64>,
     used: AtomicU64,
     peak: AtomicU64,
+    uploaded: AtomicU64,
 }
 
 impl Card {
@@ -68,15 +81,25 @@ impl Card {
         let device = tried(&format!("open card {ordinal}"), Device::get_device(ordinal))?;
         let attribute = |attribute| tried("ask for the card's properties", device.get_attribute(attribute));
         let pci = [DeviceAttribute::PciDomainId, DeviceAttribute::PciBusId, DeviceAttribute::PciDeviceId];
+        let multiprocessors = attribute(DeviceAttribute::MultiprocessorCount)? as u32;
+        let number = |name| attribute(name).ok().filter(|&number| number > 0).map(f64::from);
+        let bytes_per_cycle = || {
+            // Each wire carries two bits in a cycle of the memory's clock.
+            let bytes =
+                number(DeviceAttribute::MemoryClockRate)? * number(DeviceAttribute::GlobalMemoryBusWidth)? / 4.0;
+            Some(bytes / (number(DeviceAttribute::ClockRate)? * f64::from(multiprocessors)))
+        };
         let mut card = Self {
             functions: HashMap::new(),
             modules: Vec::new(),
             context: tried("make a context", Context::new(device))?,
             name: tried("ask for the card's name", device.name())?,
             pci_address: format!("{:04x}:{:02x}:{:02x}.0", attribute(pci[0])?, attribute(pci[1])?, attribute(pci[2])?),
-            multiprocessors: attribute(DeviceAttribute::MultiprocessorCount)? as u32,
+            multiprocessors,
+            bytes_per_cycle: bytes_per_cycle(),
             used: AtomicU64::new(0),
             peak: AtomicU64::new(0),
+            uploaded: AtomicU64::new(0),
         };
         for image in images {
             let action = format!("load the kernels on {} (is its architecture in CUDAARCHS?)", card.name);
@@ -111,9 +134,9 @@ impl Card {
         Ok((free as u64, total as u64))
     }
 
-    /// The bytes in this card's buffers, now and at most.
-    pub fn usage(&self) -> (u64, u64) {
-        (self.used.load(Relaxed), self.peak.load(Relaxed))
+    /// The bytes in this card's buffers, now and at most, and all that have been copied to it.
+    pub fn usage(&self) -> [u64; 3] {
+        [&self.used, &self.peak, &self.uploaded].map(|bytes| bytes.load(Relaxed))
     }
 
     /// How many threads of a kernel the card runs at once.
@@ -162,11 +185,14 @@ impl Card {
 
     /// Host memory for copies. If pinning is refused, they are only slower.
     pub fn staging(self: &Arc<Self>, bytes: usize) -> Result<Pinned<MmapMut>> {
-        let memory =
-            MmapMut::map_anon(bytes).map_err(|error| Error::Device(format!("cannot map a buffer: {error}")))?;
-        let _ = memory.advise(memmap2::Advice::HugePage);
+        host_memory(bytes).map(|memory| self.pin_memory(memory))
+    }
+
+    /// Pins memory for every card, if that is allowed.
+    pub fn pin_memory(self: &Arc<Self>, memory: MmapMut) -> Pinned<MmapMut> {
         let start = memory.as_ptr() as usize;
-        Ok(Pinned { card: self.clone(), start: self.pin(start, bytes).ok().map(|()| start), memory })
+        let is_pinned = !memory.is_empty() && self.pin(start, memory.len()).is_ok();
+        Pinned { card: self.clone(), start: is_pinned.then_some(start), memory }
     }
 
     fn pin(&self, start: usize, bytes: usize) -> Result<()> {
@@ -195,6 +221,14 @@ pub struct Pinned<M> {
 impl Pinned<MmapMut> {
     pub fn bytes(&mut self) -> &mut [u8] {
         &mut self.memory
+    }
+
+    pub fn content(&self) -> &[u8] {
+        &self.memory
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.start.is_some() || self.memory.is_empty()
     }
 }
 
@@ -361,6 +395,7 @@ impl Stream {
 
     fn copy_in<T>(&self, to: Address, from: &[T]) -> Result<()> {
         self.card.enter()?;
+        self.card.uploaded.fetch_add(size_of_val(from) as u64, Relaxed);
         if !from.is_empty() {
             // SAFETY: `from` is borrowed until the wait below has seen the copy end.
             check("copy to the card", unsafe {

@@ -1,27 +1,33 @@
 //! A circuit and its parameters on a card, and the kernels of one partition.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use blstrs::{G1Projective, G2Projective};
 use crossbeam::channel::{Receiver, Sender};
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 use super::clock::{Clock, Marks};
-use super::curve::Curve;
-use super::driver::{Buffer, Card, Stream};
-use super::lists::{Counts, VariableList};
+use super::demand;
+use super::driver::{Buffer, Card, Pinned, Stream};
+use super::files::Files;
+use super::lists::{Bench, Counts, VariableList};
 use super::load::Loader;
-use super::msm::{Msm, Pending, Results};
-use super::quotient::Quotient;
+use super::msm::{Msm, Space};
+use super::quotient::{Quotient, Vectors};
+use super::results::{Queued, Results};
 use super::rows::Rows;
-use super::sizes::Sizes;
+use super::store::{Courier, Store};
+use super::subset::Subset;
+use super::supply::{Chunk, Supply};
+use super::sweep::{Sweeper, Valued};
 use super::witness::{OnCard, Room};
-use crate::backend::contract::{Key, KeySource, PhaseTime, Staged, Sums};
+use crate::backend::contract::KeySource;
+use crate::backend::plan::lists::List;
+use crate::backend::plan::memory::{ListSpace, Plan};
 use crate::circuit::compiled::{A, B};
 use crate::error::{Error, Result};
-use crate::groth16::derived::{DerivedFile, List};
-use crate::groth16::params::{G1_BYTES, Query};
+use crate::groth16::derived::DerivedFile;
 use crate::groth16::witness::{Layout, Witness};
 use crate::phase::Phase;
 use crate::progress::Report;
@@ -30,46 +36,71 @@ use crate::progress::Report;
 const SMALL_DOMAIN: usize = 1 << 20;
 
 /// What one staged witness holds.
-struct Lane {
-    room: Room,
-    results: Results,
-    copies: Stream,
-    marks: Marks,
+pub struct Lane {
+    pub room: Room,
+    pub results: Results,
+    pub copies: Stream,
+    pub marks: Marks,
+}
+
+/// What one run at a time has.
+pub struct Working {
+    buffer: Buffer,
+    /// If some points are streamed.
+    courier: Option<Courier>,
+    /// The second vector, if the card has no room for it.
+    spill: Option<Pinned<MmapMut>>,
+}
+
+enum Lists {
+    Whole(Box<(VariableList<G2Projective>, [VariableList<G1Projective>; 2])>, Bench),
+    Swept(Box<Sweeper>),
+}
+
+/// What a witness's run needs to know of it on the host.
+pub enum Survey {
+    Counts([Vec<Counts>; 3]),
+    Valued(Valued),
 }
 
 pub struct CardKey {
-    sizes: Sizes,
-    layout: Layout,
+    plan: Plan,
+    pub layout: Layout,
     rows: Rows,
-    quotient: Quotient,
+    pub quotient: Quotient,
     g1: Msm<G1Projective>,
-    h: Buffer,
-    l: VariableList<G1Projective>,
-    a: VariableList<G1Projective>,
-    b: VariableList<G2Projective>,
-    /// The working space, and the stream of the kernels that use it.
-    working: Mutex<(Buffer, Stream)>,
-    lanes: (Sender<Lane>, Receiver<Lane>),
+    supply: Supply,
+    h: Vec<Chunk>,
+    lists: Lists,
+    /// With the stream of the kernels that use it.
+    working: Mutex<(Working, Stream)>,
+    pub lanes: (Sender<Lane>, Receiver<Lane>),
 }
 
-/// A bit for each variable from `first` to `end`.
-fn bits_between(first: usize, end: usize) -> Vec<u64> {
-    let below =
-        |limit: usize, word: usize| u64::MAX.checked_shr((64 * word + 64).saturating_sub(limit) as u32).unwrap_or(0);
-    (0..end.div_ceil(64)).map(|word| below(end, word) & !below(first, word)).collect()
-}
-
-/// The lists that stand in for H and L, if there is a derived key that can be used.
-fn load_derived(loader: &Loader, source: &KeySource) -> Result<Option<[Buffer; 2]>> {
-    let Some(path) = source.derived.filter(|path| path.exists()) else { return Ok(None) };
-    let file = DerivedFile::open(path, source.parameters, source.circuit);
-    match file.and_then(|file| Ok([loader.derived(&file, List::G)?, loader.derived(&file, List::L)?])) {
-        Ok(lists) => Ok(Some(lists)),
-        Err(error @ Error::Device(_)) => Err(error),
-        Err(error) => {
+/// The points, with the derived key if there is one that can be used.
+fn load_points(
+    stream: &Stream,
+    loader: &Loader,
+    source: &KeySource,
+    plan: &Plan,
+) -> Result<(bool, Supply, Option<Arc<Store>>)> {
+    assert!(plan.streamed as u64 <= source.share.streamed_bytes, "the share was sized without this card");
+    let load = |derived: Option<DerivedFile>| {
+        let (files, planned) =
+            (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(source));
+        let supply = Supply::load(stream, loader, &files, planned, plan.choice.resident)?;
+        let store = (plan.streamed > 0).then(|| Store::shared(source.share, loader, &files, planned)).transpose()?;
+        Ok((files.derived.is_some(), supply, store))
+    };
+    let Some(path) = source.derived.filter(|path| path.exists()) else { return load(None) };
+    let concerns_it =
+        |error: &Error| matches!(error, Error::Io { path: it, .. } | Error::Parameters { path: it, .. } if it == path);
+    match DerivedFile::open(path, source.parameters, source.circuit).and_then(|file| load(Some(file))) {
+        Err(error) if concerns_it(&error) => {
             log::warn!("proving without the derived key: {error}");
-            Ok(None)
+            load(None)
         }
+        loaded => loaded,
     }
 }
 
@@ -77,141 +108,143 @@ impl CardKey {
     pub fn load(
         card: &Arc<Card>,
         (g1, g2): (Msm<G1Projective>, Msm<G2Projective>),
-        sizes: Sizes,
+        plan: Plan,
         source: &KeySource,
         report: Report,
     ) -> Result<Self> {
-        let (circuit, file, shape) = (source.circuit, source.parameters, source.circuit.shape);
-        let (stream, loader) = (card.stream(shape.domain() <= SMALL_DOMAIN)?, Loader::new(card, report, sizes.points));
-        let in_g1 = |query| loader.standard::<G1Projective>(file, query);
-        let points = || -> Result<_> {
-            let (derived, [h, l]) = match load_derived(&loader, source)? {
-                Some(lists) => (true, lists),
-                None => (false, [in_g1(Query::H)?, in_g1(Query::L)?]),
-            };
-            Ok((derived, [h, l, in_g1(Query::A)?, loader.standard::<G2Projective>(file, Query::BG2)?]))
-        };
-        let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| circuit.density(matrix)));
-        let (points, (rows, [in_a, in_b])) = rayon::join(points, matrices);
-        let (derived, [h, l, a, b]) = points?;
+        let (circuit, shape, choice) = (source.circuit, source.circuit.shape, plan.choice);
+        let (stream, planned) = (card.stream(shape.domain() <= SMALL_DOMAIN)?, demand::points(source));
+        let (loader, copies) = (Loader::new(card, report, planned.bytes()), card.stream(true)?);
+        let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| Subset::new(circuit.density(matrix))));
+        let (points, (rows, [in_a, in_b])) = rayon::join(|| load_points(&copies, &loader, source, &plan), matrices);
+        let (derived, supply, store) = points?;
         loader.advance(usize::MAX);
         drop(loader);
 
         let lanes = crossbeam::channel::unbounded();
-        for _ in 0..source.lanes.max(1) {
-            let (room, results) =
-                (Room::new(&stream, source.layout)?, Results { buffer: card.allocate(sizes.results)?, used: 0 });
+        for _ in 0..choice.lanes {
+            let (room, results) = (Room::new(&stream, source.layout)?, Results::new(card)?);
             let _ = lanes.0.send(Lane { room, results, copies: card.stream(true)?, marks: Marks::default() });
         }
+        let working = Working {
+            buffer: card.allocate(choice.working)?,
+            courier: store.map(|store| Courier::new(card, store, planned, choice.resident)).transpose()?,
+            spill: (choice.vectors == 1).then(|| card.staging(plan.vector)).transpose()?,
+        };
         // A derived key has points for the inputs too.
-        let in_l = bits_between(if derived { 0 } else { shape.inputs }, shape.variables());
+        let in_l = Subset::between(if derived { 0 } else { shape.inputs }, shape.variables());
+        let lists = match plan.lists {
+            ListSpace::Whole { chunk, indices, rest } => {
+                let in_g1 = |list, present| VariableList::new(&stream, g1, (list, supply.at(list, 0)), present, chunk);
+                let b = VariableList::new(&stream, g2, (List::B, supply.at(List::B, 0)), in_b, chunk)?;
+                let bench = Bench::new(&working.buffer, indices, rest);
+                Lists::Whole(Box::new((b, [in_g1(List::L, in_l)?, in_g1(List::A, in_a)?])), bench)
+            }
+            ListSpace::Swept(space) => {
+                Lists::Swept(Box::new(Sweeper::new(&stream, (g1, g2), space, &supply, [in_b, in_l, in_a])?))
+            }
+        };
         Ok(Self {
-            sizes,
+            plan,
             layout: source.layout,
             rows: rows?,
-            quotient: Quotient::new(&stream, circuit, derived)?,
+            quotient: Quotient::new(&stream, circuit, derived, choice.vectors < 3)?,
             g1,
-            h,
-            l: VariableList::new(&stream, g1, l, in_l, sizes.chunk, [Phase::BitsL, Phase::MsmL])?,
-            a: VariableList::new(&stream, g1, a, in_a, sizes.chunk, [Phase::BitsA, Phase::MsmA])?,
-            b: VariableList::new(&stream, g2, b, in_b, sizes.chunk, [Phase::BitsB, Phase::MsmB])?,
-            working: Mutex::new((card.allocate(sizes.working)?, stream)),
+            h: supply.chunks(List::H, plan.quotient.chunks),
+            supply,
+            lists,
+            working: Mutex::new((working, stream)),
             lanes,
         })
     }
 
-    fn queue(
+    /// Whether a partition's run leaves B, L and A to a sweep.
+    pub fn batches(&self) -> bool {
+        self.plan.choice.batch.is_some_and(|batch| batch > 1)
+    }
+
+    pub fn survey(&self, witness: Witness) -> Survey {
+        let planes = witness.planes();
+        match &self.lists {
+            Lists::Whole(lists, _) => {
+                Survey::Counts([lists.0.count(planes), lists.1[0].count(planes), lists.1[1].count(planes)])
+            }
+            Lists::Swept(sweeper) => Survey::Valued(sweeper.note(planes)),
+        }
+    }
+
+    /// A survey that serves every witness so far, if the lists are swept.
+    pub fn survey_of_all(&self) -> Option<Survey> {
+        let Lists::Swept(sweeper) = &self.lists else { return None };
+        sweeper.valued().map(Survey::Valued)
+    }
+
+    /// Lets `queue` queue kernels in the working space, and waits for their end.
+    pub fn run(
+        &self,
+        marks: &mut Marks,
+        pause: &mut dyn FnMut() -> Result<()>,
+        queue: impl FnOnce(&mut Clock, &mut Working) -> Result<()>,
+    ) -> Result<()> {
+        let (working, stream) = &mut *self.working.lock();
+        let queued = queue(&mut Clock::start(stream, marks, pause), working);
+        // After a failure too: queued kernels still use the lanes.
+        let drained = stream.wait();
+        queued.and(drained).and_then(|()| self.supply.check(stream))
+    }
+
+    /// Queues the rows, the transforms and the MSMs over H.
+    pub fn queue_quotient(
         &self,
         clock: &mut Clock,
-        working: &Buffer,
+        Working { buffer, courier, spill }: &mut Working,
         witness: OnCard,
-        counts: &[Vec<Counts>; 3],
         results: &mut Results,
-    ) -> Result<Queued> {
-        let (vectors, bench, chunk) = (self.sizes.vectors(working), self.sizes.bench(working), self.sizes.chunk);
-        for matrix in [A, B] {
-            clock.piece(Phase::Rows, |stream| self.rows.evaluate(stream, matrix, witness, vectors[matrix]))?;
-        }
-        self.quotient.compute(clock, vectors)?;
-        let (domain, mut c) = (self.h.bytes() / G1_BYTES, Vec::new());
-        for first in (0..domain).step_by(chunk) {
-            let scalars = self.quotient.scalars(vectors[0] + 32 * first as u64, chunk.min(domain - first));
-            let points = self.h.at(first * G1_BYTES);
-            c.push(self.g1.multiply(clock, [Phase::Sort, Phase::MsmH], points, scalars, bench.space, results)?);
-        }
-        c.extend(self.l.multiply(clock, witness, &counts[0], bench, results)?);
-        let a = self.a.multiply(clock, witness, &counts[1], bench, results)?;
-        Ok(Queued { a, b: self.b.multiply(clock, witness, &counts[2], bench, results)?, c })
-    }
-}
-
-impl Key for CardKey {
-    fn is_derived(&self) -> bool {
-        self.quotient.is_derived()
-    }
-
-    fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
-        let (layout, planes) = (witness.layout(), witness.planes());
-        if layout.variables() != self.layout.variables() || witness.values().len() > self.layout.max_values {
-            return Err(Error::Internal(format!("a witness of {layout:?} came to a key for {:?}", self.layout)));
-        }
-        let counts = [self.l.count(planes), self.a.count(planes), self.b.count(planes)];
-        let mut partition = Partition { key: self, lane: self.lanes.1.recv().ok(), counts, upload: None, queued: None };
-        let Lane { room, copies, .. } = partition.lane.as_mut().expect("the key holds the sender");
-        room.prepare(witness);
-        let start = Instant::now();
-        room.upload(copies, witness)?;
-        partition.upload = Some(PhaseTime { phase: Phase::Upload, start, duration: start.elapsed() });
-        Ok(Box::new(partition))
-    }
-}
-
-/// The MSMs that make up each sum.
-struct Queued {
-    a: Vec<Pending<G1Projective>>,
-    b: Vec<Pending<G2Projective>>,
-    c: Vec<Pending<G1Projective>>,
-}
-
-struct Partition<'a> {
-    key: &'a CardKey,
-    /// Present until the drop.
-    lane: Option<Lane>,
-    counts: [Vec<Counts>; 3],
-    upload: Option<PhaseTime>,
-    queued: Option<Queued>,
-}
-
-impl Staged for Partition<'_> {
-    fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        let Lane { room, results, marks, .. } = self.lane.as_mut().expect("a partition has its lane");
-        let (working, stream) = &*self.key.working.lock();
-        results.used = 0;
-        let queued =
-            self.key.queue(&mut Clock::start(stream, marks, pause), working, room.witness, &self.counts, results);
-        // After a failure too: queued kernels still use the lane.
-        let drained = stream.wait();
-        self.queued = Some(queued?);
-        drained
-    }
-
-    fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)> {
-        fn total<G: Curve>(parts: &[Pending<G>], results: &[u64]) -> G {
-            parts.iter().map(|part| part.resolve(results)).sum()
-        }
-        let (Some(lane), Some(queued)) = (&self.lane, &self.queued) else {
-            return Err(Error::Internal("a partition was finished before it had run".to_owned()));
+        queued: &mut Queued,
+    ) -> Result<()> {
+        let (space, vector) = (self.plan.quotient, |index: usize| buffer.at(index * self.plan.vector));
+        let vectors = match (self.plan.choice.vectors, spill) {
+            (_, Some(host)) => Vectors::One(vector(0), host.bytes(), Space::rest_of(buffer, self.plan.vector)),
+            (2, None) => Vectors::Two([0, 1].map(vector)),
+            _ => Vectors::Three([0, 1, 2].map(vector)),
         };
-        let results = lane.results.download(&lane.copies)?;
-        let sums = Sums { a: total(&queued.a, &results), b: total(&queued.b, &results), c: total(&queued.c, &results) };
-        Ok((sums, self.upload.into_iter().chain(lane.marks.times()?).collect()))
+        self.quotient.compute(clock, (&self.rows, witness), vectors, self.supply.is_mirrored)?;
+        let (buffers, rest) = (space.buffers.map(|at| buffer.at(at)), Space::rest_of(buffer, space.rest));
+        self.supply.deliver((clock.stream(), courier.as_mut()), buffers, &self.h, |delivery| {
+            self.h.iter().try_for_each(|chunk| {
+                let scalars = self.quotient.scalars(buffer.at(32 * chunk.points.start), chunk.points.len());
+                let multiply = |clock: &mut Clock, points| {
+                    self.g1.multiply(clock, [Phase::Sort, Phase::MsmH], points, scalars, rest, results)
+                };
+                delivery.take(clock, (chunk, Phase::MsmH), multiply).map(|part| queued.c.push(part))
+            })
+        })
     }
-}
 
-impl Drop for Partition<'_> {
-    fn drop(&mut self) {
-        if let Some(lane) = self.lane.take() {
-            let _ = self.key.lanes.0.send(lane);
+    /// Queues the MSMs over B, L and A. Only a sweep takes more than one witness.
+    pub fn queue_lists(
+        &self,
+        clock: &mut Clock,
+        working: &mut Working,
+        (witnesses, survey): (&[OnCard], &Survey),
+        results: &mut Results,
+        queued: &mut [Queued],
+    ) -> Result<()> {
+        match (&self.lists, survey, witnesses, queued) {
+            (Lists::Whole(lists, bench), Survey::Counts(counts), &[witness], [queued]) => {
+                let (b, [l, a]) = &**lists;
+                queued.c.extend(l.multiply(clock, witness, &counts[1], *bench, results)?);
+                queued.a = a.multiply(clock, witness, &counts[2], *bench, results)?;
+                queued.b = b.multiply(clock, witness, &counts[0], *bench, results)?;
+                Ok(())
+            }
+            (Lists::Swept(sweeper), Survey::Valued(valued), _, queued)
+                if Some(witnesses.len()) <= self.plan.choice.batch =>
+            {
+                let points = (&self.supply, working.courier.as_mut(), &working.buffer);
+                sweeper.sweep(clock, points, (witnesses, valued), results, queued)
+            }
+            _ => Err(Error::Internal(format!("a key was not made for {} witnesses at once", witnesses.len()))),
         }
     }
 }

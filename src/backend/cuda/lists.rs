@@ -1,5 +1,5 @@
-//! The lists L, A and B, whose scalars are the witness's own variables. A set bit costs one addition,
-//! a clear one nothing, and only the variables with values need a real MSM.
+//! The lists L, A and B for one witness, where they are resident. Their scalars are its own variables.
+//! A set bit costs one addition, a clear one nothing, and only the variables with values need a real MSM.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,8 +11,11 @@ use ff::Field;
 use super::clock::Clock;
 use super::curve::Curve;
 use super::driver::{Address, Buffer, Grid, Stream, launch};
-use super::msm::{Msm, Pending, Results, Scalars, Space};
-use super::witness::{OnCard, ranks};
+use super::msm::{Msm, Scalars, Space};
+use super::results::{Pending, Results};
+use super::subset::{Subset, View};
+use super::witness::OnCard;
+use crate::backend::plan::lists::List;
 use crate::error::Result;
 use crate::phase::Phase;
 
@@ -30,10 +33,27 @@ const _: () = assert!(size_of::<Members>() == 24);
 /// Where a chunk's values are gathered, and the rest of the working space.
 #[derive(Clone, Copy)]
 pub struct Bench {
-    pub scalars: Address,
-    pub indices: Address,
-    pub counter: Address,
-    pub space: Space,
+    scalars: Address,
+    indices: Address,
+    counter: Address,
+    space: Space,
+}
+
+impl Bench {
+    pub fn new(working: &Buffer, indices: usize, rest: usize) -> Self {
+        let (scalars, indices, counter) = (working.at(0), working.at(indices), working.at(rest - 4));
+        Self { scalars, indices, counter, space: Space::rest_of(working, rest) }
+    }
+}
+
+/// The phases of a list's bits and of its values.
+pub fn phases(list: List) -> [Phase; 2] {
+    match list {
+        List::H => [Phase::MsmH; 2],
+        List::B => [Phase::BitsB, Phase::MsmB],
+        List::L => [Phase::BitsL, Phase::MsmL],
+        List::A => [Phase::BitsA, Phase::MsmA],
+    }
 }
 
 /// How many of a chunk's points have a set bit in one witness, and how many have a value.
@@ -46,10 +66,10 @@ pub struct Counts {
 /// A list of points, in chunks that each get their own MSM.
 pub struct VariableList<G> {
     msm: Msm<G>,
-    points: Buffer,
-    /// A bit for each variable that has a point: here, on the card, and ranked on the card.
-    present: Vec<u64>,
-    on_card: [Buffer; 2],
+    points: Address,
+    /// The variables that have a point, here and on the card.
+    present: Subset,
+    on_card: Buffer,
     /// Each chunk's words of `present`, and its first point.
     chunks: Vec<(Range<usize>, usize)>,
     /// The phases of the bits and of the values.
@@ -57,37 +77,23 @@ pub struct VariableList<G> {
 }
 
 impl<G: Curve> VariableList<G> {
-    /// The memory that it holds on the card beside its points.
-    pub fn bytes(variables: usize) -> usize {
-        12 * variables.div_ceil(64)
-    }
-
     /// A chunk spans `chunk` variables, a multiple of 64.
     pub fn new(
         stream: &Stream,
         msm: Msm<G>,
-        points: Buffer,
-        present: Vec<u64>,
+        (list, points): (List, Address),
+        present: Subset,
         chunk: usize,
-        phases: [Phase; 2],
     ) -> Result<Self> {
-        let ranks: Vec<_> = ranks(present.iter().copied()).collect();
-        let words = |first: usize| (first..present.len().min(first + chunk / 64), ranks[first] as usize);
-        let chunks = (0..present.len()).step_by(chunk / 64).map(words).collect();
-        Ok(Self {
-            msm,
-            points,
-            on_card: [stream.uploaded(&present)?, stream.uploaded(&ranks)?],
-            present,
-            chunks,
-            phases,
-        })
+        let words = |first: usize| (first..present.bits.len().min(first + chunk / 64), present.rank(64 * first));
+        let chunks = (0..present.bits.len()).step_by(chunk / 64).map(words).collect();
+        Ok(Self { msm, points, on_card: present.uploaded(stream)?, present, chunks, phases: phases(list) })
     }
 
     /// Sizes the work for a witness, given its planes.
     pub fn count(&self, planes: &[AtomicU64]) -> Vec<Counts> {
         let count = |words: &Range<usize>| {
-            let pairs = planes[2 * words.start..2 * words.end].chunks_exact(2).zip(&self.present[words.clone()]);
+            let pairs = planes[2 * words.start..2 * words.end].chunks_exact(2).zip(&self.present.bits[words.clone()]);
             pairs.fold(Counts { bits: 0, values: 0 }, |sum, (pair, present)| Counts {
                 bits: sum.bits + (pair[0].load(Relaxed) & present).count_ones() as usize,
                 values: sum.values + (pair[1].load(Relaxed) & present).count_ones() as usize,
@@ -107,7 +113,7 @@ impl<G: Curve> VariableList<G> {
     ) -> Result<Vec<Pending<G>>> {
         let mut pending = Vec::new();
         for ((words, first_point), &Counts { bits, values }) in self.chunks.iter().zip(counts) {
-            let [present, ranks] = self.on_card.each_ref().map(|buffer| buffer.at(0));
+            let View { bits: present, ranks, .. } = self.present.view(self.on_card.at(0), &(0..0));
             let members = Members { present, ranks, first_word: words.start as u32, end_word: words.end as u32 };
             let select = |stream: &Stream, counter: Address, out: Address, scalars: Address| {
                 launch!(
@@ -121,7 +127,7 @@ impl<G: Curve> VariableList<G> {
                     scalars
                 )
             };
-            let points = self.points.at(first_point * 2 * G::FIELD);
+            let points = self.points + (first_point * 2 * G::FIELD) as u64;
             if bits > 0 {
                 let list = |stream: &Stream, length, entries| select(stream, length, entries, 0);
                 pending.push(self.msm.sum(clock, self.phases[0], (points, bits), list, bench.space, results)?);

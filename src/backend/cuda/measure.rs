@@ -14,10 +14,11 @@ use super::curve::Curve;
 use super::device::CudaBackend;
 use super::driver::{self, Buffer, Stream};
 use super::kernels;
-use super::msm::{Msm, RESULT_BYTES, Results, Scalars, Space};
+use super::msm::{Msm, Scalars, Space};
 use super::multiples::send_scalars;
 use super::ntt::{Finish, Ntt};
 use super::options::CudaOptions;
+use super::results::Results;
 use crate::backend::contract::{Arithmetic, Decimation, Encoding};
 use crate::error::{Error, Result};
 use crate::groth16::domain::{power, root};
@@ -136,8 +137,8 @@ impl Rig {
         let (values, working) =
             (card.allocate(32 * count.next_multiple_of(32))?, card.allocate(msm.tuning.best_bytes(count))?);
         let (points, logarithms) = self.points::<G>(&values, count)?;
-        let (mut marks, mut results) = (Marks::default(), Results { buffer: card.allocate(RESULT_BYTES)?, used: 0 });
-        let space = Space { start: working.at(0), bytes: working.bytes() };
+        let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
+        let space = Space::rest_of(&working, 0);
         let scalars =
             Scalars { values: values.at(0), indices: 0, count, live: count * live_percent / 100, factor: Scalar::ONE };
         let dot = |index, scalars: &[Scalar]| {
@@ -145,12 +146,12 @@ impl Rig {
         };
         let once = |_| {
             let expected = G::generator() * self.fill(&values, count, live_percent, dot)?;
-            results.used = 0;
+            results.clear();
             let (start, mut pause) = (Instant::now(), || Ok(()));
             let mut clock = Clock::start(&self.stream, &mut marks, &mut pause);
             let pending =
                 msm.multiply(&mut clock, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
-            let (sum, total) = (pending.resolve(&results.download(&self.stream)?), start.elapsed());
+            let (sum, total) = (pending.resolve(results.download(&self.stream)?), start.elapsed());
             let sort = marks.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
             if sum == expected { Ok(MsmTime { total, sort }) } else { Err(wrong(&format!("an MSM of {count} points"))) }
         };
@@ -166,7 +167,7 @@ impl Rig {
     /// The times of a split, a merge and a fused turn, each on new values. A random coefficient of the split
     /// is checked against its definition, and the merge must bring a random value back.
     pub fn ntt(&mut self, size: usize, repeats: usize) -> Result<Vec<[Duration; 3]>> {
-        let (ntt, buffer) = (Ntt::new(&self.stream, size)?, self.backend.card.allocate(32 * size)?);
+        let (ntt, buffer) = (Ntt::new(&self.stream, size, false)?, self.backend.card.allocate(32 * size)?);
         let vector = buffer.at(0);
         let once = |_| {
             let place = rand::thread_rng().gen_range(0..size);

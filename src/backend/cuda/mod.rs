@@ -2,8 +2,10 @@
 
 mod clock;
 mod curve;
+mod demand;
 mod device;
 mod driver;
+mod files;
 mod group_fft;
 mod kernels;
 mod key;
@@ -14,12 +16,15 @@ mod msm;
 mod multiples;
 mod ntt;
 mod options;
-mod plan;
 mod quotient;
+mod results;
 mod rows;
-mod sizes;
+mod staged;
+mod store;
+mod subset;
+mod supply;
+mod sweep;
 mod transfer;
-mod windows;
 mod witness;
 
 use std::sync::Arc;
@@ -28,6 +33,7 @@ use self::device::CudaBackend;
 pub use self::options::CudaOptions;
 use super::contract::Backend;
 use crate::error::{Error, Result};
+use crate::progress::Report;
 
 /// A backend for each card named, or for each that the process can see.
 pub fn open(options: &CudaOptions) -> Result<Vec<Arc<dyn Backend>>> {
@@ -50,4 +56,23 @@ pub fn open(options: &CudaOptions) -> Result<Vec<Arc<dyn Backend>>> {
         Ok(Arc::new(CudaBackend::open(*ordinal, sharers, options, &images)?) as Arc<dyn Backend>)
     };
     ordinals.iter().map(open).collect()
+}
+
+/// Checks every way of streaming and batching on the first card, with a circuit that would need none.
+pub fn check_streaming(options: &CudaOptions, report: Report) -> Result<()> {
+    // The vectors on the card, the percentages of the points there and of the others in host memory, the
+    // most partitions in a sweep, and the chunk.
+    const CASES: [(usize, usize, u64, usize, usize); 4] =
+        [(3, 100, 0, 3, 4096), (2, 10, 100, 1, 1024), (1, 0, 0, 2, 512), (2, 60, 50, 17, 1024)];
+    for (done, (vectors, resident, in_host, batch, chunk)) in (0..).zip(CASES) {
+        report("streaming and batches", done, CASES.len() as u64);
+        let (forced, batch, msm_chunk) = (Some((vectors, resident)), Some(batch), Some(chunk));
+        let backends = open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() })?;
+        super::suite::batches(&*backends[0], in_host).map_err(|error| match error {
+            Error::Internal(found) => Error::Internal(format!("streaming check {}: {found}", done + 1)),
+            other => other,
+        })?;
+    }
+    report("streaming and batches", CASES.len() as u64, CASES.len() as u64);
+    Ok(())
 }

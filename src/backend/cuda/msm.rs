@@ -11,16 +11,18 @@ use super::clock::Clock;
 use super::curve::{Curve, plain};
 use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
 use super::options::CudaOptions;
-use super::plan::{ADD_BLOCK, Pass, Tuning};
-use super::windows::Windows;
+use super::results::{Pending, Results};
+use crate::backend::plan::msm::{ADD_BLOCK, Pass, Tuning};
+use crate::backend::plan::windows::Windows;
 use crate::error::{Error, Result};
 use crate::phase::Phase;
 
 /// As in cuda/sort.cu.
 const SORT_BLOCK: usize = 512;
 const SORT_TILE: usize = 12 * SORT_BLOCK;
-/// The most that one MSM leaves for the host: two points of G2 for each segment.
-pub const RESULT_BYTES: usize = 2 * 288 * 2 * *Windows::COUNTS.end() as usize;
+/// Batch-affine additions move about 480 bytes each. They only pay where the memory can move this many bytes
+/// in a multiprocessor's cycle: an H100 has 13, an RTX 3090 under 7, and an RTX 4090 has 3.
+const AFFINE_BYTES_PER_CYCLE: f64 = 8.0;
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
@@ -53,6 +55,13 @@ pub struct Space {
     pub bytes: usize,
 }
 
+impl Space {
+    /// A buffer from `offset` on.
+    pub fn rest_of(buffer: &Buffer, offset: usize) -> Self {
+        Self { start: buffer.at(offset), bytes: buffer.bytes() - offset }
+    }
+}
+
 /// Scalars on the card, which an MSM overwrites.
 #[derive(Clone, Copy)]
 pub struct Scalars {
@@ -67,40 +76,14 @@ pub struct Scalars {
     pub factor: Scalar,
 }
 
-/// The buffer in which a partition's MSMs leave their points.
-pub struct Results {
-    pub buffer: Buffer,
-    pub used: usize,
-}
-
-impl Results {
-    /// Everything left so far.
-    pub fn download(&self, stream: &Stream) -> Result<Vec<u64>> {
-        let mut words = vec![0; self.used / 8];
-        stream.download(&mut words, self.buffer.at(0)).map(|()| words)
-    }
-}
-
-/// An MSM that has been queued.
-pub struct Pending<G> {
-    at: usize,
-    /// `None` for a plain sum.
-    windows: Option<Windows>,
-    group: PhantomData<G>,
-}
-
-impl<G: Curve> Pending<G> {
-    /// The result, given what [`Results::download`] returned.
-    pub fn resolve(&self, results: &[u64]) -> G {
-        let point = |index: usize| G::from_jacobian(&results[(self.at + index * 3 * G::FIELD) / 8..]);
-        let Some(windows) = self.windows else { return point(0) };
-        (0..windows.count()).rev().fold(G::identity(), |above, window| {
-            // Each segment has left its weighted sum, and its plain sum times its length.
-            let (first, end) = (2 * windows.first_segment(window), 2 * windows.first_segment(window + 1));
-            let shifted = (0..windows.width(window)).fold(above, |sum, _| sum.double());
-            (first + 2..end).map(point).fold(shifted + point(first), |sum, part| sum + part)
-        })
-    }
+/// Where points are summed by their patterns.
+#[derive(Clone, Copy)]
+pub struct Patterns {
+    /// A chunk's patterns, as the scalars of one window.
+    pub words: Address,
+    pub bits: usize,
+    /// A point for each pattern.
+    pub totals: Address,
 }
 
 /// The MSMs of one group on one card.
@@ -114,7 +97,9 @@ impl<G: Curve> Msm<G> {
     pub fn new(card: &Card, options: &CudaOptions) -> Result<Self> {
         let resident = |kernel| card.resident_threads(&G::kernel(kernel), ADD_BLOCK);
         let resident = [resident("add_runs")?, resident("add_affine")?];
-        let tuning = Tuning { field: G::FIELD, resident, window: options.msm_window, affine: options.batch_affine };
+        let has_slow_memory = card.bytes_per_cycle.is_some_and(|bytes| bytes < AFFINE_BYTES_PER_CYCLE);
+        let affine = options.batch_affine.or(has_slow_memory.then_some(false));
+        let tuning = Tuning { field: G::FIELD, resident, window: options.msm_window, affine };
         Ok(Self { tuning, group: PhantomData })
     }
 
@@ -130,20 +115,18 @@ impl<G: Curve> Msm<G> {
     ) -> Result<Pending<G>> {
         let Scalars { values, indices, count, live, factor } = scalars;
         let windows = self.tuning.windows(live);
-        let pending = Pending { at: results.used, windows: Some(windows), group: PhantomData };
+        let pending = results.expect(Some(windows));
         for group in self.tuning.groups(windows, count, live, space.bytes) {
             let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), space)?;
-            let fine_bits = pass.plan.sorting.fine_bits;
-            let (count, group_window) = (count as u32, group.start);
-            let digits = Digits { words: values, points: indices, count, windows, group_window, fine_bits, padding: 0 };
+            let digits = pass.digits([values, indices], count, windows, group.start);
             clock.piece(phases[0], |stream| {
                 if group.start == 0 {
-                    let grid = Grid::threads(count as usize, 256);
+                    let grid = Grid::threads(count, 256);
                     launch!(stream, "sort_recode", grid, values, count, plain(factor), windows.halves())?;
                 }
                 pass.sort(stream, digits, group)
             })?;
-            pass.add::<G>(clock, phases[1], points, results)?;
+            pass.add_and_weigh::<G>(clock, phases[1], points, results)?;
         }
         Ok(pending)
     }
@@ -159,13 +142,62 @@ impl<G: Curve> Msm<G> {
         space: Space,
         results: &mut Results,
     ) -> Result<Pending<G>> {
-        let pending = Pending { at: results.used, windows: None, group: PhantomData };
+        let pending = results.expect(None);
         let pass = Placed::new(self.tuning.sum(count), space)?;
         clock.piece(phase, |stream| {
             stream.fill(pass.runs.offsets, 0, 2)?;
             list(stream, pass.runs.offsets + 4, pass.runs.entries)
         })?;
-        pass.add::<G>(clock, phase, points, results).map(|()| pending)
+        pass.add_and_weigh::<G>(clock, phase, points, results).map(|()| pending)
+    }
+
+    pub fn clear_totals(&self, stream: &Stream, patterns: Patterns) -> Result<()> {
+        stream.fill(patterns.totals, 0, G::FIELD << patterns.bits)
+    }
+
+    /// Queues the addition of each point to the total of its pattern. `write` queues the writing of those.
+    pub fn add_by_pattern(
+        &self,
+        clock: &mut Clock,
+        phase: Phase,
+        (points, count): (Address, usize),
+        patterns: Patterns,
+        write: impl FnOnce(&Stream) -> Result<()>,
+        space: Space,
+    ) -> Result<()> {
+        let (window, pass) = self.tuning.patterns(count, patterns.bits);
+        let pass = Placed::new(pass, space)?;
+        clock.piece(phase, |stream| {
+            write(stream)?;
+            pass.sort(stream, pass.digits([patterns.words, 0], count, window, 0), 0..1)
+        })?;
+        pass.add::<G>(clock, phase, points, |stream| {
+            let grid = Grid::threads(pass.plan.buckets(), ADD_BLOCK);
+            launch!(stream, &G::kernel("keep_patterns"), grid, pass.runs, pass.at(pass.plan.slots), patterns.totals)
+        })
+    }
+
+    /// Queues, for each bit, the sum of the totals whose pattern has it.
+    pub fn fold_totals(
+        &self,
+        clock: &mut Clock,
+        phase: Phase,
+        Patterns { bits, totals, .. }: Patterns,
+        results: &mut Results,
+    ) -> Result<Vec<Pending<G>>> {
+        let mut sums = Vec::new();
+        clock.piece(phase, |stream| {
+            for bit in (0..bits).rev() {
+                let grid = Grid::threads(1 << bit, ADD_BLOCK).layers(bits - bit);
+                launch!(stream, &G::kernel("fold_patterns"), grid, totals, 1u32 << bit)?;
+            }
+            (0..bits).try_for_each(|bit| {
+                sums.push(results.expect(None));
+                let (total, out) = (totals + ((4 * G::FIELD) << bit) as u64, results.place::<G>(stream, 1)?);
+                launch!(stream, &G::kernel("to_jacobian"), Grid::threads(1, ADD_BLOCK), total, 1u32, out)
+            })
+        })?;
+        Ok(sums)
     }
 }
 
@@ -195,6 +227,11 @@ impl Placed {
         self.start + offset as u64
     }
 
+    fn digits(&self, [words, points]: [Address; 2], count: usize, windows: Windows, group_window: u32) -> Digits {
+        let fine_bits = self.plan.sorting.fine_bits;
+        Digits { words, points, count: count as u32, windows, group_window, fine_bits, padding: 0 }
+    }
+
     fn sort(&self, stream: &Stream, digits: Digits, group: Range<u32>) -> Result<()> {
         let (plan, Runs { entries, offsets, buckets, .. }) = (&self.plan, self.runs);
         let (cursors, starts, binned) = (self.at(plan.cursors), self.at(plan.starts), self.at(plan.binned));
@@ -220,7 +257,14 @@ impl Placed {
         Ok(())
     }
 
-    fn add<G: Curve>(&self, clock: &mut Clock, phase: Phase, points: Address, results: &mut Results) -> Result<()> {
+    /// Leaves each bucket's sum in its slot, and lets `then` queue what becomes of them.
+    fn add<G: Curve>(
+        &self,
+        clock: &mut Clock,
+        phase: Phase,
+        points: Address,
+        then: impl FnOnce(&Stream) -> Result<()>,
+    ) -> Result<()> {
         let (plan, runs, adding, slots) = (&self.plan, self.runs, self.plan.adding, self.at(self.plan.slots));
         let (each_run, grid) = (Grid::threads(adding.runs, 256), Grid::threads(adding.threads, ADD_BLOCK));
         // Only the card knows how many digits are not zero. Launches past the end of the runs do nothing.
@@ -242,14 +286,25 @@ impl Placed {
             })?;
         }
 
-        let (out, left) = (results.buffer.at(results.used), 2 * plan.segments);
-        results.used += left * 3 * G::FIELD;
-        assert!(results.used <= results.buffer.bytes(), "more results than were planned");
         clock.piece(phase, |stream| {
             for level in (0..=adding.runs.ilog(4)).rev() {
                 let grid = Grid::threads(adding.runs, ADD_BLOCK);
                 launch!(stream, &G::kernel("fold_pieces"), grid, runs, 4u32.pow(level), slots)?;
             }
+            then(stream)
+        })
+    }
+
+    fn add_and_weigh<G: Curve>(
+        &self,
+        clock: &mut Clock,
+        phase: Phase,
+        points: Address,
+        results: &mut Results,
+    ) -> Result<()> {
+        let (plan, runs, slots, left) = (&self.plan, self.runs, self.at(self.plan.slots), 2 * self.plan.segments);
+        self.add::<G>(clock, phase, points, |stream| {
+            let out = results.place::<G>(stream, left)?;
             let ([mut from, mut to], mut count) =
                 (plan.stretches.map(|at| self.at(at)), plan.buckets() >> plan.stretch_bits);
             launch!(

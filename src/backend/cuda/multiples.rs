@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use super::curve::{Curve, words};
 use super::driver::{Address, Buffer, Grid, Stream, launch};
 use super::transfer::{CHANNEL_BYTES, Channel};
-use super::windows::Windows;
 use crate::backend::contract::Encoding;
+use crate::backend::plan::windows::Windows;
 use crate::error::Result;
 
 /// From this many scalars on, a table of 16-bit digits pays for its making.

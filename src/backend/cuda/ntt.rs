@@ -21,7 +21,7 @@ struct Pass {
     log_size: u32,
     low: u32,
     stages: u32,
-    padding: u32,
+    table_bits: u32,
 }
 
 /// What becomes of each value `v` at the end: `v * (times - less) + plus`, where those are not null.
@@ -49,23 +49,36 @@ pub struct Ntt {
     _twiddles: Buffer,
     /// From the highest bits to the lowest.
     passes: Vec<Pass>,
+    /// Whether the last pass makes most of its twiddles from two entries of the table.
+    is_short: bool,
+}
+
+/// The bits of a twiddle's number that the table's first part covers, and those of its second part.
+fn table_bits(size: usize, short: bool) -> (u32, u32) {
+    let all = (size.max(TILE) / 2).ilog2();
+    let first = if short { all.saturating_sub(4).max(TILE_BITS - 1) } else { all };
+    (first, all - first)
 }
 
 impl Ntt {
     /// The memory that it holds.
-    pub fn bytes(size: usize) -> usize {
-        32 * size.max(TILE) / 2
+    pub fn bytes(size: usize, short: bool) -> usize {
+        let (first, second) = table_bits(size, short);
+        (32 << first) + (32 << second)
     }
 
-    pub fn new(stream: &Stream, size: usize) -> Result<Self> {
-        let twiddles = stream.card().allocate(Self::bytes(size))?;
-        let count = twiddles.bytes() / 32;
-        let roots: Vec<_> = (0..count.ilog2()).map(|bit| root(4 << bit, true)).collect();
-        fill_table(stream, twiddles.at(0), count, &roots, Scalar::ONE)?;
+    /// A `short` table of twiddles is a sixteenth of the size, and costs about an eighth more products.
+    pub fn new(stream: &Stream, size: usize, short: bool) -> Result<Self> {
+        let (twiddles, (table_bits, second)) =
+            (stream.card().allocate(Self::bytes(size, short))?, table_bits(size, short));
+        let roots: Vec<_> = (0..table_bits + second).map(|bit| root(4 << bit, true)).collect();
+        let (low, high) = roots.split_at(table_bits as usize);
+        fill_table(stream, twiddles.at(0), 1 << table_bits, low, Scalar::ONE)?;
+        fill_table(stream, twiddles.at(32 << table_bits), 1 << second, high, Scalar::ONE)?;
 
         // A strided pass has two stages at least, and nine at most, so that it moves 64 bytes at a time.
         let log_size = size.ilog2();
-        let pass = |low, stages| Pass { twiddles: twiddles.at(0), log_size, low, stages, padding: 0 };
+        let pass = |low, stages| Pass { twiddles: twiddles.at(0), log_size, low, stages, table_bits };
         let mut low = if log_size == TILE_BITS + 1 { TILE_BITS - 1 } else { log_size.min(TILE_BITS) };
         let mut passes = vec![pass(0, low)];
         while low < log_size {
@@ -73,7 +86,7 @@ impl Ntt {
             passes.insert(0, pass(low, stages));
             low += stages;
         }
-        Ok(Self { size, _twiddles: twiddles, passes })
+        Ok(Self { size, _twiddles: twiddles, passes, is_short: second > 0 })
     }
 
     fn grid(&self) -> Grid {
@@ -99,7 +112,8 @@ impl Ntt {
     fn split_by(&self, stream: &Stream, passes: &[Pass], from: Address, times: Address, to: Address) -> Result<()> {
         passes.iter().enumerate().try_for_each(|(index, &pass)| {
             let (from, times) = if index == 0 { (from, times) } else { (to, 0) };
-            launch!(stream, "ntt_split", self.grid(), pass, from, times, to)
+            let kernel = if self.is_short && pass.low == 0 { "ntt_split_short" } else { "ntt_split" };
+            launch!(stream, kernel, self.grid(), pass, from, times, to)
         })
     }
 
@@ -117,6 +131,7 @@ impl Ntt {
 
     /// From bit-reversed coefficients to values.
     pub fn merge(&self, stream: &Stream, values: Address) -> Result<()> {
+        assert!(!self.is_short, "a merge alone needs the full table");
         self.merge_by(stream, &self.passes, values, Finish::default(), values)
     }
 
@@ -134,7 +149,8 @@ impl Ntt {
             return launch!(stream, "ntt_turn", self.grid(), inner, from, powers, finish, to);
         }
         self.split_by(stream, outer, from, 0, through)?;
-        launch!(stream, "ntt_turn", self.grid(), inner, through, powers, Finish::default(), through)?;
+        let kernel = if self.is_short { "ntt_turn_short" } else { "ntt_turn" };
+        launch!(stream, kernel, self.grid(), inner, through, powers, Finish::default(), through)?;
         self.merge_by(stream, outer, through, finish, to)
     }
 

@@ -100,20 +100,36 @@ impl Rows {
 
     /// Queues the evaluation of matrix [`A`] or [`B`] over the whole domain.
     pub fn evaluate(&self, stream: &Stream, matrix: usize, witness: OnCard, out: Address) -> Result<()> {
+        self.queue(stream, ["rows_short", "rows_long"], matrix, witness, [out, 0])
+    }
+
+    /// The same, but multiplies what is at `out` by each row's value, less its bit at `less` unless that is null.
+    pub fn scale(&self, stream: &Stream, matrix: usize, witness: OnCard, out: Address, less: Address) -> Result<()> {
+        self.queue(stream, ["rows_short_scale", "rows_long_scale"], matrix, witness, [out, less])
+    }
+
+    fn queue(
+        &self,
+        stream: &Stream,
+        kernels: [&str; 2],
+        matrix: usize,
+        witness: OnCard,
+        to: [Address; 2],
+    ) -> Result<()> {
         for &Part { block, rows, long_rows, long_count } in &self.parts[matrix] {
             let grid = |tiles: usize| Grid::blocks(tiles * block.instance_count as usize, BLOCK);
-            launch!(stream, "rows_short", grid(rows.div_ceil(BLOCK)), block, rows, witness, out)?;
+            launch!(stream, kernels[0], grid(rows.div_ceil(BLOCK)), block, rows, witness, to)?;
             launch!(
                 stream,
-                "rows_long",
+                kernels[1],
                 grid(long_count.div_ceil(BLOCK / 32)),
                 block,
                 long_rows,
                 long_count,
                 witness,
-                out
+                to
             )?;
         }
-        stream.fill(out + 32 * self.rows as u64, 0, 8 * (self.domain - self.rows))
+        stream.fill(to[0] + 32 * self.rows as u64, 0, 8 * (self.domain - self.rows))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::NoUninit;
 
 use super::driver::{Address, Buffer, Stream};
+use super::subset::ranks;
 use crate::error::Result;
 use crate::groth16::witness::{Layout, Witness};
 
@@ -18,11 +19,6 @@ pub struct OnCard {
 }
 
 const _: () = assert!(size_of::<OnCard>() == 24);
-
-/// For each word of a bitmap, the number of set bits before it.
-pub fn ranks(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
-    words.scan(0, |rank, word| Some(std::mem::replace(rank, *rank + word.count_ones())))
-}
 
 /// Room for one witness.
 pub struct Room {

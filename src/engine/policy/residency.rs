@@ -6,8 +6,11 @@ use super::order::Rank;
 
 /// A loaded set may finish this many jobs that came after one of equal priority which waits for its room.
 pub const GROUP: u32 = 8;
-/// The room kept for WinningPoSt's set until it is loaded, but at most a tenth of the whole.
-const HEADROOM_BYTES: u64 = 1 << 30;
+
+/// The room kept for WinningPoSt's set until it is loaded. A small card spares only what that set needs.
+fn headroom(whole: u64) -> u64 {
+    (whole / 64).clamp(384 << 20, 1 << 30).min(whole / 10)
+}
 
 /// Bytes on the host and on each device.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,21 +70,47 @@ pub enum Verdict {
     Never(Place, u64),
 }
 
+/// The memory that a set may plan for, since a key can trade memory for streaming.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    /// What it should stay within.
+    pub room: Room,
+    /// What it can have at the very most.
+    pub limit: Room,
+}
+
+fn held(residents: &[Resident], place: Place, only_kept: bool) -> u64 {
+    residents.iter().filter(|r| !only_kept || r.usage == Use::Kept).map(|r| r.holds.at(place)).sum()
+}
+
+/// An ordinary set may count on evicting all that can be evicted. A `kept` one is urgent, and should evict nothing.
+pub fn offer(kept: bool, residents: &[Resident], capacity: &Room) -> Offer {
+    let each = |at: &dyn Fn(Place) -> u64| Room {
+        host: at(None),
+        devices: (0..capacity.devices.len()).map(|device| at(Some(device))).collect(),
+    };
+    let left = |place, only_kept| capacity.at(place).saturating_sub(held(residents, place, only_kept));
+    let room = |place| match (kept, residents.iter().any(|resident| resident.usage == Use::Kept)) {
+        (true, _) => left(place, false).max(headroom(capacity.at(place))).min(left(place, true)),
+        (false, true) => left(place, true),
+        (false, false) => capacity.at(place) - headroom(capacity.at(place)),
+    };
+    Offer { room: each(&room), limit: each(&|place| left(place, true)) }
+}
+
 /// Decides on one applicant. Idle sets go first, the least recently used before the others.
 pub fn decide(applicant: &Applicant, residents: &[Resident], capacity: &Room) -> Verdict {
     let places = std::iter::once(None).chain((0..capacity.devices.len()).map(Some));
     let wants_headroom = !applicant.kept && residents.iter().all(|resident| resident.usage != Use::Kept);
     let mut short = Vec::new();
     for place in places.filter(|&place| applicant.needs.at(place) > 0) {
-        let held = |only_kept: bool| -> u64 {
-            residents.iter().filter(|r| !only_kept || r.usage == Use::Kept).map(|r| r.holds.at(place)).sum()
-        };
+        let held = |only_kept| held(residents, place, only_kept);
         let (needed, whole) = (applicant.needs.at(place), capacity.at(place));
         let possible = whole.saturating_sub(held(true));
         if needed > possible {
             return Verdict::Never(place, possible);
         }
-        let headroom = if wants_headroom { HEADROOM_BYTES.min(whole / 10).min(possible - needed) } else { 0 };
+        let headroom = if wants_headroom { headroom(whole).min(possible - needed) } else { 0 };
         short.push((place, (held(false) + needed + headroom).saturating_sub(whole)));
     }
 
@@ -148,6 +177,17 @@ mod tests {
         assert_eq!(verdict(45, Normal, true, &[(50, Use::Idle(0))]), Verdict::Admit);
         assert_eq!(verdict(45, Normal, false, &[(50, Use::Idle(0)), (5, Use::Kept)]), Verdict::Admit);
         assert_eq!(verdict(96, High, false, &[(5, Use::Kept)]), Verdict::Never(Some(0), 95));
+    }
+
+    #[test]
+    fn a_set_that_takes_all_it_is_offered_leaves_room_for_the_kept_one() {
+        let offered = |kept, bytes, usage| {
+            let residents = [Resident { id: 0, holds: &on_card(bytes), usage }];
+            offer(kept, &residents, &Room { host: 1000, devices: vec![100] }).room.devices[0]
+        };
+        assert_eq!([offered(false, 50, Use::Idle(0)), offered(false, 4, Use::Kept)], [90, 96]);
+        assert_eq!([offered(true, 90, Use::Idle(0)), offered(true, 50, Use::Idle(0))], [10, 50]);
+        assert_eq!(verdict(10, High, true, &[(90, Use::Loading)]), Verdict::Admit);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use bellperson::groth16::Proof as Groth16;
 use blstrs::Bls12;
 
 use super::{Set, SetId, Stage, State};
-use crate::engine::policy::residency::{Applicant, Resident, Room, Use, Verdict, decide};
+use crate::engine::policy::residency::{Applicant, Offer, Resident, Room, Use, Verdict, decide, offer};
 use crate::engine::work::Work;
 use crate::error::Error;
 
@@ -47,7 +47,10 @@ impl State {
             let draining = victims.contains(id) || (!set.current && set.users.is_empty() && set.keys().is_some());
             self.after.ring |= std::mem::replace(&mut set.draining, draining) != draining;
         }
-        let in_hand = |id: SetId| self.devices.iter().flat_map(|device| &device.held).any(|held| held.set == id);
+        let in_hand = |id: SetId| {
+            (self.devices.iter())
+                .any(|on| on.held.iter().any(|held| held.set == id) || on.parked.iter().any(|(it, _)| it.set == id))
+        };
         let id = *self.sets.iter().find(|&(&id, set)| set.draining && !in_hand(id))?.0;
         self.recall(id);
         let set = self.set(id);
@@ -68,6 +71,15 @@ impl State {
         (set.stage, set.holds, set.draining, set.proven) = (Stage::Cold, Room::default(), false, false);
     }
 
+    fn residents(&self) -> Vec<Resident<'_>> {
+        self.sets.iter().filter_map(|(&id, set)| resident(id, set)).collect()
+    }
+
+    /// The memory that a set may plan for.
+    pub fn offer(&self, id: SetId) -> Offer {
+        offer(self.sets[&id].wanted.kept, &self.residents(), &self.capacity)
+    }
+
     /// Gives room to the waiting sets in the order of their best jobs, up to the first for which others
     /// must go. Tells which those are.
     fn admit(&mut self) -> Vec<SetId> {
@@ -80,19 +92,23 @@ impl State {
         waiting.sort_by_key(|&(rank, ..)| rank);
         for (rank, id, need) in waiting {
             let applicant = Applicant { needs: &need.room, rank, kept: self.sets[&id].wanted.kept };
-            let residents: Vec<_> = self.sets.iter().filter_map(|(&id, set)| resident(id, set)).collect();
-            match decide(&applicant, &residents, &self.capacity) {
+            match decide(&applicant, &self.residents(), &self.capacity) {
                 Verdict::Wait => continue,
                 Verdict::Evict(victims) => return victims,
                 Verdict::Admit => {
                     let set = self.set(id);
                     (set.stage, set.holds) = (Stage::Loading, need.room);
                 }
+                // A set that is never evicted has come since the plan was made.
+                Verdict::Never(..) if need.limit != self.offer(id).limit => self.set(id).stage = Stage::Compiling,
                 Verdict::Never(place, available) => {
                     let name = &self.sets[&id].wanted.name;
                     let (what, remedy) = match place {
                         None => (format!("circuit {name} on the host"), "raise RINGPROVER_MEMORY, or free some memory"),
-                        Some(_) => (format!("circuit {name} on a card"), "raise RINGPROVER_VRAM, or use a larger card"),
+                        Some(_) => (
+                            format!("circuit {name} on a card"),
+                            "that is with every point streamed; raise RINGPROVER_VRAM, or use a larger card",
+                        ),
                     };
                     let (needed, remedy) = (need.room.at(place), remedy.to_owned());
                     self.not_loaded(id, Error::Memory { what, needed, available, remedy });

@@ -3,6 +3,7 @@
 //! Each method is one short step that never blocks and never calls a job's or a backend's code. What takes
 //! time, even a destructor, is handed back to the caller or left in [`State::after`].
 
+mod batches;
 mod keeping;
 mod proving;
 mod sets;
@@ -14,8 +15,9 @@ use std::sync::Arc;
 use bellperson::groth16::Proof as Groth16;
 use blstrs::Bls12;
 
+pub use self::batches::{Batch, Parked};
 pub use self::keeping::Chore;
-pub use self::proving::{Outcome, Pickup};
+pub use self::proving::{Outcome, Pickup, Task};
 pub use self::sets::{Keys, Need, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
 pub use self::synthesis::{Cut, Piece, SpanTask};
 use super::policy::blame::{Health, History};
@@ -23,7 +25,7 @@ use super::policy::order::Rank;
 use super::policy::plan::Plan;
 use super::policy::residency::Room;
 use super::work::Work;
-use crate::backend::contract::Sums;
+use crate::backend::contract::{Rest, Sums};
 use crate::error::{Error, Result};
 use crate::outcome::{Progress, Proof, Timings};
 use crate::priority::Priority;
@@ -33,7 +35,7 @@ use crate::timeline::Cause;
 /// Work for a thread, or else why there is none. No cause means that no job needs the thread.
 pub type Found<T> = std::result::Result<T, Option<Cause>>;
 
-/// An unfinished job. Each partition is in `todo`, `open` or `ready`, or with a worker, or proved.
+/// An unfinished job. Each partition is in `todo`, `open` or `ready`, or with a worker, parked or proved.
 pub struct Entry {
     pub work: Arc<Work>,
     set: SetId,
@@ -48,17 +50,22 @@ pub struct Entry {
     timings: Timings,
 }
 
-/// A partition in a worker's hands.
+/// A partition or a batch in a worker's hands.
 struct Held {
     worker: usize,
     set: SetId,
+    /// Of a batch, the best job's.
     ticket: Arc<super::work::Ticket>,
+    /// The lanes of the key that it takes.
+    lanes: usize,
+    is_sweep: bool,
 }
 
 #[derive(Default)]
 struct Device {
     health: Health,
     held: Vec<Held>,
+    parked: Vec<(Parked, Rest)>,
 }
 
 /// What a step leaves to be done once the lock is let go.
@@ -141,6 +148,7 @@ impl State {
     pub fn end(&mut self, rank: Rank, result: Result<Vec<u8>>) -> bool {
         let Some(mut entry) = self.jobs.remove(&rank) else { return false };
         entry.work.ticket.stop();
+        self.unpark_stranded();
         self.leave(entry.set, rank, entry.started);
         self.totals[result.as_ref().map_or_else(|error| if *error == Error::Cancelled { 2 } else { 1 }, |_| 0)] += 1;
         let timings = Timings { total: entry.work.ticket.submitted.elapsed(), ..std::mem::take(&mut entry.timings) };
@@ -209,6 +217,8 @@ impl State {
                 derived: set.keys().is_some_and(|keys| keys.derived),
                 host_bytes: set.holds.host,
                 device_bytes: set.holds.devices.iter().sum(),
+                streamed_bytes: set.keys().map_or(0, |keys| keys.streamed_bytes),
+                unloaded_bytes: set.keys().map_or(0, |keys| keys.unloaded_bytes),
                 jobs: self.jobs.values().filter(|entry| entry.set == id).count(),
                 slots,
                 free_slots,

@@ -6,8 +6,8 @@ use bellperson::groth16::Proof as Groth16;
 use blstrs::Bls12;
 
 use super::synthesis::{Cutting, Ready};
-use super::{Entry, Found, Held, Keys, RingMemory, SetId, State};
-use crate::backend::contract::Sums;
+use super::{Batch, Entry, Found, Held, Keys, Parked, RingMemory, SetId, State};
+use crate::backend::contract::{Rest, Sums};
 use crate::engine::policy::blame::{Blame, History};
 use crate::engine::policy::order::{Duty, Rank, defers};
 use crate::engine::policy::plan::Seat;
@@ -17,6 +17,12 @@ use crate::flow::ring::Filled;
 use crate::groth16::witness::Layout;
 use crate::outcome::Interval;
 use crate::timeline::Cause;
+
+/// What a worker is to do.
+pub enum Task {
+    Partition(Pickup, Filled<RingMemory>),
+    Sweep(Batch),
+}
 
 /// A partition for a worker.
 pub struct Pickup {
@@ -39,11 +45,15 @@ pub enum Outcome {
     /// Its witness was examined and found false.
     Refuted(Error),
     Failed(Error),
+    /// It waits for a sweep.
+    Parked(Box<Parked>, Rest),
+    /// Its batch was spoilt, and another partition answers for that.
+    Lost,
 }
 
 impl State {
-    /// The best witness that a worker may take.
-    pub fn next_partition(&mut self, seat: &Seat) -> Found<(Pickup, Filled<RingMemory>)> {
+    /// The best witness or batch that a worker may take.
+    pub fn next_task(&mut self, seat: &Seat) -> Found<Task> {
         let device = &self.devices[seat.device];
         if !device.health.in_service() {
             return Err(None);
@@ -54,11 +64,15 @@ impl State {
         let lowest = device.held.iter().map(|held| held.ticket.rank.priority()).min().filter(|_| all_busy);
 
         let mut cause = None;
-        let admitted =
-            self.jobs.iter().take_while(|(rank, _)| seat.duty.admits(rank.priority(), self.active_workers, lowest));
-        let found = admitted.into_iter().find_map(|(&rank, entry)| {
+        let admits = |rank: Rank| seat.duty.admits(rank.priority(), self.active_workers, lowest);
+        let found = self.jobs.iter().take_while(|&(&rank, _)| admits(rank)).find_map(|(&rank, entry)| {
             self.choose(entry, seat).map(|at| (rank, at)).map_err(|found| cause = cause.or(found)).ok()
         });
+        let comes_first = |rank: Rank| admits(rank) && found.is_none_or(|(other, _)| rank <= other);
+        if let Some(due) = self.due(seat.device).filter(|due| comes_first(due.rank)) {
+            self.after.ring = true;
+            return self.take_batch(seat, due).map(Task::Sweep).ok_or(None);
+        }
         let (rank, at) = found.ok_or(cause)?;
 
         let entry = self.jobs.get_mut(&rank).ok_or(None)?;
@@ -66,9 +80,13 @@ impl State {
         let Ready { partition, node, slot } = entry.ready.remove(at);
         let examine = entry.failures.get(&partition).is_some_and(History::needs_examining);
         let (work, set) = (entry.work.clone(), entry.set);
-        self.devices[seat.device].held.push(Held { worker: seat.number, set, ticket: work.ticket.clone() });
+        let held = Held { worker: seat.number, set, ticket: work.ticket.clone(), lanes: 1, is_sweep: false };
+        self.devices[seat.device].held.push(held);
         self.after.ring = true;
-        Ok((Pickup { work, partition, set, keys: keys.clone(), layout: cut.layout, node, examine }, slot))
+        Ok(Task::Partition(
+            Pickup { work, partition, set, keys: keys.clone(), layout: cut.layout, node, examine },
+            slot,
+        ))
     }
 
     /// Which of a job's ready witnesses a worker should take. The local ring comes first only within a job:
@@ -79,8 +97,9 @@ impl State {
         }
         let set = &self.sets[&entry.set];
         let keys = set.keys().filter(|_| !set.draining).ok_or(set.obstacle())?;
-        let staged = self.devices[seat.device].held.iter().filter(|held| held.set == entry.set).count();
-        if keys.on[seat.device].is_none() || staged >= keys.lanes {
+        let has_lane =
+            |device| self.lanes_taken(device, entry.set).iter().sum::<usize>() < keys.footprints[device].lanes;
+        if keys.on[seat.device].is_none() || !has_lane(seat.device) {
             return Err(None);
         }
         if entry.ready.is_empty() {
@@ -93,7 +112,7 @@ impl State {
             if avoided == Some(seat.device) {
                 others.next().is_none()
             } else {
-                !defers(held(seat.device), others.map(held), self.active_workers)
+                !defers(held(seat.device), others.filter(|&other| has_lane(other)).map(held), self.active_workers)
             }
         };
         let suitable = entry.ready.iter().enumerate().filter(|(_, ready)| suits(ready));
@@ -105,7 +124,7 @@ impl State {
         (0..self.devices.len()).filter(|&device| keys.on[device].is_some() && self.devices[device].health.in_service())
     }
 
-    /// Ends a [`Pickup`], whose keys the worker must have let go. Tells of a device that was found at fault.
+    /// Ends a partition of a [`Task`], whose keys the worker must have let go. Tells of a device that was found at fault.
     pub fn proved(
         &mut self,
         seat: &Seat,
@@ -115,14 +134,28 @@ impl State {
         phases: Vec<Interval>,
     ) -> Option<usize> {
         self.devices[seat.device].held.retain(|held| held.worker != seat.number);
-        let entry = self.jobs.get_mut(&rank)?;
+        let Some(entry) = self.jobs.get_mut(&rank) else {
+            self.after.trash.push(Box::new(outcome));
+            return None;
+        };
         entry.timings.phases.extend(phases);
         let set = self.sets.get_mut(&entry.set)?;
         // A caller's circuit that has never proved may have been recorded from a request that misnamed its file.
         set.current &= set.proven || set.wanted.is_named || !matches!(outcome, Outcome::Refuted(_));
-        let mut history = entry.failures.remove(&partition).unwrap_or_default();
+        // Streamed points are read and tested as they are used, so a damaged file may only show now.
+        set.current &= !matches!(&outcome, Outcome::Failed(Error::Parameters { .. } | Error::Io { .. }));
+        let mut history = entry.failures.get(&partition).cloned().unwrap_or_default();
 
         let (culprit, error) = match outcome {
+            Outcome::Parked(parked, rest) => {
+                self.devices[seat.device].parked.push((*parked, rest));
+                self.unpark_stranded();
+                return None;
+            }
+            Outcome::Lost => {
+                entry.todo.insert(partition);
+                return None;
+            }
             Outcome::Proved(proof) => {
                 set.proven = true;
                 self.devices[seat.device].health.success();
@@ -170,6 +203,7 @@ impl State {
     /// Counts a fault against a device.
     pub fn fault(&mut self, device: usize, reason: &str) {
         self.devices[device].health.fault();
+        self.unpark_stranded();
         self.fail_stranded(&format!("the last failed too often and was taken out of service: {reason}"));
     }
 

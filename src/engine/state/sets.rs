@@ -12,7 +12,7 @@ use blstrs::Bls12;
 use parking_lot::Mutex;
 
 use super::State;
-use crate::backend::contract::Key;
+use crate::backend::contract::{Footprint, Key};
 use crate::circuit::compiled::{Compiled, Shape};
 use crate::circuit::job::CircuitSource;
 use crate::engine::policy::order::Rank;
@@ -74,8 +74,11 @@ pub struct NodeRing {
 pub struct Keys {
     /// For each device, unless the set does not fit there or the device failed.
     pub on: Vec<Option<Box<dyn Key>>>,
-    /// The witnesses that each key can hold at once.
-    pub lanes: usize,
+    /// For each device.
+    pub footprints: Vec<Footprint>,
+    /// The points that some card streams, and those of them that are read from the files each time.
+    pub streamed_bytes: u64,
+    pub unloaded_bytes: u64,
     pub derived: bool,
     pub circuit: Arc<Compiled>,
     pub vk: VerifyingKey<Bls12>,
@@ -90,12 +93,14 @@ pub struct Need {
     pub room: Room,
     /// The devices to load it on.
     pub devices: Vec<usize>,
+    /// The [`Offer::limit`](crate::engine::policy::residency::Offer::limit) that it was planned for.
+    pub limit: Room,
 }
 
 pub enum Stage {
     /// It has no loader.
     Cold,
-    /// Its loader is reading or compiling the circuit.
+    /// Its loader is reading or compiling the circuit, or planning its memory.
     Compiling,
     /// Its loader waits for room.
     Waiting(Need),
@@ -129,6 +134,8 @@ pub struct Set {
     pub(super) draining: bool,
     /// Whether it has given a good proof.
     pub(super) proven: bool,
+    /// The devices on which a sweep has waited long for its points.
+    pub(super) bus_bound: BTreeSet<usize>,
     pub(super) last_used: u64,
     /// Its jobs that have finished while an earlier one waited for room.
     pub(super) passed: u32,
@@ -207,6 +214,7 @@ impl State {
             current: true,
             draining: false,
             proven: false,
+            bus_bound: BTreeSet::new(),
             last_used: id,
             passed: 0,
             load_began: Instant::now(),

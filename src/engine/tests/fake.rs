@@ -6,21 +6,23 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use blstrs::{G1Projective, Scalar};
+use blstrs::{G1Projective, G2Projective, Scalar};
 use group::Group;
 use parking_lot::Mutex;
 
 use crate::backend::contract::{
-    Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, PhaseTime, Points, Staged, Sums,
+    Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Partial, PhaseTime, Points, Rest, Staged,
+    Sums,
 };
 use crate::groth16::witness::Witness;
 use crate::memory::region::Region;
 use crate::numa::pin::cpus_of;
-use crate::{Error, Report, Result};
+use crate::{Error, Phase, Report, Result};
 
 /// Each fake key takes this much of a card of [`CARD_BYTES`], so that two fit and three do not.
 pub const KEY_BYTES: u64 = 40 << 20;
 pub const CARD_BYTES: u64 = 100 << 20;
+pub const BATCH: usize = 6;
 /// Only a test that would otherwise hang waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -35,6 +37,8 @@ pub enum At {
     Run,
     /// After the kernels.
     Collect,
+    /// Under the interlock, for a batch.
+    Sweep,
     Finish,
 }
 
@@ -44,7 +48,7 @@ pub enum Act {
     Stall,
     Fail(Error),
     Panic,
-    /// Only at [`At::Collect`].
+    /// Only at [`At::Collect`] and [`At::Sweep`].
     Corrupt,
 }
 
@@ -157,20 +161,32 @@ impl Backend for Card {
         }
     }
 
-    /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny.
+    /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny. One that
+    /// begins with `batched` is swept in batches of up to [`BATCH`], over a slow bus if it goes on with `_slowly`.
+    /// One that begins with `greedy` takes all the room that it is offered.
     fn footprint(&self, source: &KeySource) -> Footprint {
         let name = stem(source.parameters.path());
         let device_bytes =
             if name.ends_with('-') { 1 << 20 } else { KEY_BYTES * (1 + name.matches('+').count() as u64) };
-        Footprint { host_bytes: 0, device_bytes }
+        let device_bytes = if name.starts_with("greedy") { source.room } else { device_bytes };
+        let (lanes, batch) = if name.starts_with("batched") { (BATCH + 1, BATCH) } else { (source.lanes, 1) };
+        Footprint { device_bytes, lanes, batch, ..Footprint::default() }
     }
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
         let names = [stem(source.parameters.path()), format!("device{}", self.ordinal)];
         self.cues.pass(At::Load, &[&names[0], &names[1]], &mut || Ok(()))?;
-        let (inner, bytes) = (self.cpu.load(source, report)?, self.footprint(source).device_bytes);
+        let (inner, Footprint { device_bytes: bytes, lanes, .. }) =
+            (self.cpu.load(source, report)?, self.footprint(source));
         self.peak.fetch_max(self.used.fetch_add(bytes, SeqCst) + bytes, SeqCst);
-        Ok(Box::new(CardKey { inner, names, bytes, cues: self.cues.clone(), used: self.used.clone() }))
+        Ok(Box::new(CardKey {
+            inner,
+            names,
+            bytes,
+            lanes: (lanes, Arc::default()),
+            cues: self.cues.clone(),
+            used: self.used.clone(),
+        }))
     }
 
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
@@ -201,6 +217,8 @@ struct CardKey {
     inner: Box<dyn Key>,
     names: [String; 2],
     bytes: u64,
+    /// How many there are, and a token that each staged or parked witness holds.
+    lanes: (usize, Arc<()>),
     cues: Arc<Cues>,
     used: Arc<AtomicU64>,
 }
@@ -224,23 +242,60 @@ impl Key for CardKey {
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
         self.pass(At::Stage, &mut || Ok(()))?;
-        Ok(Box::new((self, self.inner.stage(witness)?)))
+        // A cancelled job's lanes come back a moment after the state has counted them free.
+        eventually("a lane is free", || Arc::strong_count(&self.lanes.1) <= self.lanes.0);
+        Ok(Box::new((self, self.inner.stage(witness)?, self.lanes.1.clone())))
+    }
+
+    fn sweep(&self, rests: Vec<Rest>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
+        assert!((1..=BATCH).contains(&rests.len()));
+        Ok(Box::new(Sweep { key: self, rests, corrupt: false }))
     }
 }
 
-impl Staged for (&CardKey, Box<dyn Staged + '_>) {
+/// What a fake partition leaves: all its sums, and its lane.
+type Left = (Sums, Arc<()>);
+
+struct Sweep<'a> {
+    key: &'a CardKey,
+    rests: Vec<Rest>,
+    corrupt: bool,
+}
+
+impl Staged<Vec<Sums>> for Sweep<'_> {
+    fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.key.pass(At::Sweep, pause).map(|corrupt| self.corrupt = corrupt)
+    }
+
+    fn finish(self: Box<Self>) -> Result<(Vec<Sums>, Vec<PhaseTime>)> {
+        let sums = self.rests.iter().map(|rest| spoilt(rest.downcast_ref::<Left>().unwrap().0, self.corrupt));
+        let duration = if self.key.names[0].starts_with("batched_slowly") { PATIENCE } else { Duration::ZERO };
+        Ok((sums.collect(), vec![PhaseTime { phase: Phase::Stream, start: Instant::now(), duration }]))
+    }
+}
+
+fn spoilt(sums: Sums, corrupt: bool) -> Sums {
+    Sums { c: if corrupt { sums.c + G1Projective::generator() } else { sums.c }, ..sums }
+}
+
+impl Staged for (&CardKey, Box<dyn Staged + '_>, Arc<()>) {
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.0.pass(At::Run, pause)?;
         self.1.run(pause)
     }
 
-    fn finish(self: Box<Self>) -> Result<(Sums, Vec<PhaseTime>)> {
+    fn finish(self: Box<Self>) -> Result<(Partial, Vec<PhaseTime>)> {
         let corrupt = self.0.pass(At::Collect, &mut || Ok(()))?;
-        let (mut sums, times) = self.1.finish()?;
-        if corrupt {
-            sums.c += G1Projective::generator();
+        let (Partial { sums, .. }, times) = self.1.finish()?;
+        let sums = spoilt(sums, corrupt);
+        if !self.0.names[0].starts_with("batched") {
+            return Ok((Partial { sums, rest: None }, times));
         }
-        Ok((sums, times))
+        let (left, none): (Left, _) = ((sums, self.2), G1Projective::identity());
+        Ok((
+            Partial { sums: Sums { a: none, b: G2Projective::identity(), c: none }, rest: Some(Box::new(left)) },
+            times,
+        ))
     }
 }
 

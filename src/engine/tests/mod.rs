@@ -1,5 +1,6 @@
 //! The engine with real proofs of toy circuits, on fake cards that stall, fail and panic on cue.
 
+mod batches;
 mod fake;
 mod faults;
 mod flow;

@@ -53,6 +53,9 @@ pub struct Run {
     pub gpu_seconds: f64,
     pub phase_seconds: BTreeMap<String, f64>,
     pub gpu_busy: f64,
+    /// To all cards: witnesses, and streamed points and vectors.
+    #[serde(default)]
+    pub uploaded_bytes_per_proof: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub urgent_latency_seconds: Vec<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,7 +94,7 @@ impl Summary {
 
 impl Run {
     /// `samples` has the counted proofs first.
-    pub fn of(settings: &str, samples: &[Sample], cpu: Duration, devices: usize) -> Self {
+    pub fn of(settings: &str, samples: &[Sample], cpu: Duration, uploaded: u64, devices: usize) -> Self {
         let (counted, urgent) = samples.split_at(samples.partition_point(|sample| !sample.is_urgent));
         let timings = || counted.iter().map(|sample| sample.proof.timings());
         let partitions: usize = timings().map(|timings| timings.partitions).sum();
@@ -120,6 +123,7 @@ impl Run {
                 .map(|(phase, time)| (phase.name().to_owned(), per_partition(time)))
                 .collect(),
             gpu_busy: covered(all_kernels.clone()).div_duration_f64(extent(&all_kernels) * devices as u32),
+            uploaded_bytes_per_proof: uploaded / counted.len() as u64,
             urgent_latency_seconds: latencies(urgent),
             neighbour_bytes_per_second: None,
         }

@@ -138,12 +138,14 @@ fn measure<'a>(
 
     let idle = load.urgent.map(|urgent| urgent.on_idle(engine)).transpose()?.unwrap_or_default();
     let (mut runs, mut samples) = (Vec::new(), Vec::new());
+    let uploaded = || engine.status().devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
     for point in points {
         internal::retune(engine, &point.config)?;
         let neighbour = Neighbour::start(point.neighbour_threads)?;
-        let cpu_before = usage::cpu_time();
+        let (cpu_before, uploaded_before) = (usage::cpu_time(), uploaded());
         let proved = load.run(engine, point.in_flight, &point.label)?;
-        let mut run = Run::of(&point.label, &proved, usage::cpu_time() - cpu_before, engine.status().devices.len());
+        let (cpu, devices) = (usage::cpu_time() - cpu_before, engine.status().devices.len());
+        let mut run = Run::of(&point.label, &proved, cpu, uploaded() - uploaded_before, devices);
         run.neighbour_bytes_per_second = neighbour.map(Neighbour::stop).transpose()?;
         if points.len() > 1 {
             let (each, busy) = (run.seconds_per_proof, 100.0 * run.gpu_busy);

@@ -9,6 +9,8 @@ use super::figures::{Comparison, Run, Summary};
 
 /// A phase has regressed when it has lost this share of its own time, and this share of all phases' time.
 const NOISE: (f64, f64) = (0.03, 0.005);
+/// The bytes a second that are assumed for 16 lanes of PCIe 3 and of PCIe 4.
+const BUS_RATES: [f64; 2] = [12e9, 24e9];
 
 /// Each run beside the saved run that has its settings, or else beside the last saved one.
 pub fn compare(saved: &Summary, now: &Summary) -> Vec<Comparison> {
@@ -49,6 +51,13 @@ fn overview(summary: &Summary) -> String {
         format!("First proof  {:.2} s after the process started", summary.first_proof_seconds),
         format!("Peak memory  {} RSS, {} VRAM", ByteSize(summary.peak_rss_bytes), ByteSize(summary.peak_vram_bytes)),
     ];
+    lines.extend(Some(summary.last.uploaded_bytes_per_proof).filter(|&bytes| bytes > 0).map(|bytes| {
+        let [third, fourth] = BUS_RATES.map(|rate| bytes as f64 / rate);
+        format!(
+            "Uploaded     {} a proof: an estimated {third:.1} s of PCIe 3, or {fourth:.1} s of PCIe 4",
+            ByteSize(bytes)
+        )
+    }));
     lines.extend(
         summary.accepted_by_filecoin.map(|count| format!("Verified     {count} proofs by Filecoin's verifier")),
     );

@@ -1,4 +1,4 @@
-//! The shape of an MSM, and where its working data lies. Pure logic.
+//! The shape of an MSM, and where its working data lies.
 
 use std::ops::Range;
 
@@ -10,6 +10,11 @@ pub const ADD_BLOCK: usize = 128;
 const PIECE: usize = 100 << 20;
 /// The sort's first pass takes several windows at once while they have no more digits than this.
 const BINNED: usize = 1 << 25;
+
+/// Sets `bytes` aside at `end`, and tells where.
+pub fn take(end: &mut usize, bytes: usize) -> usize {
+    std::mem::replace(end, (*end + bytes).next_multiple_of(256))
+}
 
 /// What shapes the MSMs of one group on one card.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +78,12 @@ impl Tuning {
         Pass::new(self, sorting, count * group.len(), live * group.len(), segments, windows.segment_bits())
     }
 
+    /// The pass that adds `count` points into a bucket for each pattern of `bits` bits but 0.
+    pub fn patterns(&self, count: usize, bits: usize) -> (Windows, Pass) {
+        let window = Windows::single(bits as u32 + 1);
+        (window, self.pass(window, 0..1, count, count))
+    }
+
     /// The fewest groups of windows whose passes each fit in `bytes`, or else single windows.
     pub fn groups(&self, windows: Windows, count: usize, live: usize, bytes: usize) -> Vec<Range<u32>> {
         let all = windows.count();
@@ -85,7 +96,15 @@ impl Tuning {
 
     /// The working space with which any MSM or sum of up to `count` points can run: a window at a time.
     pub fn least_bytes(&self, count: usize) -> usize {
-        let windows = self.windows(count);
+        self.window_bytes(self.windows(count), count)
+    }
+
+    /// The same for patterns of up to `bits` bits.
+    pub fn pattern_bytes(&self, count: usize, bits: usize) -> usize {
+        self.window_bytes(self.patterns(count, bits).0, count)
+    }
+
+    fn window_bytes(&self, windows: Windows, count: usize) -> usize {
         let bytes = |affine| Self { affine, ..*self }.pass(windows, 0..1, count, count).bound_bytes;
         bytes(self.affine.or(Some(false))).max(bytes(self.affine))
     }
@@ -148,7 +167,6 @@ impl Pass {
         let (adding, buckets, point) = (tuning.adding(expected), segments << segment_bits, 4 * tuning.field);
         let stretch_bits = (buckets / (2 * tuning.resident[0])).max(2).ilog2().min(segment_bits);
         let affine_runs = if adding.affine { adding.runs } else { 0 };
-        let take = |end: &mut usize, bytes: usize| std::mem::replace(end, (*end + bytes).next_multiple_of(256));
 
         let mut lasting = 0;
         let (entries, offsets) = (take(&mut lasting, 4 * most_entries), take(&mut lasting, 4 * (buckets + 1)));
@@ -192,36 +210,5 @@ impl Pass {
 
     pub fn buckets(&self) -> usize {
         self.segments << self.segment_bits
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn every_smaller_msm_fits_the_least_space(
-            (most, count) in (0..28u32).prop_flat_map(|log| 1..=1usize << log).prop_flat_map(|most| (Just(most), 1..=most)),
-            live_percent in 50..=100usize,
-            field in prop::sample::select(&[48usize, 96][..]),
-            blocks in [1..600usize, 1..600usize],
-            window in prop::option::of(1..24u32),
-            affine: Option<bool>,
-        ) {
-            let tuning = Tuning { field, resident: blocks.map(|blocks| blocks * ADD_BLOCK), window, affine };
-            let (bytes, live) = (tuning.least_bytes(most), count * live_percent / 100);
-            let windows = tuning.windows(live);
-            let groups = tuning.groups(windows, count, live, bytes);
-            prop_assert!(groups.iter().cloned().flatten().eq(0..windows.count()));
-            for group in groups {
-                prop_assert!(tuning.pass(windows, group, count, live).bytes <= bytes);
-            }
-            prop_assert!(tuning.sum(count).bytes <= bytes);
-        }
     }
 }

@@ -21,6 +21,11 @@ impl Windows {
         Self { bits: SCALAR_BITS / count, wide: SCALAR_BITS % count }
     }
 
+    /// For a number that is only the lowest window.
+    pub fn single(bits: u32) -> Self {
+        Self { bits, wide: 0 }
+    }
+
     /// The fewest windows of at most `width` bits, as far as [`Self::COUNTS`] allows.
     pub fn of_width(width: u32) -> Self {
         Self::new(SCALAR_BITS.div_ceil(width.max(1)).clamp(*Self::COUNTS.start(), *Self::COUNTS.end()))

@@ -1,0 +1,49 @@
+// What a chunk of a list's points means to several witnesses at once. Each kernel has a thread for each
+// variable of a range.
+#include "windows.cuh"
+#include "witness.cuh"
+
+constexpr u32 THREADS = 256;
+
+// A set of variables, cut to the range [first, end), and numbered from its first member there.
+struct Subset {
+    const u64* bits;
+    // For each 64 variables, the number of members before them.
+    const u32* ranks;
+    u32 first, end, first_rank;
+
+    INLINE u32 variable() const { return first + thread_index(); }
+
+    // The number of this thread's variable, or NONE.
+    INLINE u32 rank() const {
+        const u32 word = variable() / 64, bit = variable() % 64;
+        if (variable() >= end || !(bits[word] >> bit & 1)) return NONE;
+        return ranks[word] + rank_in(bits[word], bit) - first_rank;
+    }
+};
+static_assert(sizeof(Subset) == 32);
+
+// Writes each point's pattern, which has a bit from each witness, as a biased scalar of one window.
+KERNEL(THREADS, 4, sweep_patterns, Subset present, const Witness* witnesses, u32 count, u32* words) {
+    const u32 point = present.rank(), variable = present.variable();
+    if (point == NONE) return;
+    u32 pattern = 1 << count;
+    for (u32 i = 0; i < count; i++) pattern |= u32(witnesses[i].planes[variable / 64].bits >> variable % 64 & 1) << i;
+    words[first_word(point)] = pattern;
+}
+
+// Copies the points of the `valued` variables, `parts` 16-byte parts each. Both subsets have the same range.
+KERNEL(THREADS, 4, sweep_gather, Subset present, Subset valued, const uint4* points, u32 parts, uint4* out) {
+    const u32 to = valued.rank();
+    if (to == NONE) return;
+    const u32 from = present.rank();
+    for (u32 i = 0; i < parts; i++) out[size_t(to) * parts + i] = points[size_t(from) * parts + i];
+}
+
+// Writes a witness's scalar for each gathered point. It is 0 where this witness has a bit.
+KERNEL(THREADS, 4, sweep_scalars, Subset valued, Witness witness, Fr* out) {
+    const u32 to = valued.rank(), variable = valued.variable();
+    if (to == NONE) return;
+    const u64 mask = witness.planes[variable / 64].mask;
+    out[to] = mask >> variable % 64 & 1 ? witness.value(variable, mask) : Fr::zero();
+}

@@ -1,0 +1,64 @@
+//! What a circuit asks of a card and of the host, worked out before anything is allocated.
+
+use super::ntt::Ntt;
+use super::options::CudaOptions;
+use super::quotient::Quotient;
+use super::results::Results;
+use super::rows::Rows;
+use super::store::Courier;
+use super::subset::Subset;
+use super::transfer::{CHANNEL_BYTES, MOST_CHANNELS};
+use super::witness::Room;
+use crate::backend::contract::{Footprint, KeySource};
+use crate::backend::plan::lists::Counts;
+use crate::backend::plan::memory::{Demand, Plan};
+use crate::backend::plan::msm::Tuning;
+use crate::groth16::params::Query;
+
+/// For the small buffers that come and go while a key is loaded.
+const SCRAPS: usize = 4096;
+
+/// The points of each list: enough for a derived key too, since it may turn out unusable.
+pub fn points(source: &KeySource) -> Counts {
+    let (shape, count) = (source.circuit.shape, |query| source.parameters.count(query));
+    Counts([shape.domain(), count(Query::BG2), shape.variables(), count(Query::A)])
+}
+
+pub fn plan(source: &KeySource, tunings: [Tuning; 2], options: &CudaOptions) -> Plan {
+    let (domain, variables) = (source.circuit.shape.domain(), source.circuit.shape.variables());
+    let demand = Demand {
+        domain,
+        variables,
+        max_values: source.layout.max_values,
+        points: points(source),
+        tables: Rows::bytes(source.circuit) + Quotient::bytes(domain) + 3 * Subset::bytes(variables) + SCRAPS,
+        twiddles: [false, true].map(|short| Ntt::bytes(domain, short)),
+        lane: Room::bytes(source.layout) + Results::BYTES,
+        lanes: source.lanes.max(1),
+        channels: (CHANNEL_BYTES, MOST_CHANNELS),
+        tunings,
+        chunk: options.msm_chunk,
+        batch: options.batch,
+    };
+    match options.forced {
+        Some((vectors, resident_percent)) => demand.forced(vectors, resident_percent),
+        None => demand.plan(source.room as usize),
+    }
+}
+
+pub fn footprint(source: &KeySource, plan: &Plan) -> Footprint {
+    let (variables, points, choice) = (source.circuit.shape.variables(), points(source).bytes(), plan.choice);
+    // Each lane's ranks, the lists' subsets, and in a sweep, the masks and two generations of valued subsets.
+    let subsets = if choice.batch.is_some() { 10 } else { 3 };
+    let tables = 4 * variables.div_ceil(64) * choice.lanes + subsets * Subset::bytes(variables);
+    // The loader's pinned buffers are gone before the courier has its own.
+    let pinned = (MOST_CHANNELS * CHANNEL_BYTES).min(points).max(Courier::bytes(points));
+    let vector = if choice.vectors == 1 { plan.vector } else { 0 };
+    Footprint {
+        host_bytes: (tables + pinned + vector) as u64,
+        device_bytes: plan.total as u64,
+        streamed_bytes: plan.streamed as u64,
+        lanes: choice.lanes,
+        batch: choice.batch.unwrap_or(1),
+    }
+}

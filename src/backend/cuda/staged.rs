@@ -1,0 +1,120 @@
+//! Witnesses on a card, from their upload to their sums.
+
+use std::time::Instant;
+
+use crossbeam::channel::Sender;
+
+use super::key::{CardKey, Lane, Survey};
+use super::results::Queued;
+use crate::backend::contract::{Key, Partial, PhaseTime, Rest, Staged, Sums};
+use crate::error::{Error, Result};
+use crate::groth16::witness::Witness;
+use crate::phase::Phase;
+
+/// A lane, until it is dropped.
+struct Borrowed(Option<Lane>, Sender<Lane>);
+
+impl Borrowed {
+    fn lane(&mut self) -> &mut Lane {
+        self.0.as_mut().expect("the lane is there until the drop")
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        self.0.take().map(|lane| self.1.send(lane));
+    }
+}
+
+impl Key for CardKey {
+    fn is_derived(&self) -> bool {
+        self.quotient.is_derived()
+    }
+
+    fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
+        let layout = witness.layout();
+        if layout.variables() != self.layout.variables() || witness.values().len() > self.layout.max_values {
+            return Err(Error::Internal(format!("a witness of {layout:?} came to a key for {:?}", self.layout)));
+        }
+        let (survey, mut held) = (self.survey(witness), Borrowed(self.lanes.1.recv().ok(), self.lanes.0.clone()));
+        let Lane { room, copies, .. } = held.lane();
+        room.prepare(witness);
+        let start = Instant::now();
+        room.upload(copies, witness)?;
+        let upload = PhaseTime { phase: Phase::Upload, start, duration: start.elapsed() };
+        Ok(Box::new(Partition { key: self, held, survey, upload, queued: None }))
+    }
+
+    fn sweep(&self, rests: Vec<Rest>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
+        let own = |rest: Rest| rest.downcast::<Borrowed>().ok().filter(|held| held.1.same_channel(&self.lanes.0));
+        let held = rests.into_iter().map(|rest| own(rest).map(|held| *held)).collect::<Option<Vec<_>>>();
+        let (held, survey) = (held.filter(|held| !held.is_empty()).zip(self.survey_of_all()))
+            .ok_or_else(|| Error::Internal("a key was asked to sweep what it has not left".to_owned()))?;
+        Ok(Box::new(Batch { key: self, held, survey, queued: None }))
+    }
+}
+
+fn has_run<T>(queued: Option<T>) -> Result<T> {
+    queued.ok_or_else(|| Error::Internal("a partition was finished before it had run".to_owned()))
+}
+
+struct Partition<'a> {
+    key: &'a CardKey,
+    held: Borrowed,
+    survey: Survey,
+    upload: PhaseTime,
+    queued: Option<Queued>,
+}
+
+impl Staged for Partition<'_> {
+    fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let (key, Lane { room, results, marks, .. }, mut queued) = (self.key, self.held.lane(), [Queued::default()]);
+        results.clear();
+        key.run(marks, pause, |clock, working| {
+            key.queue_quotient(clock, working, room.witness, results, &mut queued[0])?;
+            if key.batches() {
+                return Ok(());
+            }
+            key.queue_lists(clock, working, (&[room.witness], &self.survey), results, &mut queued)
+        })?;
+        self.queued = queued.into_iter().next();
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<(Partial, Vec<PhaseTime>)> {
+        let Self { key, mut held, upload, queued, .. } = *self;
+        let Lane { results, copies, marks, .. } = held.lane();
+        let sums = has_run(queued)?.resolve(results.download(copies)?);
+        let times = [upload].into_iter().chain(marks.times()?).collect();
+        Ok((Partial { sums, rest: key.batches().then(|| Box::new(held) as Rest) }, times))
+    }
+}
+
+/// Partitions that share a sweep. It keeps its results and its times in the first one's lane.
+struct Batch<'a> {
+    key: &'a CardKey,
+    held: Vec<Borrowed>,
+    survey: Survey,
+    queued: Option<Vec<Queued>>,
+}
+
+impl Staged<Vec<Sums>> for Batch<'_> {
+    fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let (witnesses, mut queued): (Vec<_>, Vec<_>) =
+            self.held.iter_mut().map(|held| (held.lane().room.witness, Queued::default())).unzip();
+        let (key, Lane { results, marks, .. }) = (self.key, self.held[0].lane());
+        results.clear();
+        key.run(marks, pause, |clock, working| {
+            key.queue_lists(clock, working, (&witnesses, &self.survey), results, &mut queued)
+        })?;
+        self.queued = Some(queued);
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<(Vec<Sums>, Vec<PhaseTime>)> {
+        let Self { mut held, queued, .. } = *self;
+        let (queued, Lane { results, copies, marks, .. }) = (has_run(queued)?, held[0].lane());
+        let results = results.download(copies)?;
+        Ok((queued.iter().map(|queued| queued.resolve(results)).collect(), marks.times()?))
+    }
+}

@@ -1,0 +1,243 @@
+//! One pass over B, L and A for several witnesses.
+//!
+//! A point's *pattern* has its variable's bit from each witness. The point is added once, into the total of
+//! its pattern, and at the end the totals are folded into a sum for each witness. The points of variables
+//! that have values are gathered as they pass, so that each witness takes them in one MSM. Those MSMs run
+//! whenever the next chunk is still on its way.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use blstrs::{G1Projective, G2Projective, Scalar};
+use ff::Field;
+use parking_lot::Mutex;
+
+use super::clock::Clock;
+use super::curve::Curve;
+use super::driver::{Address, Buffer, Grid, Stream, launch};
+use super::lists::phases;
+use super::msm::{Msm, Patterns, Scalars, Space};
+use super::results::{Pending, Queued, Results};
+use super::store::Courier;
+use super::subset::{Subset, View};
+use super::supply::{Chunk, Delivery, Supply};
+use super::witness::OnCard;
+use crate::backend::plan::lists::List;
+use crate::backend::plan::memory::{PATTERN_BITS, SweepSpace};
+use crate::error::Result;
+
+/// As in cuda/sweep.cu.
+const BLOCK: usize = 256;
+
+/// A list's position among those that are swept.
+fn index(list: List) -> usize {
+    list as usize - 1
+}
+
+/// For B, L and A, the variables that have a point there, and have had a value in some witness.
+pub type Valued = Arc<[Subset; 3]>;
+
+pub struct Sweeper {
+    g1: Msm<G1Projective>,
+    g2: Msm<G2Projective>,
+    space: SweepSpace,
+    /// For B, L and A, the variables that have a point there.
+    present: Vec<(Subset, Buffer)>,
+    chunks: Vec<Chunk>,
+    /// The union of all masks so far, and what follows from it unless it has grown since. Structure decides
+    /// which variables have values, so it settles with the first witness, or soon after.
+    masks: Mutex<(Vec<u64>, Option<Valued>)>,
+}
+
+impl Sweeper {
+    pub fn new(
+        stream: &Stream,
+        (g1, g2): (Msm<G1Projective>, Msm<G2Projective>),
+        space: SweepSpace,
+        supply: &Supply,
+        present: [Subset; 3],
+    ) -> Result<Self> {
+        let cut = |&list: &List| supply.chunks(list, [space.chunk_bytes / list.point_bytes(); 2]);
+        let masks = Mutex::new((vec![0; present[0].bits.len()], None));
+        let upload = |subset: Subset| subset.uploaded(stream).map(|buffer| (subset, buffer));
+        let present = present.into_iter().map(upload).collect::<Result<_>>()?;
+        Ok(Self { g1, g2, space, present, chunks: List::ALL[1..].iter().flat_map(cut).collect(), masks })
+    }
+
+    /// Notes a witness's planes. The result serves it, and every witness that was noted before it.
+    pub fn note(&self, planes: &[AtomicU64]) -> Valued {
+        let (masks, valued) = &mut *self.masks.lock();
+        let mut new = 0;
+        for (union, pair) in masks.iter_mut().zip(planes.chunks_exact(2)) {
+            let mask = pair[1].load(Relaxed);
+            (new, *union) = (new | mask & !*union, *union | mask);
+        }
+        valued.take_if(|_| new != 0);
+        let within =
+            |list: usize| self.present[list].0.bits.iter().zip(&*masks).map(|(has, mask)| has & mask).collect();
+        valued.get_or_insert_with(|| Arc::new([0, 1, 2].map(within).map(Subset::new))).clone()
+    }
+
+    /// What the last [`note`](Self::note) gave.
+    pub fn valued(&self) -> Option<Valued> {
+        self.masks.lock().1.clone()
+    }
+
+    /// Queues the pass, and adds its MSMs to those of each witness.
+    pub fn sweep(
+        &self,
+        clock: &mut Clock,
+        (supply, courier, working): (&Supply, Option<&mut Courier>, &Buffer),
+        (witnesses, valued): (&[OnCard], &Valued),
+        results: &mut Results,
+        queued: &mut [Queued],
+    ) -> Result<()> {
+        let (stream, buffers) = (clock.stream(), self.space.buffers.map(|at| working.at(at)));
+        supply.deliver((stream, courier), buffers, &self.chunks, |delivery| {
+            stream.upload(working.at(self.space.witnesses), witnesses)?;
+            valued.iter().zip(self.space.valued).try_for_each(|(subset, at)| subset.upload(stream, working.at(at)))?;
+            let (owed, gathered) = (VecDeque::new(), 0);
+            let mut pass = Pass { sweeper: self, working, witnesses, valued, results, queued, owed, gathered };
+            for chunks in self.chunks.chunk_by(|a, b| a.list == b.list) {
+                match chunks[0].list {
+                    List::B => pass.list(clock, delivery, self.g2, chunks, |queued| &mut queued.b)?,
+                    List::L => pass.list(clock, delivery, self.g1, chunks, |queued| &mut queued.c)?,
+                    _ => pass.list(clock, delivery, self.g1, chunks, |queued| &mut queued.a)?,
+                }
+            }
+            pass.settle(clock, || false)
+        })
+    }
+}
+
+/// The gathered points of some variables.
+#[derive(Clone)]
+struct Gathering {
+    list: List,
+    variables: Range<usize>,
+    points: Address,
+}
+
+/// A sweep in progress.
+struct Pass<'a> {
+    sweeper: &'a Sweeper,
+    working: &'a Buffer,
+    witnesses: &'a [OnCard],
+    valued: &'a Valued,
+    results: &'a mut Results,
+    queued: &'a mut [Queued],
+    /// The MSMs that are still to be queued: each of a gathering and a witness.
+    owed: VecDeque<(Gathering, usize)>,
+    /// The bytes of gathered points.
+    gathered: usize,
+}
+
+impl Pass<'_> {
+    fn rest(&self) -> Space {
+        Space::rest_of(self.working, self.sweeper.space.rest)
+    }
+
+    /// The variables with values among some, and their number.
+    fn valued(&self, list: List, variables: &Range<usize>) -> (View, usize) {
+        let (subset, at) = (&self.valued[index(list)], self.working.at(self.sweeper.space.valued[index(list)]));
+        (subset.view(at, variables), subset.rank(variables.end) - subset.rank(variables.start))
+    }
+
+    /// Equal groups of the witnesses, each with its own patterns.
+    fn groups(&self) -> Vec<(Range<usize>, Patterns)> {
+        let (all, space) = (self.witnesses.len(), &self.sweeper.space);
+        let (count, words) = (all.div_ceil(PATTERN_BITS), self.working.at(space.scalars));
+        let group = |group: usize| {
+            let members = all * group / count..all * (group + 1) / count;
+            let totals = self.working.at(space.totals + group * space.group_bytes);
+            (members.clone(), Patterns { words, bits: members.len(), totals })
+        };
+        (0..count).map(group).collect()
+    }
+
+    fn list<G: Curve>(
+        &mut self,
+        clock: &mut Clock,
+        delivery: &mut Delivery,
+        msm: Msm<G>,
+        chunks: &[Chunk],
+        sum: fn(&mut Queued) -> &mut Vec<Pending<G>>,
+    ) -> Result<()> {
+        let (list, sweeper, groups) = (chunks[0].list, self.sweeper, self.groups());
+        let ((subset, on_card), space, phase) = (&sweeper.present[index(list)], &sweeper.space, phases(list)[0]);
+        groups.iter().try_for_each(|&(_, patterns)| msm.clear_totals(clock.stream(), patterns))?;
+        let mut open: Option<Gathering> = None;
+        for chunk in chunks {
+            let variables = subset.span(&chunk.points);
+            let (present, (valued, count)) = (subset.view(on_card.at(0), &variables), self.valued(list, &variables));
+            if self.gathered + count * list.point_bytes() > space.chunk_bytes {
+                self.owe(open.take());
+                self.settle(clock, || false)?;
+                self.gathered = 0;
+            }
+            self.settle(clock, || delivery.has(chunk))?;
+
+            let (to, grid) = (self.working.at(space.gathered + self.gathered), Grid::threads(variables.len(), BLOCK));
+            delivery.take(clock, (chunk, phase), |clock, points| {
+                clock.piece(phases(list)[1], |stream| {
+                    launch!(stream, "sweep_gather", grid, present, valued, points, list.point_bytes() / 16, to)
+                })?;
+                groups.iter().try_for_each(|(members, patterns)| {
+                    let witnesses = self.working.at(space.witnesses + members.start * size_of::<OnCard>());
+                    let write = |stream: &Stream| {
+                        launch!(stream, "sweep_patterns", grid, present, witnesses, patterns.bits, patterns.words)
+                    };
+                    msm.add_by_pattern(clock, phase, (points, chunk.points.len()), *patterns, write, self.rest())
+                })
+            })?;
+            self.gathered += count * list.point_bytes();
+            open.get_or_insert(Gathering { list, variables: variables.clone(), points: to }).variables.end =
+                variables.end;
+        }
+        self.owe(open);
+        for (members, patterns) in groups {
+            let sums = msm.fold_totals(clock, phase, patterns, self.results)?;
+            self.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
+        }
+        Ok(())
+    }
+
+    fn owe(&mut self, gathering: Option<Gathering>) {
+        if let Some(gathering) = gathering.filter(|it| self.valued(it.list, &it.variables).1 > 0) {
+            self.owed.extend((0..self.witnesses.len()).map(|witness| (gathering.clone(), witness)));
+        }
+    }
+
+    /// Queues MSMs that are owed, until there is something more pressing.
+    fn settle(&mut self, clock: &mut Clock, pressing: impl Fn() -> bool) -> Result<()> {
+        while !pressing()
+            && let Some((gathering, witness)) = self.owed.pop_front()
+        {
+            if gathering.list == List::B {
+                let part = self.multiply(clock, self.sweeper.g2, &gathering, witness)?;
+                self.queued[witness].b.push(part);
+            } else {
+                let part = self.multiply(clock, self.sweeper.g1, &gathering, witness)?;
+                let Queued { a, c, .. } = &mut self.queued[witness];
+                if gathering.list == List::A { a } else { c }.push(part);
+            }
+        }
+        Ok(())
+    }
+
+    fn multiply<G: Curve>(
+        &mut self,
+        clock: &mut Clock,
+        msm: Msm<G>,
+        of: &Gathering,
+        witness: usize,
+    ) -> Result<Pending<G>> {
+        let ((valued, count), phase) = (self.valued(of.list, &of.variables), phases(of.list)[1]);
+        let (values, grid) = (self.working.at(self.sweeper.space.scalars), Grid::threads(of.variables.len(), BLOCK));
+        clock.piece(phase, |stream| launch!(stream, "sweep_scalars", grid, valued, self.witnesses[witness], values))?;
+        let scalars = Scalars { values, indices: 0, count, live: count, factor: Scalar::ONE };
+        msm.multiply(clock, [phase; 2], of.points, scalars, self.rest(), self.results)
+    }
+}

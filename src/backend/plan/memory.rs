@@ -1,0 +1,266 @@
+//! What a key keeps on a card, what it streams, and in what chunks.
+
+use super::lists::{Counts, List};
+use super::msm::{Tuning, take};
+use crate::groth16::params::{G1_BYTES, G2_BYTES};
+
+/// The partitions of an interactive PoRep. Lanes for this many come before any resident point.
+const PROOF: usize = 10;
+/// With fewer lanes, further passes over the lists cost the bus more than a vector on the host does.
+const FEW: usize = 4;
+/// The most witnesses in one pattern.
+pub const PATTERN_BITS: usize = 16;
+/// Larger buffers gain little, and the kernels wait for the first.
+const MOST_STREAMED: usize = 1 << 24;
+
+/// What a key has to hold, and the settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    pub domain: usize,
+    pub variables: usize,
+    pub max_values: usize,
+    pub points: Counts,
+    /// The matrices, and the other tables that every plan has.
+    pub tables: usize,
+    /// The full table of twiddles, and the short one.
+    pub twiddles: [usize; 2],
+    /// The bytes of one staged witness.
+    pub lane: usize,
+    /// The witnesses that the workers hold at once.
+    pub lanes: usize,
+    /// The buffers through which points are loaded: the size of one, and how many there may be.
+    pub channels: (usize, usize),
+    pub tunings: [Tuning; 2],
+    pub chunk: Option<usize>,
+    pub batch: Option<usize>,
+}
+
+/// The choices that fix a key's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    /// On the card, for the transforms. With two the rows are evaluated again instead of being kept, and the
+    /// twiddles are short. With one, the second vector lies on the host.
+    pub vectors: usize,
+    /// The points that stay on the card.
+    pub resident: Counts,
+    pub lanes: usize,
+    /// The most partitions in a sweep over B, L and A. `None` if each takes them whole, where they lie.
+    pub batch: Option<usize>,
+    /// One buffer, which holds the vectors, then H's scalars and its MSMs, and then those of the other lists.
+    pub working: usize,
+}
+
+/// A choice, and what follows from it.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub choice: Choice,
+    /// The most that the key takes of the card at any moment.
+    pub total: usize,
+    /// The points that are not resident, in bytes.
+    pub streamed: usize,
+    /// The bytes of a vector.
+    pub vector: usize,
+    pub quotient: QuotientSpace,
+    pub lists: ListSpace,
+}
+
+/// The working space while H is multiplied. The scalars are at its start. Chunks are multiples of 64.
+#[derive(Clone, Copy, Debug)]
+pub struct QuotientSpace {
+    /// The most points in an MSM over resident points, and over streamed ones.
+    pub chunks: [usize; 2],
+    pub buffers: [usize; 2],
+    /// The MSMs have the rest, from here on.
+    pub rest: usize,
+}
+
+/// The working space while B, L and A are multiplied.
+#[derive(Clone, Copy, Debug)]
+pub enum ListSpace {
+    /// The scalars are at its start, and a counter lies just before the rest.
+    Whole {
+        chunk: usize,
+        indices: usize,
+        rest: usize,
+    },
+    Swept(SweepSpace),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SweepSpace {
+    /// The bytes of points in a chunk, in each buffer, and among the gathered ones.
+    pub chunk_bytes: usize,
+    pub buffers: [usize; 2],
+    pub gathered: usize,
+    /// A chunk's patterns, or the scalars of gathered points.
+    pub scalars: usize,
+    /// For each group of witnesses, a total for each pattern.
+    pub totals: usize,
+    pub group_bytes: usize,
+    /// For each list, the variables that have values: a bitmap, and then its ranks.
+    pub valued: [usize; 3],
+    pub witnesses: usize,
+    pub rest: usize,
+}
+
+/// The greatest of `least..=most` that `fits`, or else `least`. It is only sure to be the greatest where
+/// all below it fit too.
+fn greatest(mut least: usize, mut most: usize, fits: impl Fn(usize) -> bool) -> usize {
+    if most > least && fits(most) {
+        return most;
+    }
+    while least < most {
+        let middle = most - (most - least) / 2;
+        if fits(middle) { least = middle } else { most = middle - 1 }
+    }
+    least
+}
+
+impl Demand {
+    /// The fastest plan within `room`. If there is none, the smallest.
+    pub fn plan(&self, room: usize) -> Plan {
+        let whole = self.whole(room);
+        if self.batch.is_none_or(|batch| batch == 1) && self.total(whole) <= room {
+            return self.lay_out(whole);
+        }
+        // Two proofs' witnesses, unless they are so large that the memory is better spent on points.
+        let lists = self.points.bytes() - G1_BYTES * self.domain;
+        let wanted = self.batch.unwrap_or(if 64 * self.lane <= lists { 2 * PROOF } else { 1 });
+        let tiers = [(3, G1_BYTES * self.domain, PROOF), (2, 0, FEW), (1, 0, 1)]
+            .map(|(vectors, resident, lanes)| self.least(vectors, resident, lanes.min(wanted), wanted));
+        let smallest = || tiers.into_iter().chain([whole]).min_by_key(|&choice| self.total(choice)).unwrap_or(whole);
+        let fitting = tiers.into_iter().find(|&choice| self.total(choice) <= room);
+        self.lay_out(fitting.map_or_else(smallest, |least| self.grow(least, wanted, room)))
+    }
+
+    /// A plan with these choices whatever the room, so that tests reach each path with a small circuit.
+    pub fn forced(&self, vectors: usize, resident_percent: usize) -> Plan {
+        let batch = self.batch.unwrap_or(1);
+        self.lay_out(self.least(vectors, self.points.bytes() * resident_percent / 100, batch + self.lanes, batch))
+    }
+
+    fn vector(&self) -> usize {
+        32 * self.domain.next_multiple_of(32)
+    }
+
+    /// The most points in any MSM.
+    fn most_chunk(&self) -> usize {
+        self.chunk.unwrap_or(usize::MAX).clamp(64, 1 << 27).next_multiple_of(64)
+    }
+
+    /// Smaller chunks would save little memory, and cost much time.
+    fn least_chunk(&self) -> usize {
+        (self.domain / 64).clamp(64, self.most_chunk())
+    }
+
+    fn total(&self, choice: Choice) -> usize {
+        let resident = choice.resident.bytes();
+        let (channel, most_channels) = self.channels;
+        let loading = channel * most_channels.min(resident.div_ceil(channel));
+        // The driver rounds each buffer up to 2 MiB.
+        let rounding = (self.points.bytes() / 256).min(64 << 20);
+        let twiddles = self.twiddles[usize::from(choice.vectors < 3)];
+        resident + self.tables + twiddles + rounding + loading.max(choice.lanes * self.lane + choice.working)
+    }
+
+    /// Everything resident, and as much working space as helps and fits.
+    fn whole(&self, room: usize) -> Choice {
+        let (chunk, (_, rest), [g1, g2]) = (self.most_chunk(), self.whole_space(), self.tunings);
+        let (in_g1, in_g2) = (chunk.min(self.domain.max(self.variables)), chunk.min(self.points[List::B]));
+        let working = |msm: usize| (3 * self.vector()).max(rest + msm);
+        let least = working(g1.least_bytes(in_g1).max(g2.least_bytes(in_g2)));
+        let best = working(g1.best_bytes(in_g1).max(g2.best_bytes(in_g2.min(self.max_values))));
+        let with = |working| Choice { vectors: 3, resident: self.points, lanes: self.lanes, batch: None, working };
+        with(greatest(least, best, |working| self.total(with(working)) <= room))
+    }
+
+    /// The offsets of the indices and of the rest.
+    fn whole_space(&self) -> (usize, usize) {
+        let values = self.most_chunk().min(self.max_values);
+        let indices = self.vector().max(32 * values.next_multiple_of(32));
+        (indices, indices + (4 * values + 4).next_multiple_of(256))
+    }
+
+    /// The least working space for these choices. It also serves `wanted` lanes and more resident points.
+    fn least(&self, vectors: usize, resident: usize, lanes: usize, wanted: usize) -> Choice {
+        let chunk = self.least_chunk();
+        let quotient = self.quotient_space(chunk).rest + self.tunings[0].least_bytes(chunk);
+        let working = (vectors * self.vector()).max(quotient).max(self.sweep_bytes(chunk, wanted, Tuning::least_bytes));
+        Choice { vectors, resident: self.points.first(resident), lanes, batch: Some(wanted.min(lanes)), working }
+    }
+
+    /// Spends what is left of `room`, on whatever gains most first.
+    fn grow(&self, least: Choice, wanted: usize, room: usize) -> Choice {
+        let grown = |from: usize, to: usize, with: &dyn Fn(usize) -> Choice| {
+            with(greatest(from, to, |amount| self.total(with(amount)) <= room))
+        };
+        let lanes = |choice: Choice, most| {
+            grown(choice.lanes, most, &|lanes| Choice { lanes, batch: Some(wanted.min(lanes)), ..choice })
+        };
+        let working = |choice: Choice, most| grown(choice.working, most, &|working| Choice { working, ..choice });
+        let points = |choice: Choice, most| {
+            grown(choice.resident.bytes(), most, &|bytes| Choice { resident: self.points.first(bytes), ..choice })
+        };
+        let choice = working(lanes(least, wanted.min(PROOF)), 2 * self.vector());
+        let choice = lanes(points(choice, G1_BYTES * self.domain), wanted + self.lanes - 1);
+        let best = self.vector() + self.tunings[0].best_bytes(self.domain.min(self.most_chunk()));
+        working(points(choice, self.points.bytes()), best)
+    }
+
+    fn quotient_space(&self, streamed: usize) -> QuotientSpace {
+        let mut rest = self.vector();
+        let buffers = [0; 2].map(|_| take(&mut rest, G1_BYTES * streamed));
+        QuotientSpace { chunks: [self.most_chunk(), streamed], buffers, rest }
+    }
+
+    /// For chunks of this many points of G1.
+    fn sweep_space(&self, chunk: usize, batch: usize) -> SweepSpace {
+        let (mut rest, chunk_bytes) = (0, G1_BYTES * chunk);
+        let group_bytes = (2 * G2_BYTES) << batch.min(PATTERN_BITS);
+        SweepSpace {
+            chunk_bytes,
+            buffers: [0; 2].map(|_| take(&mut rest, chunk_bytes)),
+            gathered: take(&mut rest, chunk_bytes),
+            scalars: take(&mut rest, 32 * chunk),
+            totals: take(&mut rest, group_bytes * batch.div_ceil(PATTERN_BITS)),
+            group_bytes,
+            valued: [0; 3].map(|_| take(&mut rest, 12 * self.variables.div_ceil(64))),
+            witnesses: take(&mut rest, 24 * batch),
+            rest,
+        }
+    }
+
+    fn sweep_bytes(&self, chunk: usize, batch: usize, msm: fn(&Tuning, usize) -> usize) -> usize {
+        let bytes =
+            |tuning: &Tuning, count| msm(tuning, count).max(tuning.pattern_bytes(count, batch.min(PATTERN_BITS)));
+        self.sweep_space(chunk, batch).rest + bytes(&self.tunings[0], chunk).max(bytes(&self.tunings[1], chunk / 2))
+    }
+
+    /// Gives each phase the largest chunks whose MSMs the working space holds.
+    fn lay_out(&self, choice: Choice) -> Plan {
+        let (g1, working) = (self.tunings[0], choice.working);
+        let chunk = |most: usize, fits: &dyn Fn(usize) -> bool| {
+            64 * greatest(self.least_chunk() / 64, most.min(self.most_chunk()).div_ceil(64), |n| fits(64 * n))
+        };
+        let (quotient, lists) = match choice.batch {
+            None => {
+                let (indices, rest) = self.whole_space();
+                (self.quotient_space(0), ListSpace::Whole { chunk: self.most_chunk(), indices, rest })
+            }
+            Some(batch) => {
+                let (resident, missing) = (choice.resident[List::H], self.domain - choice.resident[List::H]);
+                let fits = |count| self.quotient_space(count).rest + g1.best_bytes(count) <= working;
+                let streamed = if missing == 0 { 0 } else { chunk(missing.div_ceil(2).min(MOST_STREAMED), &fits) };
+                let mut quotient = self.quotient_space(streamed);
+                let most = chunk(resident, &|count| quotient.rest + g1.least_bytes(count) <= working);
+                // Equal chunks, since a small last one would cost more for each point.
+                quotient.chunks[0] = resident.div_ceil(resident.div_ceil(most).max(1)).next_multiple_of(64).max(64);
+
+                let fits = |count| self.sweep_bytes(count, batch, Tuning::best_bytes) <= working;
+                (quotient, ListSpace::Swept(self.sweep_space(chunk(self.variables.min(MOST_STREAMED), &fits), batch)))
+            }
+        };
+        let streamed = self.points.bytes() - choice.resident.bytes();
+        Plan { choice, total: self.total(choice), streamed, vector: self.vector(), quotient, lists }
+    }
+}

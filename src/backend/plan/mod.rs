@@ -1,0 +1,8 @@
+//! How work is laid out on a card. It is pure logic, and is tested in every build.
+
+pub mod lists;
+pub mod memory;
+pub mod msm;
+#[cfg(test)]
+mod tests;
+pub mod windows;

@@ -1,0 +1,146 @@
+use proptest::prelude::*;
+
+use super::lists::{Counts, List};
+use super::memory::{Demand, ListSpace, PATTERN_BITS, Plan};
+use super::msm::{ADD_BLOCK, Tuning};
+use crate::groth16::params::G1_BYTES;
+
+const GIB: usize = 1 << 30;
+
+fn tunings() -> impl Strategy<Value = [Tuning; 2]> {
+    let (blocks, window) = ([1..600usize, 1..600usize], prop::option::of(1..24u32));
+    (blocks, window, any::<Option<bool>>()).prop_map(|(blocks, window, affine)| {
+        [48, 96].map(|field| Tuning { field, resident: blocks.map(|blocks| blocks * ADD_BLOCK), window, affine })
+    })
+}
+
+fn demand(domain: usize, variables: usize, in_b: usize, max_values: usize, tunings: [Tuning; 2]) -> Demand {
+    Demand {
+        domain,
+        variables,
+        max_values,
+        points: Counts([domain, in_b, variables, variables]),
+        tables: 3 * domain,
+        twiddles: [16 * domain, domain],
+        lane: 32 * max_values + 20 * variables.div_ceil(64),
+        lanes: 3,
+        channels: (12 << 20, 16),
+        tunings,
+        chunk: None,
+        batch: None,
+    }
+}
+
+fn demands() -> impl Strategy<Value = Demand> {
+    let shares = (1..200usize, 0..=100usize, prop::sample::select(&[1usize, 2, 50, 100][..]));
+    let settings = (prop::option::of(1..1usize << 24), prop::option::of(1..=32usize), 1..4usize);
+    (0..28u32, shares, settings, tunings()).prop_map(|(log, (size, in_b, valued), (chunk, batch, lanes), tunings)| {
+        let variables = (size << log).div_ceil(100);
+        let plain = demand(1 << log, variables, variables * in_b / 100, variables * valued / 100, tunings);
+        Demand { chunk, batch, lanes, ..plain }
+    })
+}
+
+fn holds_an_msm(tuning: &Tuning, count: usize, live_percent: usize, bytes: usize) -> bool {
+    let live = count * live_percent / 100;
+    let windows = tuning.windows(live);
+    let groups = tuning.groups(windows, count, live, bytes);
+    groups.iter().cloned().flatten().eq(0..windows.count())
+        && groups.into_iter().all(|group| tuning.pass(windows, group, count, live).bytes <= bytes)
+}
+
+/// Whether the working space holds every step, with `percent` of the points that a step may have.
+fn holds_every_step(demand: &Demand, plan: &Plan, percent: usize) -> bool {
+    let (working, part) = (plan.choice.working, |count: usize| (count * percent).div_ceil(100));
+    let in_h = plan.quotient.chunks[0].min(plan.choice.resident[List::H]).max(plan.quotient.chunks[1]);
+    let lists = |group: usize| {
+        let tuning = &demand.tunings[group];
+        match plan.lists {
+            ListSpace::Whole { chunk, rest, .. } => {
+                let count = part(chunk.min([demand.variables, demand.points[List::B]][group]));
+                holds_an_msm(tuning, count, 100, working - rest) && tuning.sum(count).bytes <= working - rest
+            }
+            ListSpace::Swept(space) => {
+                let count = part(space.chunk_bytes / (2 * tuning.field));
+                let mut bits = 1..=plan.choice.batch.unwrap().min(PATTERN_BITS);
+                holds_an_msm(tuning, count, 100, working - space.rest)
+                    && bits.all(|bits| tuning.patterns(count, bits).1.bytes <= working - space.rest)
+            }
+        }
+    };
+    plan.choice.vectors * plan.vector <= working
+        && holds_an_msm(&demand.tunings[0], part(in_h), 67, working - plan.quotient.rest)
+        && lists(0)
+        && lists(1)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn every_smaller_msm_fits_the_least_space(
+        (most, count) in (0..28u32).prop_flat_map(|log| 1..=1usize << log).prop_flat_map(|most| (Just(most), 1..=most)),
+        live_percent in 30..=100usize,
+        tunings in tunings(),
+    ) {
+        for tuning in tunings {
+            let bytes = tuning.least_bytes(most);
+            prop_assert!(holds_an_msm(&tuning, count, live_percent, bytes) && tuning.sum(count).bytes <= bytes);
+        }
+    }
+
+    #[test]
+    fn no_plan_exceeds_its_cap(demand in demands(), share in 0..=1100usize, percent in 1..=100usize) {
+        let (least, most) = (demand.plan(0).total, demand.plan(usize::MAX).total);
+        prop_assert_eq!(demand.plan(least - 1).total, least, "the minimum that an error gives is the true one");
+        let room = least + (most.max(least) - least) * share / 1000;
+        let plan = demand.plan(room);
+        let held = plan.choice.resident.bytes() + plan.choice.lanes * demand.lane + plan.choice.working + demand.tables;
+        prop_assert!(held < plan.total && plan.total <= room, "{plan:?}");
+        prop_assert!((1..=plan.choice.lanes).contains(&plan.choice.batch.unwrap_or(1)));
+        prop_assert!(holds_every_step(&demand, &plan, percent) && holds_every_step(&demand, &plan, 100), "{plan:?}");
+    }
+
+    #[test]
+    fn the_first_bytes_of_the_lists_are_a_fixed_point(counts in prop::array::uniform4(0..1000usize), bytes in 0..500_000usize) {
+        let first = Counts(counts).first(bytes);
+        prop_assert!(first.bytes() <= bytes && bytes.min(Counts(counts).bytes()) - first.bytes() < 64 * 192);
+        prop_assert_eq!(Counts(counts).first(first.bytes()), first);
+    }
+}
+
+/// An H100's.
+fn card() -> [Tuning; 2] {
+    [(48, 3), (96, 2)].map(|(field, blocks)| Tuning {
+        field,
+        resident: [132 * blocks * ADD_BLOCK; 2],
+        window: None,
+        affine: None,
+    })
+}
+
+/// What the engine offers under a cap, which is less the room for WinningPoSt.
+fn under(demand: &Demand, cap_gib: usize) -> Plan {
+    let room = cap_gib * GIB - (384 << 20);
+    let plan = demand.plan(room);
+    assert!(plan.total <= room, "{plan:?}");
+    plan
+}
+
+#[test]
+fn a_full_size_porep_batches_a_whole_proof_on_every_card() {
+    let porep = demand(1 << 27, 130_170_221, 33_000_000, 1_700_000, card());
+    let shape = |cap| {
+        let choice = under(&porep, cap).choice;
+        (choice.vectors, choice.resident[List::H] * G1_BYTES / GIB, choice.batch.map(|batch| batch >= 10))
+    };
+    assert_eq!([8, 10, 16].map(shape), [(1, 0, Some(true)), (2, 0, Some(true)), (2, 6, Some(true))]);
+    assert_eq!([22, 48, 78].map(shape), [(2, 12, Some(true)), (3, 12, Some(true)), (3, 12, None)]);
+}
+
+#[test]
+fn a_full_size_window_post_fits_ten_gib() {
+    let window = demand(1 << 27, 129_000_000, 60_000_000, 129_000_000, card());
+    let shape = |cap| Some(under(&window, cap).choice).map(|choice| (choice.vectors, choice.lanes, choice.batch));
+    assert_eq!([10, 22].map(shape), [Some((1, 1, Some(1))), Some((2, 1, Some(1)))]);
+}
