@@ -1,22 +1,50 @@
 // A stand-in for libcuda.so.1 that runs the kernels on the host, so that the whole CUDA backend can be
-// tested without a card. It has the calls that the backend makes, and does their work at once.
-// It misses only the PTX of carry.cuh, and races between threads.
+// tested without a card. It has the calls that the backend makes. Queued work is done as late as it may be,
+// when somebody waits for it, so that a missing wait gives a wrong result.
+// It misses only the PTX of carry.cuh, and races between a kernel's threads.
 #include <stdio.h>
 #include <sys/mman.h>
 
 #include <chrono>
+#include <deque>
+#include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <set>
+#include <vector>
 
 #include "launch.h"
 
 using Clock = std::chrono::steady_clock;
 
-enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600 };
 constexpr size_t MEMORY = size_t(16) << 30, PAGE = 4096;
 constexpr int MULTIPROCESSOR_COUNT = 16;
 
+struct Stream {
+    std::deque<std::function<void()>> queue;
+
+    void step() { queue.front()(), queue.pop_front(); }
+    void drain() {
+        while (!queue.empty()) step();
+    }
+};
+
+// The last recording of an event, which names its stream until that has reached it.
+struct Mark {
+    Stream* pending;
+    Clock::time_point time;
+};
+using Event = std::shared_ptr<Mark>;
+
+// As in src/backend/cuda/driver.rs.
+struct alignas(16) Argument {
+    char bytes[48];
+};
+
 static std::mutex card;
+static std::set<Stream*> streams;
 static std::map<char*, size_t> allocations;
 static size_t allocated;
 static thread_local void* context;
@@ -29,10 +57,10 @@ static bool on_card(char* start, size_t bytes) {
     return found != allocations.begin() && (--found, start + bytes <= found->first + found->second);
 }
 
-static int copy(char* device, void* to, const void* from, size_t bytes) {
+static int copy(char* device, void* to, const void* from, size_t bytes, Stream* stream) {
     std::lock_guard<std::mutex> lock(card);
     if (!on_card(device, bytes)) return INVALID_VALUE;
-    memcpy(to, from, bytes);
+    stream->queue.push_back([=] { memcpy(to, from, bytes); });
     return OK;
 }
 
@@ -82,6 +110,7 @@ int cuMemAlloc_v2(char** out, size_t bytes) {
 
 int cuMemFree_v2(char* start) {
     std::lock_guard<std::mutex> lock(card);
+    for (Stream* stream : streams) stream->drain();
     const size_t bytes = allocations.at(start);
     munmap(start - reinterpret_cast<size_t>(start) % PAGE, round_up(bytes, PAGE) + PAGE);
     allocations.erase(start), allocated -= bytes;
@@ -90,35 +119,62 @@ int cuMemFree_v2(char* start) {
 
 int cuMemHostRegister_v2(void*, size_t, unsigned) { return context ? OK : INVALID_CONTEXT; }
 int cuMemHostUnregister(void*) { return OK; }
-int cuMemcpyHtoDAsync_v2(char* to, const void* from, size_t bytes, void*) { return copy(to, to, from, bytes); }
-int cuMemcpyDtoHAsync_v2(void* to, char* from, size_t bytes, void*) { return copy(from, to, from, bytes); }
+int cuMemcpyHtoDAsync_v2(char* to, const void* from, size_t bytes, Stream* stream) { return copy(to, to, from, bytes, stream); }
+int cuMemcpyDtoHAsync_v2(void* to, char* from, size_t bytes, Stream* stream) { return copy(from, to, from, bytes, stream); }
 
-int cuMemsetD32Async(char* to, u32 word, size_t words, void*) {
+int cuMemsetD32Async(char* to, u32 word, size_t words, Stream* stream) {
     std::lock_guard<std::mutex> lock(card);
     if (!on_card(to, 4 * words)) return INVALID_VALUE;
-    std::fill_n(reinterpret_cast<u32*>(to), words, word);
+    stream->queue.push_back([=] { std::fill_n(reinterpret_cast<u32*>(to), words, word); });
     return OK;
 }
 
-int cuStreamCreateWithPriority(void** stream, unsigned, int) { return handle(stream); }
-int cuStreamDestroy_v2(void*) { return OK; }
-int cuEventCreate(Clock::time_point** event, unsigned) { return *event = new Clock::time_point, OK; }
-int cuEventDestroy_v2(Clock::time_point* event) { return delete event, OK; }
-int cuEventRecord(Clock::time_point* event, void*) { return *event = Clock::now(), OK; }
-int cuEventSynchronize(void*) { return OK; }
-int cuEventElapsedTime(float* milliseconds, Clock::time_point* start, Clock::time_point* end) {
-    return *milliseconds = std::chrono::duration<float, std::milli>(*end - *start).count(), OK;
+int cuStreamCreateWithPriority(Stream** stream, unsigned, int) {
+    std::lock_guard<std::mutex> lock(card);
+    return streams.insert(*stream = new Stream), OK;
+}
+
+int cuStreamDestroy_v2(Stream* stream) {
+    std::lock_guard<std::mutex> lock(card);
+    return stream->drain(), streams.erase(stream), delete stream, OK;
+}
+
+int cuEventCreate(Event** event, unsigned) { return *event = new Event(new Mark{}), OK; }
+int cuEventDestroy_v2(Event* event) { return delete event, OK; }
+
+int cuEventRecord(Event* event, Stream* stream) {
+    std::lock_guard<std::mutex> lock(card);
+    const Event mark = *event = std::make_shared<Mark>(Mark{stream, {}});
+    return stream->queue.push_back([mark] { *mark = {nullptr, Clock::now()}; }), OK;
+}
+
+int cuEventSynchronize(Event* event) {
+    std::lock_guard<std::mutex> lock(card);
+    while ((*event)->pending) (*event)->pending->step();
+    return OK;
+}
+
+int cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
+    std::lock_guard<std::mutex> lock(card);
+    if ((*start)->pending || (*end)->pending) return NOT_READY;
+    return *milliseconds = std::chrono::duration<float, std::milli>((*end)->time - (*start)->time).count(), OK;
 }
 
 // The backend ends its list of arguments with a null.
-int cuLaunchKernel(const emulator::Kernel* kernel, u32 x, u32 y, u32, u32 threads, u32, u32, u32 shared_bytes, void*,
-                   void** arguments, void**) {
+int cuLaunchKernel(const emulator::Kernel* kernel, u32 x, u32 y, u32, u32 threads, u32, u32, u32 shared_bytes,
+                   Stream* stream, void** arguments, void**) {
     std::lock_guard<std::mutex> lock(card);
     size_t count = 0;
     while (arguments[count]) count++;
     if (!context) return INVALID_CONTEXT;
     if (count != kernel->arguments || threads != kernel->most_threads || !x || !y || y > 65535) return INVALID_VALUE;
-    emulator::launch(*kernel, {x, y}, threads, shared_bytes, arguments);
+    std::vector<Argument> copies(count);
+    for (size_t i = 0; i < count; i++) copies[i] = *static_cast<Argument*>(arguments[i]);
+    stream->queue.push_back([=]() mutable {
+        std::vector<void*> pointers;
+        for (Argument& copy : copies) pointers.push_back(&copy);
+        emulator::launch(*kernel, {x, y}, threads, shared_bytes, pointers.data());
+    });
     return OK;
 }
 }
