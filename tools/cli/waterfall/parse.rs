@@ -179,7 +179,11 @@ impl Parser {
     /// `None` if the event is unknown or incomplete.
     fn event(&mut self, line: &Line) -> Option<()> {
         match line.event {
-            "ENGINE_START" => self.run.is_ours = true,
+            "ENGINE_START" => {
+                self.run.is_ours = true;
+                self.trace.is_cpu =
+                    line.text("backend") == Some("cpu") && (self.trace.is_cpu || self.trace.partitions == 0);
+            }
             "JOB_START" => {
                 let job = self.job(line)?;
                 self.trace.jobs[job as usize].submitted = Some(line.at);
@@ -238,7 +242,9 @@ impl Parser {
                 load = format!("{} {}", line.text("circuit")?, line.text("step")?);
                 (self.lane(Role::Host, "loading")?, Class::Work, load.as_str())
             }
+            "SWEEP" => (self.worker(line.number("worker")?)?, Class::Held, "sweep"),
             "PHASE" => match line.text("phase")? {
+                name @ "stream" => (self.worker(line.number("worker")?)?, Class::Wait, name),
                 name @ ("upload" | "assemble" | "verify") => (self.worker(line.number("worker")?)?, Class::Work, name),
                 name => {
                     (self.lane(Role::Card, &format!("kernels {}", line.number::<u32>("device")?))?, Class::Kernel, name)

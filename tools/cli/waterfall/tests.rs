@@ -79,6 +79,26 @@ fn a_gap_is_charged_to_what_held_the_next_partition_up() {
 }
 
 #[test]
+fn a_card_that_waits_for_streamed_points_is_not_busy() {
+    let sweep = "TIMELINE,900,PHASE,j#1,phase=stream,worker=0,device=0,partition=0,start_us=600000,dur_us=150000
+        TIMELINE,900,PHASE,j#1,phase=msm_l,worker=0,device=0,partition=0,start_us=750000,dur_us=10000
+        TIMELINE,900,PHASE,j#1,phase=stream,worker=0,device=0,partition=0,start_us=760000,dur_us=200000
+        TIMELINE,900,PHASE,j#1,phase=msm_a,worker=0,device=0,partition=0,start_us=970000,dur_us=30000
+        TIMELINE,1000,SWEEP,j#1,worker=0,device=0,partitions=2,start_us=600000,dur_us=400000";
+    let verdict = Verdict::of(&trace(&(starved([0, 90, 499], None) + sweep)));
+    assert_eq!((verdict.busy, verdict.held, verdict.bottleneck()), (240_000, 600_000, Some(Cause::Streaming)));
+    assert_eq!((verdict.idle[&Cause::Streaming], verdict.idle[&Cause::Launches]), (350_000, 10_000));
+}
+
+#[test]
+fn the_cpu_backend_is_not_called_a_gpu() {
+    let on = |backend: &str| starved([0, 90, 499], None).replace("version=1", &format!("version=1,backend={backend}"));
+    let [text, ..] = charts(&trace(&on("cpu")));
+    assert!(text.contains("CPU busy") && !text.contains("GPU"), "{text}");
+    assert!(charts(&trace(&(on("cuda") + &on("cpu"))))[0].contains("GPU busy"));
+}
+
+#[test]
 fn the_time_between_two_runs_is_no_gap() {
     let trace = trace(&(starved([0, 90, 499], None) + &starved([0, 90, 499], None)));
     let verdict = Verdict::of(&trace);
@@ -146,6 +166,8 @@ fn fuzz_logs() {
         TIMELINE,600,CHECK,j#2,thread=gpu0,start_us=1000,dur_us=10
         TIMELINE,600,LOAD,-,circuit=porep-2k,step=parameters,start_us=0,dur_us=90000
         TIMELINE,600,PHASE,j#2,phase=verify,worker=0,device=0,partition=0,start_us=600000,dur_us=10
+        TIMELINE,600,PHASE,j#2,phase=stream,worker=0,device=0,partition=0,start_us=499000,dur_us=900
+        TIMELINE,600,SWEEP,j#2,worker=0,device=0,partitions=2,start_us=499000,dur_us=2000
         TIMELINE,601,GPU_PICKUP,j#2,partition=1
         TIMELINE,601,JOB_END,j#2,result=ok\n";
     let ours = starved([0, 90, 499], Some("governor")) + others;

@@ -89,6 +89,8 @@ pub struct Trace {
     pub restarts: Vec<u64>,
     pub end: u64,
     pub events: u64,
+    /// Whether the kernels of every run were the CPU backend's.
+    pub is_cpu: bool,
 }
 
 /// The strongest bar in one column of a chart.

@@ -24,6 +24,7 @@ pub enum Cause {
     Governor,
     Synthesis,
     Workers,
+    Streaming,
     Launches,
 }
 
@@ -38,6 +39,7 @@ impl Cause {
             Self::Governor => "bandwidth governor",
             Self::Synthesis => "synthesis",
             Self::Workers => "workers busy on the host",
+            Self::Streaming => "streaming parameters",
             Self::Launches => "between a partition's kernels",
         }
     }
@@ -51,6 +53,7 @@ impl Cause {
             Self::RingFull => "raise RINGPROVER_RING_SLOTS",
             Self::Governor => "raise RINGPROVER_BANDWIDTH, or set it to off",
             Self::Workers => "raise RINGPROVER_GPU_WORKERS",
+            Self::Streaming => "raise RINGPROVER_VRAM or RINGPROVER_MEMORY, or check the PCIe link",
             Self::Launches => "lower RINGPROVER_SYNTH_THREADS, so that the GPU workers have a core",
         }
     }
@@ -99,6 +102,7 @@ struct Holdups {
     ring_full: Cover,
     checking: Cover,
     governor: Cover,
+    streaming: Cover,
 }
 
 /// Idle time by its cause.
@@ -107,10 +111,10 @@ type Shares = BTreeMap<Cause, u64>;
 impl Holdups {
     fn of(trace: &Trace) -> Self {
         let bars = || trace.lanes.iter().flat_map(|lane| &lane.bars);
-        let [memory, parameters, ring_full, checking, governor] =
-            ["memory", "parameters", "ring_full", "check", "governor"]
+        let [memory, parameters, ring_full, checking, governor, streaming] =
+            ["memory", "parameters", "ring_full", "check", "governor", "stream"]
                 .map(|name| Cover::of(bars().filter(|bar| trace.name(bar) == name)));
-        Self { memory, parameters, ring_full, checking, governor }
+        Self { memory, parameters, ring_full, checking, governor, streaming }
     }
 
     /// Shares the idle time from `from` to the start of `next` among causes.
@@ -118,7 +122,8 @@ impl Holdups {
         let to = next.start;
         let passage = next.job.and_then(|job| trace.passages.get(&(job, next.partition)));
         let Some(passage) = passage.filter(|_| !is_under_way) else {
-            return Shares::from([(Cause::Launches, to - from)]);
+            let streaming = self.streaming.within(from, to);
+            return Shares::from([(Cause::Streaming, streaming), (Cause::Launches, to - from - streaming)]);
         };
         // A station that the log lacks takes no time.
         let queued = passage.queued.or(passage.picked_up).unwrap_or(to).clamp(from, to);
@@ -128,13 +133,13 @@ impl Holdups {
 
         let (memory, parameters) = ((Cause::Memory, &self.memory), (Cause::Parameters, &self.parameters));
         let (ring_full, governor) = ((Cause::RingFull, &self.ring_full), (Cause::Governor, &self.governor));
-        let checking = (Cause::Checking, &self.checking);
+        let (checking, streaming) = ((Cause::Checking, &self.checking), (Cause::Streaming, &self.streaming));
         // Each stage's time goes to the waits that can prolong it, and the rest to its own work.
         let stages: [(u64, u64, &[_], Cause); 4] = [
             (from, submitted, &[memory], Cause::NoJob),
             (submitted, started, &[memory, parameters, ring_full, checking, governor], Cause::Synthesis),
             (started, queued, &[governor], Cause::Synthesis),
-            (queued, to, &[memory, parameters], Cause::Workers),
+            (queued, to, &[streaming, memory, parameters], Cause::Workers),
         ];
         let mut shares = Shares::new();
         for (start, end, waits, work) in stages.into_iter().filter(|(start, end, ..)| start < end) {
@@ -219,8 +224,20 @@ impl Verdict {
 
     /// The findings in words: a heading and a sentence for each.
     pub fn lines(&self, trace: &Trace) -> Vec<(&'static str, String)> {
+        let (busy, in_hand, saturated) = match trace.is_cpu {
+            true => (
+                "CPU busy",
+                "with a partition in hand",
+                "the arithmetic is the limit, so try `params derive`, more cores or a GPU",
+            ),
+            false => (
+                "GPU busy",
+                "from GPU_START to GPU_END",
+                "nothing on the host: the kernels are the limit, so try `params derive` or another GPU",
+            ),
+        };
         if self.window == 0 {
-            return vec![("GPU busy", "never: no partition reached a worker in this log".to_owned())];
+            return vec![(busy, "never: no partition reached a worker in this log".to_owned())];
         }
         let percent = |part: u64| format!("{:.1}%", 100.0 * part as f64 / self.window as f64);
         let kernel_time: u64 = trace.phases.values().filter(|total| total.is_kernel).map(|total| total.micros).sum();
@@ -230,7 +247,7 @@ impl Verdict {
             (false, _) => format!("{} by kernel time (cuzk's timers)", percent(kernel_time)),
         };
         let (held, window) = (percent(self.held), duration(self.window));
-        let mut lines = vec![("GPU busy", format!("{by_kernels}, {held} from GPU_START to GPU_END, over {window}"))];
+        let mut lines = vec![(busy, format!("{by_kernels}, {held} {in_hand}, over {window}"))];
 
         if let Some(gap) = self.lead_in.filter(|gap| gap.length > 0) {
             lines.push(("First kernel", format!("after {}, mostly {}", duration(gap.length), gap.cause.name())));
@@ -251,7 +268,6 @@ impl Verdict {
             let each = duration(total.micros / trace.partitions.max(1));
             lines.push(("Slowest phase", format!("{name}, {each} a partition")));
         }
-        let saturated = "nothing on the host: the kernels are the limit, so try `params derive` or another GPU";
         lines.push(("Try next", self.bottleneck().map_or(saturated, Cause::advice).to_owned()));
         lines
     }
