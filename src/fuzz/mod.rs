@@ -12,7 +12,7 @@ use blstrs::Bls12;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::backend::contract::{Backend, Key, KeySource, Sums};
+use crate::backend::contract::{Backend, Key, KeySource, Share, Sums};
 use crate::backend::cpu;
 use crate::circuit::compiled::Compiled;
 use crate::circuit::toy::{Mix, Toy};
@@ -75,9 +75,10 @@ fn sums(
     witness: Witness,
 ) -> Result<(Box<dyn Key>, Sums)> {
     fit(parameters, circuit)?;
-    let key = backend.load(&KeySource { circuit, parameters, derived, layout: witness.layout(), lanes: 1 }, &silent)?;
+    let (layout, share) = (witness.layout(), &Share::default());
+    let key = backend.load(&KeySource { circuit, parameters, derived, layout, lanes: 1, room: 0, share }, &silent)?;
     let mut staged = key.stage(witness)?;
     staged.run(&mut || Ok(()))?;
-    let (sums, _) = staged.finish()?;
+    let sums = staged.finish()?.0.sums;
     Ok((key, sums))
 }
