@@ -1,5 +1,8 @@
 //! Times single kernels on the first card, with every result checked: `kernels g1:24 g1:27 ntt:27`.
 
+#[path = "peer/sppark.rs"]
+mod sppark;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,15 +28,27 @@ struct Options {
     /// A fatbin to use in place of a built-in one, named like `ntt.trial.fatbin`.
     #[arg(long)]
     with: Vec<PathBuf>,
+    /// The libsppark.so of benches/peer/build, to compare with on the same points and scalars.
+    #[arg(long)]
+    peer: Option<PathBuf>,
     /// Passed by `cargo bench`.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-fn print(case: &str, what: &str, times: impl Iterator<Item = Duration>) {
+/// Returns the median.
+fn print(case: &str, what: &str, times: impl Iterator<Item = Duration>) -> f64 {
     let mut ms: Vec<_> = times.skip(1).map(|time| time.as_secs_f64() * 1000.0).collect();
     ms.sort_by(f64::total_cmp);
     println!("{case:<10} {what:<16} median {:9.2} ms ({:.2} to {:.2})", ms[ms.len() / 2], ms[0], ms[ms.len() - 1]);
+    ms[ms.len() / 2]
+}
+
+fn compare(case: &str, ours: f64, theirs: impl Iterator<Item = Option<Duration>>) {
+    if let Some(theirs) = theirs.collect::<Option<Vec<_>>>() {
+        let theirs = print(case, "sppark", theirs.into_iter());
+        println!("{case:<10} {:<16} {:16.2}", "sppark over ours", theirs / ours);
+    }
 }
 
 fn main() -> Result<()> {
@@ -41,6 +56,10 @@ fn main() -> Result<()> {
     let replacements: Vec<_> = options.with.iter().map(PathBuf::as_path).collect();
     let (mut rig, runs) =
         (Rig::open(options.window, options.batch_affine, &replacements)?, usize::from(options.repeats) + 1);
+    if let Some(path) = &options.peer {
+        rig.peer =
+            Some(Box::new(sppark::Sppark::open(path).with_context(|| format!("cannot load {}", path.display()))?));
+    }
     println!("{}", rig.name());
     for case in &options.cases {
         let mut parts = case.split(':');
@@ -50,20 +69,23 @@ fn main() -> Result<()> {
         match kind {
             "g1" | "g2" => {
                 let times = rig.msm(kind == "g2", size, parts.next().map_or(Ok(100), str::parse)?.min(100), runs)?;
-                print(case, "MSM", times.iter().map(|time| time.total));
+                let ours = print(case, "MSM", times.iter().map(|time| time.total));
                 print(case, "of that, sort", times.iter().map(|time| time.sort));
+                compare(case, ours, times.iter().map(|time| time.peer));
             }
             "ntt" => {
                 let times = rig.ntt(size, runs)?;
-                for (index, what) in ["to bit-reversed", "from it", "both, fused"].into_iter().enumerate() {
-                    print(case, what, times.iter().map(|time| time[index]));
-                }
+                let show = |(index, what): (usize, &str)| print(case, what, times.iter().map(|time| time.own[index]));
+                let [ours, ..] = [(0, "to bit-reversed"), (1, "from it"), (2, "both, fused")].map(show);
+                compare(case, ours, times.iter().map(|time| time.peer));
             }
-            "fft" => print(
-                case,
-                "one stage",
-                (0..runs).map(|_| rig.group_stage(size)).collect::<Result<Vec<_>, _>>()?.into_iter(),
-            ),
+            "fft" => {
+                _ = print(
+                    case,
+                    "one stage",
+                    (0..runs).map(|_| rig.group_stage(size)).collect::<Result<Vec<_>, _>>()?.into_iter(),
+                )
+            }
             _ => bail!("{case}: there is no such kernel"),
         }
     }

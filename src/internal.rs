@@ -9,7 +9,7 @@ pub use crate::admin::{
 };
 pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]
-pub use crate::backend::cuda::measure::{MsmTime, Rig};
+pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
 pub use crate::backend::suite::run as backend_suite;
 pub use crate::circuit::toy::{Mix, Toy};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};

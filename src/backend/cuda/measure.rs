@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::clock::{Clock, Marks};
-use super::curve::Curve;
+use super::curve::{Curve, words};
 use super::device::CudaBackend;
 use super::driver::{self, Buffer, Stream};
 use super::kernels;
@@ -21,7 +21,7 @@ use super::options::CudaOptions;
 use super::results::Results;
 use crate::backend::contract::{Arithmetic, Decimation, Encoding};
 use crate::error::{Error, Result};
-use crate::groth16::domain::{power, root};
+use crate::groth16::domain::{power, reversed, root};
 use crate::phase::Phase;
 
 /// Random vectors are made in pieces of this many, so that they need not be held on the host.
@@ -32,6 +32,27 @@ pub struct Rig {
     backend: CudaBackend,
     stream: Stream,
     seed: u64,
+    /// If there is one, it gets the same G1 MSMs and transforms, and its results are checked too.
+    pub peer: Option<Box<dyn Peer>>,
+}
+
+/// Another library's kernels. They are given addresses on the card, and leave what is there as it is.
+/// `None` is a failure.
+pub trait Peer {
+    /// The sum in Jacobian coordinates, and the time.
+    fn msm(&self, points: u64, scalars: u64, count: usize) -> Option<([u64; 18], Duration)>;
+
+    /// One value of the forward transform to bit-reversed order, and the time.
+    fn ntt(&self, values: u64, log_size: u32, place: usize) -> Option<([u64; 4], Duration)>;
+}
+
+/// The times of one vector's transforms.
+#[derive(Clone, Copy, Debug)]
+pub struct NttTime {
+    /// A split, a merge and a fused turn.
+    pub own: [Duration; 3],
+    /// The peer's counterpart of the split.
+    pub peer: Option<Duration>,
 }
 
 /// One MSM's times.
@@ -41,6 +62,8 @@ pub struct MsmTime {
     pub total: Duration,
     /// The card's time in sorting.
     pub sort: Duration,
+    /// The peer's total.
+    pub peer: Option<Duration>,
 }
 
 fn wrong(what: &str) -> Error {
@@ -77,7 +100,7 @@ impl Rig {
             &CudaOptions { msm_window: window, batch_affine, ..CudaOptions::default() },
             &images,
         )?;
-        Ok(Self { stream: backend.card.stream(false)?, backend, seed: 0 })
+        Ok(Self { stream: backend.card.stream(false)?, backend, seed: 0, peer: None })
     }
 
     /// The card's name.
@@ -146,6 +169,12 @@ impl Rig {
         };
         let once = |_| {
             let expected = G::generator() * self.fill(&values, count, live_percent, dot)?;
+            let peer = self.peer.as_ref().filter(|_| G::INDEX == 0).map(|peer| {
+                let answer =
+                    peer.msm(points.at(0), values.at(0), count).filter(|(sum, _)| G::from_jacobian(sum) == expected);
+                answer.map(|(_, time)| time).ok_or_else(|| wrong("the peer's MSM"))
+            });
+            let peer = peer.transpose()?;
             results.clear();
             let (start, mut pause) = (Instant::now(), || Ok(()));
             let mut clock = Clock::start(&self.stream, &mut marks, &mut pause);
@@ -153,7 +182,11 @@ impl Rig {
                 msm.multiply(&mut clock, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
             let (sum, total) = (pending.resolve(results.download(&self.stream)?), start.elapsed());
             let sort = marks.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
-            if sum == expected { Ok(MsmTime { total, sort }) } else { Err(wrong(&format!("an MSM of {count} points"))) }
+            if sum == expected {
+                Ok(MsmTime { total, sort, peer })
+            } else {
+                Err(wrong(&format!("an MSM of {count} points")))
+            }
         };
         (0..repeats).map(once).collect()
     }
@@ -164,14 +197,14 @@ impl Rig {
         self.stream.wait().map(|()| start.elapsed())
     }
 
-    /// The times of a split, a merge and a fused turn, each on new values. A random coefficient of the split
-    /// is checked against its definition, and the merge must bring a random value back.
-    pub fn ntt(&mut self, size: usize, repeats: usize) -> Result<Vec<[Duration; 3]>> {
+    /// Transforms, each time of new values. A random coefficient of the split is checked against its
+    /// definition, and the merge must bring a random value back.
+    pub fn ntt(&mut self, size: usize, repeats: usize) -> Result<Vec<NttTime>> {
         let (ntt, buffer) = (Ntt::new(&self.stream, size, false)?, self.backend.card.allocate(32 * size)?);
         let vector = buffer.at(0);
         let once = |_| {
             let place = rand::thread_rng().gen_range(0..size);
-            let x = power(root(size, true), crate::groth16::domain::reversed(place, size));
+            let x = power(root(size, true), reversed(place, size));
             let horner = |index, values: &[Scalar]| {
                 values.iter().rfold(Scalar::ZERO, |sum, value| sum * x + value) * power(x, index * PIECE)
             };
@@ -180,14 +213,21 @@ impl Rig {
                 let mut l = [0; 4];
                 self.stream.download(&mut l, buffer.at(32 * place)).map(|()| blst::blst_fr { l }.into())
             };
-            let value = read()?;
+            let peer = self.peer.as_ref().map(|peer| {
+                // The forward transform has at -k what the inverse has at k.
+                let opposite = reversed((size - reversed(place, size)) % size, size);
+                let answer = peer.ntt(vector, size.ilog2(), opposite).filter(|&(value, _)| value == words(coefficient));
+                answer.map(|(_, time)| time).ok_or_else(|| wrong("the peer's transform"))
+            });
+            let (peer, value) = (peer.transpose()?, read()?);
             let split = self.timed(|stream| ntt.split(stream, vector, 0, vector))?;
             let split_is_right = read()? == coefficient;
             let merge = self.timed(|stream| ntt.merge(stream, vector))?;
             if !split_is_right || read()? != value * Scalar::from(size as u64) {
                 return Err(wrong(&format!("a transform of {size} values")));
             }
-            Ok([split, merge, self.timed(|stream| ntt.turn(stream, [vector; 3], 0, Finish::default()))?])
+            let turn = self.timed(|stream| ntt.turn(stream, [vector; 3], 0, Finish::default()))?;
+            Ok(NttTime { own: [split, merge, turn], peer })
         };
         (0..repeats).map(once).collect()
     }
