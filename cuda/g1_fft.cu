@@ -112,11 +112,12 @@ static CALLED void sum_and_difference(Affine<Fp>& p, Affine<Fp>& q) {
 }
 
 // One stage. Neighbouring threads take the same place in different blocks of `2 * half` points, so that
-// whole warps skip the twiddle 1.
-KERNEL(THREADS, BLOCKS, g1_butterflies, Affine<Fp>* points, u32 first, u32 pairs, u32 half, const Fr* twiddles, u32 in_time) {
-    const u32 pair = first + thread_index(), blocks = pairs / half, place = pair / blocks;
+// whole warps skip the twiddle 1. If the points are only parts of a block's halves, those begin at `first_place`.
+KERNEL(THREADS, BLOCKS, g1_butterflies, Affine<Fp>* points, u32 first, u32 pairs, u32 half, u32 first_place,
+       const Fr* twiddles, u32 in_time) {
+    const u32 pair = first + thread_index(), blocks = pairs / half, place = first_place + pair / blocks;
     if (pair >= pairs) return;
-    points += size_t(pair % blocks) * 2 * half + place;
+    points += size_t(pair % blocks) * 2 * half + pair / blocks;
     Affine<Fp> p = points[0], q = points[half];
     if (!in_time) sum_and_difference(p, q);
     if (place) q = times(q, twiddles[place % (1 << TABLE_BITS)] * twiddles[(1 << TABLE_BITS) + (place >> TABLE_BITS)] * Fr{{1}});
@@ -124,8 +125,8 @@ KERNEL(THREADS, BLOCKS, g1_butterflies, Affine<Fp>* points, u32 first, u32 pairs
     points[0] = p, points[half] = q;
 }
 
-// Multiplies each point by a plain scalar, or by its bit-reversed index.
-KERNEL(THREADS, BLOCKS, g1_scale, Affine<Fp>* points, u32 first, u32 count, Fr plain, u32 by_index) {
-    const u32 index = first + thread_index();
-    if (index < count) points[index] = times(points[index], by_index ? Fr{{reverse_bits(index, 31 - __clz(count))}} : plain);
+// Multiplies each point by a plain scalar, or by its bit-reversed index among `total`, of which these are `first` and on.
+KERNEL(THREADS, BLOCKS, g1_scale, Affine<Fp>* points, u32 count, u32 first, u32 total, Fr plain, u32 by_index) {
+    const u32 at = thread_index();
+    if (at < count) points[at] = times(points[at], by_index ? Fr{{reverse_bits(first + at, 31 - __clz(total))}} : plain);
 }

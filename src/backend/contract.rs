@@ -99,6 +99,11 @@ pub trait Backend: Arithmetic + Send + Sync {
     /// Pins a region for uploads until the guard is dropped. One registration serves every card.
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>>;
 
+    /// The bytes of points that it has streamed since the last call.
+    fn take_streamed(&self) -> u64 {
+        0
+    }
+
     /// Copies `words`, registered or not, to scratch memory on the card, and tells how long that took.
     fn upload_probe(&self, _words: &[AtomicU64]) -> Result<Duration> {
         Err(Error::Device("this backend uploads nothing".to_owned()))

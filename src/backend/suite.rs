@@ -362,3 +362,9 @@ fn derived_key(backend: &dyn Backend, folder: &Path) -> Result<()> {
     let [shortcut, public] = [shortcut, public].map(|path| std::fs::read(path).map_err(internal));
     expect(shortcut? == public?, "the public route and setup give different keys")
 }
+
+/// The check of deriving a key, alone.
+#[cfg(feature = "cuda")]
+pub fn derives(backend: &dyn Backend) -> Result<()> {
+    derived_key(backend, tempfile::tempdir().map_err(internal)?.path())
+}

@@ -170,13 +170,14 @@ impl<'a> Attempt<'a> {
     /// Runs the kernels while they are `wanted`, and collects their result. Nothing else happens under the
     /// interlock, not even the recording of waits.
     fn run<T>(&mut self, mut staged: Box<dyn Staged<T> + '_>, wanted: &dyn Fn() -> Result<()>) -> Result<T> {
-        let ticket = &self.work.ticket;
+        let (ticket, device) = (&self.work.ticket, &self.shared.devices[self.seat.device]);
         let claim = Claim { priority: ticket.rank.priority() as u8, key: self.set };
         let asked = Instant::now();
-        let mut turn = self.shared.devices[self.seat.device].interlock.acquire(claim);
+        let mut turn = device.interlock.acquire(claim);
         let mut waits = vec![(asked, asked.elapsed())];
         let result = wanted().and_then(|()| {
             staged.run(&mut || {
+                self.shared.throttles[self.seat.node].streamed(device.backend.take_streamed());
                 let offered = Instant::now();
                 if wanted().is_ok() && turn.offer() {
                     waits.push((offered, offered.elapsed()));

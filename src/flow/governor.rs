@@ -90,6 +90,12 @@ impl Governor {
         self.book(now, bytes, rate);
     }
 
+    /// Books points that a card has streamed, against a hard limit only. They flow for most of a proof, so in
+    /// `auto` they would keep the line full, and starve a WindowPoSt's synthesis.
+    pub fn streamed(&mut self, now: Duration, bytes: u64) {
+        self.book(now, bytes, self.rate().filter(|_| self.mode != Bandwidth::Auto));
+    }
+
     /// Books what a synthesis thread has written, and tells until when it should park.
     pub fn write(&mut self, now: Duration, bytes: u64) -> Option<Duration> {
         self.book(now, bytes, self.rate());
@@ -211,5 +217,16 @@ mod tests {
         governor.measure(1e9);
         assert!(near(one_second(&mut governor.clone(), 4, false), GB));
         assert!(near(one_second(&mut governor, 4, true), 8 * GB));
+    }
+
+    #[test]
+    fn streamed_points_draw_on_a_hard_limit_and_not_on_auto() {
+        let parked_until = |mode| {
+            let mut governor = Governor::new(mode);
+            governor.measure(1000.0);
+            governor.streamed(Duration::ZERO, 2000);
+            governor.write(Duration::ZERO, 0)
+        };
+        assert_eq!([Bandwidth::Fixed(1000), Bandwidth::Auto].map(parked_until), [Some(Duration::from_secs(2)), None]);
     }
 }

@@ -40,6 +40,13 @@ impl Throttle {
         now - start
     }
 
+    /// Books points that a card has streamed.
+    pub fn streamed(&self, bytes: u64) {
+        if bytes > 0 {
+            self.governor().streamed(self.epoch.elapsed(), bytes);
+        }
+    }
+
     /// Books an upload, runs it at once, and lets the governor learn from its time, which it also tells.
     pub fn upload<T, E>(&self, bytes: u64, upload: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration), E> {
         let start = self.epoch.elapsed();

@@ -1,7 +1,7 @@
 //! One card, as a backend.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use blst::blst_fr;
@@ -92,6 +92,10 @@ impl Backend for CudaBackend {
         Ok(Box::new(self.card.pin_region(region.clone())?))
     }
 
+    fn take_streamed(&self) -> u64 {
+        self.card.streamed.swap(0, Relaxed)
+    }
+
     fn upload_probe(&self, words: &[AtomicU64]) -> Result<Duration> {
         let mut probe = self.probe.lock();
         let (buffer, stream) = match &mut *probe {
@@ -134,6 +138,11 @@ impl Arithmetic for CudaBackend {
     }
 
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
-        Ok(Box::new(CardPoints::upload(&self.channels, self.card.stream(false)?, native)?))
+        Ok(Box::new(CardPoints::upload(
+            &self.channels,
+            self.card.stream(false)?,
+            native,
+            self.info.budget_bytes as usize,
+        )?))
     }
 }

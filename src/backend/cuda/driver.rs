@@ -73,6 +73,8 @@ pub struct Card {
     used: AtomicU64,
     peak: AtomicU64,
     uploaded: AtomicU64,
+    /// The streamed points among those bytes that nobody has been told of.
+    pub streamed: AtomicU64,
 }
 
 impl Card {
@@ -100,6 +102,7 @@ impl Card {
             used: AtomicU64::new(0),
             peak: AtomicU64::new(0),
             uploaded: AtomicU64::new(0),
+            streamed: AtomicU64::new(0),
         };
         for image in images {
             let action = format!("load the kernels on {} (is its architecture in CUDAARCHS?)", card.name);

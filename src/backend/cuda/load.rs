@@ -80,7 +80,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Some points of a list in pinned memory, as the file has them.
-    pub fn into_host(&self, files: &Files, list: List, points: Range<usize>) -> Result<Pinned<MmapMut>> {
+    pub fn in_memory(&self, files: &Files, list: List, points: Range<usize>) -> Result<Pinned<MmapMut>> {
         static UNPINNED: Once = Once::new();
         let mut memory = host_memory(points.len() * list.point_bytes())?;
         let mut rest = &mut memory[..];

@@ -73,6 +73,8 @@ pub fn check_streaming(options: &CudaOptions, report: Report) -> Result<()> {
             other => other,
         })?;
     }
+    let without_room = open(&CudaOptions { vram: Some(0), ..options.clone() })?;
+    super::suite::derives(&*without_room[0])?;
     report("streaming and batches", CASES.len() as u64, CASES.len() as u64);
     Ok(())
 }

@@ -22,7 +22,9 @@ impl Borrowed {
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        self.0.take().map(|lane| self.1.send(lane));
+        if let Some(lane) = self.0.take() {
+            let _ = self.1.send(lane);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
@@ -47,7 +48,7 @@ impl Store {
             if files.is_native(list) {
                 loader.verify(files, list, points.end..files.count(list))?;
             }
-            Ok((points.clone(), loader.into_host(files, list, points)?))
+            Ok((points.clone(), loader.in_memory(files, list, points)?))
         };
         Ok(Self { files: files.clone(), held: List::ALL.into_iter().map(hold).collect::<Result<_>>()? })
     }
@@ -81,6 +82,7 @@ impl Courier {
     pub fn fetch(&mut self, list: List, points: Range<usize>, to: Address) -> Result<()> {
         let (size, (held, memory)) = (list.point_bytes(), &self.store.held[list as usize]);
         let place = |point: usize| to + ((point - points.start) * size) as u64;
+        self.stream.card().streamed.fetch_add((points.len() * size) as u64, Relaxed);
         let in_file = held.end.clamp(points.start, points.end);
         for first in (points.start..in_file).step_by(COPY_BYTES / size) {
             let bytes = (in_file - first).min(COPY_BYTES / size) * size;
