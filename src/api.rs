@@ -1,12 +1,15 @@
 //! The blocking API.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::backend::contract::Backend;
 use crate::config::Config;
 use crate::engine::{Core, Handle, wide};
 use crate::error::Result;
 use crate::filecoin::{self, Kind, SectorSize};
+use crate::memory::limit::Limits;
 use crate::numa::topology::Topology;
 use crate::outcome::{Progress, Proof};
 use crate::progress::Report;
@@ -36,11 +39,16 @@ impl Engine {
     /// # Errors
     /// If a setting cannot be used, or the backend that was asked for is not there.
     pub fn start(config: Config) -> Result<Self> {
+        Self::start_with(config, |backend| backend)
+    }
+
+    /// As [`start`](Self::start), with each backend passed through `wrap`.
+    pub(crate) fn start_with(config: Config, wrap: impl Fn(Arc<dyn Backend>) -> Arc<dyn Backend>) -> Result<Self> {
         config.validate()?;
         // On other threads than the caller's, whose CPU mask and CUDA context are not ours to use or change.
         let (topology, backends) =
             wide(|| Ok((Topology::of_process(config.synthetic), crate::backend::open(&config)?)))?;
-        Core::start(config, topology, backends).map(Self)
+        Core::start(config, topology, Limits::of_process(), backends.into_iter().map(wrap).collect()).map(Self)
     }
 
     /// Makes a proof and verifies it.

@@ -5,14 +5,16 @@
 pub use crate::admin::check_streaming;
 pub use crate::admin::{
     Condition, Finding, check_backends, check_key_pair, check_parameters, derive_key, make_test_parameters,
-    parameter_files, self_test,
+    make_toy_parameters, parameter_files, self_test,
 };
 pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]
 pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
+pub use crate::backend::faulty::{Faults, INJECTED, Injected};
 pub use crate::backend::suite::run as backend_suite;
 pub use crate::circuit::toy::{Mix, Toy};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
+pub use crate::memory::heap::keep_no_reserve;
 pub use crate::text::TextEncoding;
 
 /// Applies `config`'s bandwidth, synthesis threads and GPU workers to a running engine, which keeps its
@@ -24,6 +26,22 @@ pub fn retune(engine: &crate::Engine, config: &crate::Config) -> crate::Result<(
 /// Counts a request that could not be read as a failed job, in the engine's status and metrics.
 pub fn count_refusal(engine: &crate::Engine, kind: crate::filecoin::Kind, error: &crate::Error) {
     engine.0.count_refusal(kind.name(), error);
+}
+
+/// Starts an engine whose backends suffer `faults`.
+pub fn start_faulty(config: crate::Config, faults: &std::sync::Arc<Faults>) -> crate::Result<crate::Engine> {
+    crate::Engine::start_with(config, |backend| crate::backend::faulty::wrap(backend, faults))
+}
+
+/// Unloads any parameter file's circuit, unless a job needs it.
+pub fn evict(engine: &crate::Engine, parameters: &std::path::Path) {
+    engine.0.evict(parameters);
+}
+
+/// Frees the timeline's events, which grow until there are 65,536 of them.
+pub fn shed_history(engine: &crate::Engine) {
+    engine.0.timeline().forget();
+    crate::memory::heap::release();
 }
 
 /// Looking at and measuring the machine.

@@ -36,6 +36,11 @@ pub fn passes(child: &mut Command) {
     assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
 }
 
+/// Runs the calling test's body in a process of its own, for what a process has only one of.
+pub fn alone(body: impl FnOnce()) {
+    if child_argument().is_some() { body() } else { passes(&mut child("")) }
+}
+
 /// The process's warnings.
 pub struct Warnings(Mutex<Vec<String>>);
 

@@ -164,6 +164,11 @@ impl Timeline {
         self.log.lock().events.iter().cloned().collect()
     }
 
+    /// Drops the events that are kept.
+    pub(crate) fn forget(&self) {
+        self.log.lock().events = VecDeque::new();
+    }
+
     /// Ends every subscription.
     pub(crate) fn close(&self) {
         self.log.lock().subscribers.clear();

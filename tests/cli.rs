@@ -18,6 +18,9 @@ use ringprover::{Config, Engine, Request, TimelineSink};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// A limit on file sizes holds for root too, which permissions do not.
+const FULL_DISK: &str = "on a full disk: ";
+
 /// A folder to run in, with `parameters/`, `cache/` and the samples `a` and `b`.
 struct Place(TempDir);
 
@@ -55,10 +58,17 @@ impl Place {
         files
     }
 
-    /// The line is split at spaces, and may start with variables.
+    /// The line is split at spaces, and may start with variables. After [`FULL_DISK`], no file can grow.
     fn run(&self, line: &str, stdin: &[u8]) -> Output {
         let program = std::env::var_os("PROGRAM_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_ringprover").into());
-        let mut command = Command::new(program);
+        let (mut command, line) = match line.strip_prefix(FULL_DISK) {
+            None => (Command::new(program), line),
+            Some(line) => {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", r#"trap '' XFSZ; ulimit -f 0; exec "$0" "$@""#]).arg(program);
+                (shell, line)
+            }
+        };
         command.current_dir(self.0.path()).env("RINGPROVER_BACKEND", "cpu").env("RUST_LOG", "error");
         command.env("FIL_PROOFS_PARAMETER_CACHE", self.path("parameters")).env("RINGPROVER_CACHE", self.path("cache"));
         for word in line.split(' ') {
@@ -151,8 +161,54 @@ fn damaged_parameters_are_found_and_named() {
     place.ok("setup window 2KiB --dir other");
     fs::rename(place.path("other").join(lists.file_name().unwrap()), &lists).unwrap();
     assert!(place.fails("params check", 1, "1 of 2").contains("another setup"));
+    place.fails("prove a -o out", 1, key.to_str().unwrap());
+    fs::write(place.path("zeros"), [0; 192]).unwrap();
+    place.fails("verify a zeros", 1, key.to_str().unwrap());
     fs::write(key, [0xff; 1000]).unwrap();
     assert!(place.fails("params check", 1, "1 of 2").contains("1000 bytes"));
+}
+
+#[test]
+fn a_full_disk_fails_only_what_must_be_written() {
+    let place = Place::new();
+    fs::write(place.path("out"), "earlier").unwrap();
+    for line in ["prove a -o out", "sample window 2KiB -o out"] {
+        place.fails(&format!("{FULL_DISK}{line}"), 1, "cannot write");
+        assert_eq!(fs::read(place.path("out")).unwrap(), b"earlier");
+    }
+    let files = place.list("parameters");
+    place.fails(&format!("{FULL_DISK}setup window 8MiB --dir parameters"), 1, "cannot write");
+    assert_eq!(place.list("parameters"), files);
+
+    let output =
+        place.run(&format!("{FULL_DISK}RUST_LOG=warn RINGPROVER_CACHE=empty RINGPROVER_TIMELINE=log prove a"), b"");
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(
+        ["is not cached", "timeline lines are being lost"].map(|text| log.matches(text).count()),
+        [1, 1],
+        "{log}"
+    );
+    assert!(place.run("verify a -", &output.stdout).status.success() && place.list("empty").is_empty());
+}
+
+/// tests/formats/v1 is what operators have saved, so it never changes.
+const RELEASED_RUN: &str = include_str!("formats/v1/bench.json");
+
+/// A run that was compared with [`RELEASED_RUN`] has read each of its times, and still has each of its fields.
+fn assert_knows_the_released_run(now: &Value) {
+    let saved: Value = serde_json::from_str(RELEASED_RUN).unwrap();
+    let (run, rows) = (&saved["runs"][0], now["comparison"][0]["seconds"].as_array().unwrap());
+    let totals = [
+        ("synthesis", "synthesis_core_seconds"),
+        ("all kernels", "gpu_seconds"),
+        ("a whole proof", "seconds_per_proof"),
+    ];
+    let phases = run["phase_seconds"].as_object().unwrap().iter().map(|(name, seconds)| (name.as_str(), seconds));
+    for (name, seconds) in phases.chain(totals.map(|(name, field)| (name, &run[field]))) {
+        let then = rows.iter().find(|row| row[0] == name).and_then(|row| row[1].as_f64());
+        assert!(then.is_some_and(|then| (then - seconds.as_f64().unwrap()).abs() < 1e-9), "{name}");
+    }
+    assert_eq!(saved.as_object().unwrap().keys().find(|field| now.get(field).is_none()), None);
 }
 
 #[test]
@@ -171,7 +227,9 @@ fn setup_can_leave_a_derived_key_that_proofs_then_use() {
 #[test]
 fn bench_takes_the_inputs_in_turn_and_saves_distinct_proofs() {
     let place = Place::new();
-    let summary = place.json("bench a b -n 3 -j 2 --json --out proofs --save saved");
+    fs::write(place.path("released"), RELEASED_RUN).unwrap();
+    let summary = place.json("bench a b -n 3 -j 2 --json --verify --out proofs --save saved --compare released");
+    assert_knows_the_released_run(&summary);
     assert_eq!((&summary["proofs"], &summary["verified"]), (&3.into(), &3.into()));
     assert_eq!(summary["latency_seconds"].as_array().unwrap().len(), 3);
     for name in ["first_proof_seconds", "seconds_per_proof", "synthesis_core_seconds", "gpu_seconds", "peak_rss_bytes"]
@@ -212,6 +270,18 @@ fn bench_sweeps_on_one_load_with_urgent_work_beside() {
         assert!(place.ok(&format!("waterfall log -o {file}")).contains("by kernel time"));
         assert!(fs::read_to_string(place.path(file)).unwrap().starts_with(start));
     }
+}
+
+#[test]
+fn a_short_soak_meets_faults_and_loses_nothing() {
+    let report = Place::new().ok("soak a -n 50 --input-share 0 --faults 20 --seed 1");
+    let numbers = |start: &str| -> Vec<u64> {
+        let line = report.lines().find(|line| line.starts_with(start)).unwrap();
+        line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    };
+    // Each of the three toy circuits and the input is also proved before and after.
+    let (fates, injected) = (numbers("all"), numbers("Injected"));
+    assert!(fates.iter().sum::<u64>() == 58 && fates[0] > 8 && injected.iter().sum::<u64>() > 0, "{report}");
 }
 
 #[test]

@@ -10,12 +10,13 @@ use std::sync::Arc;
 pub use self::check::{Condition, Finding, check_key_pair, check_parameters};
 use crate::backend::contract::Backend;
 use crate::circuit::cache::load_or_compile;
+use crate::circuit::toy::Toy;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::filecoin::{self, Kind, SectorSize};
 use crate::files::Draft;
 use crate::groth16::params::ParamFile;
-use crate::progress::Report;
+use crate::progress::{Report, silent};
 use crate::{backend, derive, setup};
 
 /// The file that marks a folder of test parameters.
@@ -55,6 +56,13 @@ pub fn make_test_parameters(
     let aggregation_key = if kind == Kind::PoRep { filecoin::write_test_aggregation_key(dir)? } else { None };
     setup::generate(&*backend, &circuit, &files[0], &files[1], derived.then_some(&config.cache_dir), report)?;
     Ok(files.into_iter().chain(aggregation_key).collect())
+}
+
+/// Writes a toy circuit's parameters and its verifying key as `stem` with their extensions, and tells the two.
+pub fn make_toy_parameters(toy: Toy, stem: &Path) -> Result<[PathBuf; 2]> {
+    let files = ["params", "vk"].map(|extension| stem.with_extension(extension));
+    setup::generate(&*backend::cpu::open(1)?, &toy.compiled()?, &files[0], &files[1], None, &silent)?;
+    Ok(files)
 }
 
 /// Compiles the circuit and derives its key from the parameter file, both into the cache, and tells where the key is.

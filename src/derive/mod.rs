@@ -71,7 +71,7 @@ fn derive_with(
     }
     // G, the sums and the vector that is being transformed.
     let held = (2 * circuit.shape.domain() + circuit.shape.variables()) * G1_BYTES;
-    Limits::read(Path::new("/")).require("deriving this key", held as u64)?;
+    Limits::of_process().require("deriving this key", held as u64)?;
     let checkpoints = Checkpoints::open(cache_dir, &binding, interval, pool)?;
     let mut run = Run { backend, parameters, circuit, pool, checkpoints, report };
     let [g, l] = run.lists()?;

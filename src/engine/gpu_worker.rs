@@ -9,7 +9,7 @@ use blstrs::Scalar;
 use super::policy::batch::is_bus_bound;
 use super::policy::plan::Seat;
 use super::shared::{Shared, discard};
-use super::state::{Batch, Keys, Outcome, Parked, Pickup, RingMemory, SetId, Task};
+use super::state::{Batch, Finding, Keys, Outcome, Parked, Pickup, RingMemory, SetId, Task};
 use super::threads::{guarded, wide};
 use super::work::Work;
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
@@ -44,22 +44,36 @@ struct End {
 }
 
 fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>) {
-    let faults: Vec<_> = shared.change(|state| {
+    let findings: Vec<_> = shared.change(|state| {
         let tell = |End { work, partition, outcome, phases }| {
             let ticket = work.ticket.clone();
             state.after.trash.push(Box::new(work));
-            let device = state.proved(seat, ticket.rank, partition, outcome, phases)?;
-            let in_service = state.in_service().contains(&device);
-            let detail =
-                format_args!("device={device},worker={},partition={partition},in_service={in_service}", seat.number);
-            shared.timeline.record("FAULT", &ticket.id, detail);
-            Some((ticket, partition, device, in_service))
+            let finding = state.proved(seat, ticket.rank, partition, outcome, phases)?;
+            let in_service = matches!(finding, Finding::Fault(device) if state.in_service().contains(&device));
+            if let Finding::Fault(device) = finding {
+                let detail = format_args!(
+                    "device={device},worker={},partition={partition},in_service={in_service}",
+                    seat.number
+                );
+                shared.timeline.record("FAULT", &ticket.id, detail);
+            }
+            Some((ticket, partition, finding, in_service))
         };
         ends.into_iter().filter_map(tell).collect()
     });
-    for (ticket, partition, device, in_service) in faults {
-        let consequence = if in_service { "" } else { ", and is out of service" };
-        log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
+    for (ticket, partition, finding, in_service) in findings {
+        match finding {
+            Finding::Fault(device) => {
+                let consequence = if in_service { "" } else { ", and is out of service" };
+                log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
+            }
+            Finding::WrongDerivedKey(path) => {
+                let remedy =
+                    if std::fs::remove_file(&path).is_ok() { "it has been removed, so" } else { "remove it, and" };
+                log::warn!("{} gives wrong proofs; {remedy} run `ringprover params derive` again", path.display());
+            }
+            Finding::UnusableDerivedKey(error) => log::warn!("proving without the derived key: {error}"),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use super::shared::{Shared, discard};
 use super::state::Chore;
 use super::threads::{guarded, refused, wide};
 use crate::error::Result;
+use crate::memory::heap;
 use crate::timeline::{NO_JOB, Text};
 
 /// Returns when the engine has closed and every errand has ended.
@@ -35,11 +36,14 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
             let evicted_here = evicted.clone();
             let evict = move || {
                 discard(memory);
+                heap::release();
                 evicted();
             };
             // An errand that cannot start is dropped, and the memory with it.
             errand(scope, "evict", evict).unwrap_or_else(|_| evicted_here());
         }
+        // Without a thread, the memory stays with the allocator.
+        Chore::Tidy => _ = errand(scope, "tidy", heap::release),
         Chore::Finish(work, proofs) => {
             let rank = work.ticket.rank;
             let end = move |result| _ = shared.change(|state| state.end(rank, result));

@@ -62,16 +62,20 @@ impl Loader<'_> {
         let (shared, config, source) = (self.shared, &self.shared.config, &*self.wanted.source);
         let start = self.begin("reading the circuit");
         let parameters = ParamFile::open(&self.wanted.path)?;
+        self.check_key(&parameters)?;
         let circuit = wide(|| {
             let report = |stage: &str, done, total| self.tell(stage, done, total);
             let circuit = load_or_compile(&config.cache_dir, source, Some(&parameters.vk_digest), &report)?;
             check::fit(&parameters, &circuit).map(|()| circuit)
         })?;
         self.ended("compile", heap_bytes(&circuit), start);
-        self.warn_if_unpublished(&parameters);
 
-        shared.change(|state| state.set(self.id).shape = Some(circuit.shape));
         let derived = config.derived_keys.then(|| derived::path(&config.cache_dir, &parameters, &circuit));
+        let derived = shared.change(|state| {
+            let set = state.set(self.id);
+            (set.shape, set.derived_key) = (Some(circuit.shape), derived.clone());
+            derived.filter(|_| !set.shuns_derived_key)
+        });
         let (unshared, derived) = (Share::default(), derived.as_deref());
         let (key_source, slot_words, sizing) = loop {
             let layout = self.await_set(|set| set.layout)?;
@@ -209,18 +213,24 @@ impl Loader<'_> {
         }
     }
 
-    fn warn_if_unpublished(&self, parameters: &ParamFile) {
+    /// Holds the key of one of Filecoin's circuits against the published one, and against the `.vk` file.
+    fn check_key(&self, parameters: &ParamFile) -> Result<()> {
         static WARNED: Mutex<BTreeSet<[u8; 64]>> = Mutex::new(BTreeSet::new());
-        let digest = parameters.vk_digest;
-        if self.wanted.source.published_digest().is_some_and(|published| published != digest[..16])
-            && WARNED.lock().insert(digest)
-        {
+        let Some(published) = self.wanted.source.published_digest() else { return Ok(()) };
+        let pair = check::key_beside(parameters, Some(published));
+        if parameters.vk_digest.starts_with(&published) {
+            // The network takes these proofs whatever the `.vk` file holds, and a missed one costs collateral.
+            pair.unwrap_or_else(|error| log::warn!("{error}"));
+            return Ok(());
+        }
+        if pair.is_ok() && WARNED.lock().insert(parameters.vk_digest) {
             log::warn!(
                 "{} is not Filecoin's published key for {}: its proofs are for testing, and the network will reject them",
                 parameters.path().display(),
                 self.wanted.name
             );
         }
+        pair
     }
 
     fn tell(&self, stage: &str, done: u64, total: u64) {

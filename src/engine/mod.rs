@@ -50,13 +50,13 @@ const JOB_BYTES: u64 = 1 << 10;
 const REPORT_EVERY: Duration = Duration::from_millis(20);
 
 /// The plan for a machine with these devices.
-pub fn plan(topology: Topology, devices: &[DeviceInfo], config: &Config) -> Result<Plan> {
+pub fn plan(topology: Topology, devices: &[DeviceInfo], config: &Config, limits: Limits) -> Result<Plan> {
     let attachment = |device: &DeviceInfo| match device.ordinal {
         Some(_) => Attachment::Card(device.pci_address.as_deref().and_then(node_of_pci_device)),
         None => Attachment::Host,
     };
     let devices: Vec<_> = devices.iter().map(attachment).collect();
-    Plan::new(topology, &devices, config, Limits::read(Path::new("/")).default_budget())
+    Plan::new(topology, &devices, config, limits.default_budget())
 }
 
 /// A running engine.
@@ -71,9 +71,9 @@ pub struct Core {
 
 impl Core {
     /// Starts the threads for at least one backend.
-    pub fn start(config: Config, topology: Topology, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+    pub fn start(config: Config, topology: Topology, limits: Limits, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
         let devices: Vec<_> = backends.iter().map(|backend| backend.info()).collect();
-        let plan = plan(topology, &devices, &config)?;
+        let plan = plan(topology, &devices, &config, limits)?;
         let queues = plan.queue_limits().map(Budget::new);
         let shared = Arc::new(Shared::new(config, plan, backends));
         // From here on, an error drops `core`, which stops the threads that did start.
@@ -147,8 +147,7 @@ impl Core {
         );
         shared.timeline.record("JOB_START", &id, detail);
         let ticket = Arc::new(Ticket::new(id, Rank::new(priority, serial), kind, partitions, submitted));
-        let work =
-            Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, _queued: queued };
+        let work = Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, queued };
         shared.change(|state| state.enqueue(work, wanted, checks));
         Ok(Handle { ticket, shared: Arc::downgrade(shared) })
     }

@@ -4,11 +4,11 @@
 //! in `prove`, and if a pinned thread started that pool, it would have one CPU for ever. So each thread here
 //! belongs to a pool of its own, and the global one is never used.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Once;
-use std::thread::{Builder, JoinHandle};
+use std::thread::{self, Builder, JoinHandle};
 
-use rayon::ThreadPoolBuilder;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
 use crate::numa::pin::{pin, process_cpus};
@@ -42,7 +42,15 @@ pub fn wide<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         settle(&cpus);
         member.run();
     };
-    guarded(|| pool.build_scoped(member, |pool| pool.install(work)).map_err(refused)?)
+    // A thread of the host's pool would take up that pool's tasks while `install` waits, and one of them may
+    // want a lock that the caller holds. So a plain thread waits in its place.
+    let run = |pool: &ThreadPool| {
+        thread::scope(|scope| {
+            let waiter = Builder::new().name("rp-wait".to_owned()).spawn_scoped(scope, || pool.install(work));
+            waiter.map_err(refused)?.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    };
+    guarded(|| pool.build_scoped(member, run).map_err(refused)?)
 }
 
 /// Turns a panic in `work` into an error.

@@ -76,5 +76,5 @@ pub struct Work {
     pub statement: Arc<dyn Statement>,
     /// Whether the governor may hold it back.
     pub paced: bool,
-    pub _queued: Reservation,
+    pub queued: Reservation,
 }

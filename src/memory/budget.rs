@@ -60,6 +60,13 @@ pub struct Reservation {
     bytes: u64,
 }
 
+impl Reservation {
+    /// How many it holds.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.books.lock().used -= self.bytes;

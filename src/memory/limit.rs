@@ -38,6 +38,11 @@ const V2: Version = Version {
 const UNLIMITED: u64 = 1 << 60;
 
 impl Limits {
+    /// Those that hold now.
+    pub fn of_process() -> Self {
+        Self::read(Path::new("/"))
+    }
+
     /// Reads `/proc` and the cgroup mounts under `root`, which is `/` outside tests.
     pub fn read(root: &Path) -> Self {
         let text = |path: &str| fs::read_to_string(root.join(path)).unwrap_or_default();

@@ -114,7 +114,12 @@ impl Survey {
             }
         };
         let synthetic = config.synthetic.then(|| Topology::discover(Source::Synthetic)).flatten();
-        let plan = crate::engine::plan(synthetic.unwrap_or_else(|| Topology::of_process(false)), &devices, config)?;
+        let plan = crate::engine::plan(
+            synthetic.unwrap_or_else(|| Topology::of_process(false)),
+            &devices,
+            config,
+            Limits::of_process(),
+        )?;
         let limits = Limits::read(Path::new("/"));
         let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
 

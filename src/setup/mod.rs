@@ -61,7 +61,7 @@ pub fn generate_with(
     let (shape, lengths) = (circuit.shape, list_lengths(circuit));
     // The Lagrange values, and the columns of two matrices.
     let held = (shape.domain() + 2 * shape.variables()) * size_of::<Scalar>();
-    Limits::read(Path::new("/")).require("making these parameters", held as u64)?;
+    Limits::of_process().require("making these parameters", held as u64)?;
     let (params, vk) = (Draft::new(params_path)?, Draft::new(vk_path)?);
     let mut end = 3 * (G1_BYTES + G2_BYTES) + 4 + shape.inputs * G1_BYTES;
     let starts = Query::ALL.map(|query| {

@@ -158,3 +158,19 @@ def test_the_log_is_a_timeline_that_an_id_cannot_forge(daemon: Daemon, samples: 
     daemon.logged(r"forged.* was proved")
     chart = run("waterfall", daemon.log).stdout
     assert "by kernel time" in chart and "worker 0" in chart and "worker 77" not in chart
+
+
+def test_a_dropped_call_and_its_repeat_never_run_together(tmp_path: Path, samples: Samples) -> None:
+    request = samples["window"].request("again")
+    # Under this budget a WindowPoSt's witness would take ten minutes. A WinningPoSt is never held back.
+    with Daemon(tmp_path / "log", RINGPROVER_BANDWIDTH="1KB/s") as daemon:
+        dropped = daemon.start_proving(request)
+        daemon.logged(",SYNTH_START,again#")
+        dropped.cancel()
+        repeat = daemon.start_proving(request)
+        assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
+        assert daemon.unfinished() == 1
+        repeat.cancel()
+        eventually(lambda: daemon.unfinished() == 0)
+    # The repeat joins the job or follows its end, by which of the two messages comes first.
+    assert re.fullmatch("START(ENDSTART)?(END)?", "".join(re.findall(r",JOB_(START|END),again#", daemon.log.read_text())))

@@ -70,3 +70,12 @@ def test_results_expire(tmp_path: Path, samples: Samples) -> None:
 def test_a_failed_preload_ends_the_daemon() -> None:
     failed = run("serve", "--listen", "127.0.0.1:0", "--preload", "snap-64g")
     assert failed.returncode == 1 and "cannot preload snap-64g" in failed.stderr
+
+
+def test_once_ready_the_first_winning_post_waits_for_no_load(tmp_path: Path, samples: Samples) -> None:
+    with Daemon(tmp_path / "log", RINGPROVER_CACHE=str(tmp_path / "empty")) as daemon:
+        eventually(daemon.is_serving)
+        assert samples["winning"].accepts(daemon.prove(samples["winning"].request("first")))
+        daemon.logged(",JOB_END,first#")
+    before, _, after = daemon.log.read_text().partition(",JOB_START,first#")
+    assert "circuit=winning-2k,step=parameters" in before and ",LOAD," not in after

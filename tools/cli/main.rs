@@ -14,6 +14,7 @@ mod input;
 mod params;
 mod prove;
 mod self_test;
+mod soak;
 mod terminal;
 mod tune;
 mod waterfall;
@@ -56,6 +57,8 @@ enum Command {
     Params(params::Command),
     /// Measure proving, with one set of settings or many
     Bench(Box<bench::Args>),
+    /// Run many jobs with cancellations and injected faults, and check that nothing is lost or left over
+    Soak(soak::Args),
     /// Draw a timeline, and say what kept the GPU waiting
     Waterfall(waterfall::Args),
     /// Show the machine, the plan for it, and anything wrong
@@ -84,8 +87,12 @@ enum Command {
 fn main() -> ExitCode {
     let started = Instant::now();
     let command = Cli::parse().command;
-    let is_daemon = matches!(command, Command::Serve(_));
-    terminal::start_log(if is_daemon { "error,ringprover=info" } else { "error,ringprover=warn" });
+    terminal::start_log(match command {
+        Command::Serve(_) => "error,ringprover=info",
+        // Each injected fault would be a warning.
+        Command::Soak(_) => "error",
+        _ => "error,ringprover=warn",
+    });
     run(command, started).unwrap_or_else(|error| failure::report(&error))
 }
 
@@ -98,6 +105,7 @@ fn run(command: Command, started: Instant) -> Result<ExitCode> {
         Command::Setup(args) => params::setup(args)?,
         Command::Params(command) => params::run(command)?,
         Command::Bench(args) => bench::run(&args, started)?,
+        Command::Soak(args) => return soak::run(&args),
         Command::Waterfall(args) => waterfall::run(args)?,
         Command::Doctor { json } => return doctor::run(json),
         Command::Tune(args) => tune::run(args)?,

@@ -2,8 +2,9 @@
 //!
 //! A partition that does not verify is synthesised and run once more. Its witness is examined first: if
 //! that breaks a constraint, the input is at fault. Otherwise the unblinded sums tell, since they depend on
-//! nothing but the witness and the parameters. The same wrong sums twice come from the parameters, and any
-//! other outcome means that a card erred.
+//! nothing but the witness and the parameters. Sums that differ from run to run come from a card. The same
+//! wrong sums come from the points, whose sources are then tried in turn: the copy that was loaded, the
+//! derived key, and the parameter file.
 
 /// A partition is given up after this many failed runs.
 const MAX_RUNS: usize = 4;
@@ -19,22 +20,34 @@ pub struct History<S> {
     last_device: Option<usize>,
     /// The wrong result that has not been explained yet, and its device.
     suspect: Option<(usize, S)>,
+    /// What the next result will tell about.
+    on_trial: Option<Reload>,
 }
 
 impl<S> Default for History<S> {
     fn default() -> Self {
-        Self { runs: 0, last_device: None, suspect: None }
+        Self { runs: 0, last_device: None, suspect: None, on_trial: None }
     }
 }
 
-/// What a wrong result shows.
+/// A new load of a set, which replaces one source of its points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reload {
+    /// From the same files.
+    Again,
+    WithoutDerivedKey,
+}
+
+/// What a result shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
     /// Nothing yet.
     Open,
     /// That this device erred.
     Device(usize),
-    /// That the parameters are wrong.
+    /// That some points are wrong, and this load will tell which.
+    Points(Reload),
+    DerivedKey,
     Parameters,
 }
 
@@ -59,22 +72,32 @@ impl<S: PartialEq> History<S> {
         (self.runs, self.last_device) = (self.runs + 1, Some(device));
     }
 
-    /// Records a result that does not verify. `proven` says that these parameters have given a good proof,
-    /// so that on one device, a repeated result points to that device's copy of them.
-    pub fn wrong(&mut self, device: usize, result: S, proven: bool) -> Blame {
+    /// Records a result that does not verify. `untried` is the load that could still explain a repeated one.
+    pub fn wrong(&mut self, device: usize, result: S, untried: Option<Reload>) -> Blame {
         self.errored(device);
-        let blame = match &self.suspect {
-            None => Blame::Open,
-            Some((earlier, same)) if *same == result && (*earlier != device || !proven) => Blame::Parameters,
-            Some((earlier, _)) => Blame::Device(*earlier),
+        let blame = match (&self.suspect, self.on_trial.take()) {
+            (Some((_, same)), _) if *same == result => untried.map_or(Blame::Parameters, Blame::Points),
+            (None, _) | (_, Some(Reload::WithoutDerivedKey)) => Blame::Open,
+            (Some((earlier, _)), _) => Blame::Device(*earlier),
         };
+        if let Blame::Points(reload) = blame {
+            (self.runs, self.on_trial) = (1, Some(reload));
+        }
         self.suspect = Some((device, result));
         blame
     }
 
-    /// The device that a good run has now shown to have erred.
-    pub fn exposed(self) -> Option<usize> {
-        self.suspect.map(|(device, _)| device)
+    /// Whether a load was made for this partition's sake.
+    pub fn is_on_trial(&self) -> bool {
+        self.on_trial.is_some()
+    }
+
+    /// What a good run has now shown.
+    pub fn exposed(self) -> Blame {
+        match self.on_trial {
+            Some(Reload::WithoutDerivedKey) => Blame::DerivedKey,
+            _ => self.suspect.map_or(Blame::Open, |(device, _)| Blame::Device(device)),
+        }
     }
 }
 
@@ -111,19 +134,29 @@ impl Health {
 mod tests {
     use super::*;
 
-    fn second(device: usize, result: char, proven: bool) -> Blame {
-        let mut history = History::default();
-        assert_eq!(history.wrong(0, 'x', proven), Blame::Open);
-        assert!(history.needs_examining() && history.avoids() == Some(0));
-        history.wrong(device, result, proven)
+    /// The blame for the last of some wrong results on device 0, and for a good one after it.
+    fn after(results: &str) -> [Blame; 2] {
+        let (mut history, mut blame) = (History::default(), Blame::Open);
+        let mut untried = vec![Reload::WithoutDerivedKey, Reload::Again];
+        for result in results.chars() {
+            assert!(!history.exhausted());
+            blame = history.wrong(0, result, untried.last().copied());
+            untried.pop_if(|reload| blame == Blame::Points(*reload));
+            assert!(history.needs_examining() && history.avoids() == Some(0));
+        }
+        [blame, history.exposed()]
     }
 
     #[test]
-    fn a_repeated_result_blames_the_parameters_and_a_changed_one_the_card() {
-        assert_eq!(second(0, 'x', false), Blame::Parameters);
-        assert_eq!(second(1, 'x', true), Blame::Parameters);
-        assert_eq!(second(0, 'x', true), Blame::Device(0));
-        assert_eq!(second(1, 'y', false), Blame::Device(0));
+    fn a_changed_result_blames_the_card_and_a_repeated_one_each_source_of_points_in_turn() {
+        assert_eq!(after("x"), [Blame::Open, Blame::Device(0)]);
+        assert_eq!(after("xy"), [Blame::Device(0); 2]);
+        assert_eq!(after("xx"), [Blame::Points(Reload::Again), Blame::Device(0)]);
+        assert_eq!(after("xxx"), [Blame::Points(Reload::WithoutDerivedKey), Blame::DerivedKey]);
+        assert_eq!(
+            [after("xxxx")[0], after("xxxy")[0], after("xxxyy")[0]],
+            [Blame::Parameters, Blame::Open, Blame::Parameters]
+        );
     }
 
     #[test]

@@ -11,6 +11,9 @@ use crate::engine::policy::residency::{Applicant, Offer, Resident, Room, Use, Ve
 use crate::engine::work::Work;
 use crate::error::Error;
 
+/// When the engine falls idle after inputs of this size, their memory is given back to the system.
+const TIDY_BYTES: u64 = 64 << 20;
+
 /// Something for the keeper to do.
 pub enum Chore {
     /// Start a loader.
@@ -19,6 +22,8 @@ pub enum Chore {
     Evict { id: SetId, name: String, bytes: u64, memory: Box<dyn Send> },
     /// Start a thread that turns a job's partitions into its result.
     Finish(Arc<Work>, Vec<Groth16<Bls12>>),
+    /// Give the heap's free memory back.
+    Tidy,
 }
 
 impl State {
@@ -27,6 +32,10 @@ impl State {
             if let Some(entry) = self.jobs.get(&rank) {
                 return Some(Chore::Finish(entry.work.clone(), entry.proofs.values().cloned().collect()));
             }
+        }
+        if self.jobs.is_empty() && self.freed_bytes >= TIDY_BYTES {
+            self.freed_bytes = 0;
+            return Some(Chore::Tidy);
         }
         let unused =
             |_: &SetId, set: &mut Set| set.users.is_empty() && matches!(set.stage, Stage::Cold | Stage::Failed(_));
@@ -44,7 +53,9 @@ impl State {
         }
         let victims = self.admit();
         for (id, set) in &mut self.sets {
-            let draining = victims.contains(id) || (!set.current && set.users.is_empty() && set.keys().is_some());
+            let draining = victims.contains(id)
+                || set.awaits_reload
+                || (!set.current && set.users.is_empty() && set.keys().is_some());
             self.after.ring |= std::mem::replace(&mut set.draining, draining) != draining;
         }
         let in_hand = |id: SetId| {
@@ -69,6 +80,7 @@ impl State {
     pub fn evicted(&mut self, id: SetId) {
         let set = self.set(id);
         (set.stage, set.holds, set.draining, set.proven) = (Stage::Cold, Room::default(), false, false);
+        set.is_reloaded = std::mem::take(&mut set.awaits_reload);
     }
 
     fn residents(&self) -> Vec<Resident<'_>> {

@@ -17,7 +17,7 @@ use blstrs::Bls12;
 
 pub use self::batches::{Batch, Parked};
 pub use self::keeping::Chore;
-pub use self::proving::{Outcome, Pickup, Task};
+pub use self::proving::{Finding, Outcome, Pickup, Task};
 pub use self::sets::{Keys, Need, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
 pub use self::synthesis::{Cut, Piece, SpanTask};
 use super::policy::blame::{Health, History};
@@ -94,6 +94,8 @@ pub struct State {
     serial: u64,
     /// Jobs that were completed, failed and were cancelled.
     totals: [u64; 3],
+    /// The inputs of the jobs that have ended since the heap was last tidied.
+    freed_bytes: u64,
     pub active_synth: usize,
     pub active_workers: usize,
     pub closing: bool,
@@ -112,6 +114,7 @@ impl State {
             finishing: Vec::new(),
             serial: 0,
             totals: [0; 3],
+            freed_bytes: 0,
             active_synth: plan.synth_threads,
             active_workers: plan.gpu_workers,
             closing: false,
@@ -148,6 +151,7 @@ impl State {
     pub fn end(&mut self, rank: Rank, result: Result<Vec<u8>>) -> bool {
         let Some(mut entry) = self.jobs.remove(&rank) else { return false };
         entry.work.ticket.stop();
+        self.freed_bytes += entry.work.queued.bytes();
         self.unpark_stranded();
         self.leave(entry.set, rank, entry.started);
         self.totals[result.as_ref().map_or_else(|error| if *error == Error::Cancelled { 2 } else { 1 }, |_| 0)] += 1;

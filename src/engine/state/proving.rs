@@ -1,5 +1,6 @@
 //! The steps of the GPU workers: taking a witness, and what follows from its result.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bellperson::groth16::Proof as Groth16;
@@ -8,7 +9,7 @@ use blstrs::Bls12;
 use super::synthesis::{Cutting, Ready};
 use super::{Batch, Entry, Found, Held, Keys, Parked, RingMemory, SetId, State};
 use crate::backend::contract::{Rest, Sums};
-use crate::engine::policy::blame::{Blame, History};
+use crate::engine::policy::blame::{Blame, History, Reload};
 use crate::engine::policy::order::{Duty, Rank, defers};
 use crate::engine::policy::plan::Seat;
 use crate::engine::work::Work;
@@ -49,6 +50,16 @@ pub enum Outcome {
     Parked(Box<Parked>, Rest),
     /// Its batch was spoilt, and another partition answers for that.
     Lost,
+}
+
+/// What the end of a partition has brought to light.
+pub enum Finding {
+    /// This device erred.
+    Fault(usize),
+    /// This derived key is intact by its checksums, and gives wrong proofs.
+    WrongDerivedKey(PathBuf),
+    /// The derived key could not be read while it was streamed.
+    UnusableDerivedKey(Error),
 }
 
 impl State {
@@ -124,7 +135,7 @@ impl State {
         (0..self.devices.len()).filter(|&device| keys.on[device].is_some() && self.devices[device].health.in_service())
     }
 
-    /// Ends a partition of a [`Task`], whose keys the worker must have let go. Tells of a device that was found at fault.
+    /// Ends a partition of a [`Task`], whose keys the worker must have let go.
     pub fn proved(
         &mut self,
         seat: &Seat,
@@ -132,7 +143,7 @@ impl State {
         partition: usize,
         outcome: Outcome,
         phases: Vec<Interval>,
-    ) -> Option<usize> {
+    ) -> Option<Finding> {
         self.devices[seat.device].held.retain(|held| held.worker != seat.number);
         let Some(entry) = self.jobs.get_mut(&rank) else {
             self.after.trash.push(Box::new(outcome));
@@ -142,8 +153,6 @@ impl State {
         let set = self.sets.get_mut(&entry.set)?;
         // A caller's circuit that has never proved may have been recorded from a request that misnamed its file.
         set.current &= set.proven || set.wanted.is_named || !matches!(outcome, Outcome::Refuted(_));
-        // Streamed points are read and tested as they are used, so a damaged file may only show now.
-        set.current &= !matches!(&outcome, Outcome::Failed(Error::Parameters { .. } | Error::Io { .. }));
         let mut history = entry.failures.get(&partition).cloned().unwrap_or_default();
 
         let (culprit, error) = match outcome {
@@ -163,7 +172,29 @@ impl State {
                 if entry.proofs.len() == entry.work.ticket.partitions {
                     self.finishing.push(rank);
                 }
-                return history.exposed().inspect(|&device| self.fault(device, "it gave a wrong result"));
+                set.is_reloaded &= !history.is_on_trial();
+                return match history.exposed() {
+                    Blame::Device(device) => Some(self.fault(device, "it gave a wrong result")),
+                    Blame::DerivedKey => set.derived_key.clone().map(Finding::WrongDerivedKey),
+                    _ => None,
+                };
+            }
+            // These points are under suspicion already.
+            Outcome::Wrong(_) if set.awaits_reload => {
+                entry.todo.insert(partition);
+                return None;
+            }
+            // Streamed points are read and tested as they are used, so a damaged file may only show now.
+            Outcome::Failed(ref error @ (Error::Parameters { ref path, .. } | Error::Io { ref path, .. })) => {
+                if set.derived_key.as_ref() != Some(path) {
+                    set.current = false;
+                    self.end(rank, Err(error.clone()));
+                    return None;
+                }
+                entry.todo.insert(partition);
+                let (id, is_news) = (entry.set, !set.shuns_derived_key);
+                self.reload(id, Reload::WithoutDerivedKey);
+                return is_news.then(|| Finding::UnusableDerivedKey(error.clone()));
             }
             Outcome::Failed(error @ Error::Device(_)) => {
                 history.errored(seat.device);
@@ -174,9 +205,17 @@ impl State {
                 return None;
             }
             Outcome::Wrong(sums) => {
-                let culprit = match history.wrong(seat.device, *sums, set.proven) {
-                    Blame::Open => None,
+                let culprit = match history.wrong(seat.device, *sums, set.untried()) {
+                    Blame::Open | Blame::DerivedKey => None,
                     Blame::Device(device) => Some(device),
+                    Blame::Points(reload) => {
+                        let id = entry.set;
+                        self.reload(id, reload);
+                        let entry = self.jobs.get_mut(&rank)?;
+                        entry.failures.insert(partition, history);
+                        entry.todo.insert(partition);
+                        return None;
+                    }
                     Blame::Parameters => {
                         set.current = false;
                         let error = bad_parameters(set, partition);
@@ -197,14 +236,24 @@ impl State {
             entry.failures.insert(partition, history);
             entry.todo.insert(partition);
         }
-        culprit.inspect(|&device| self.fault(device, &reason))
+        culprit.map(|device| self.fault(device, &reason))
+    }
+
+    /// Has a set loaded again once the partitions in hand have ended. What was held against its present points
+    /// is forgotten, or each partition that met them would count as a fault of its own.
+    fn reload(&mut self, id: SetId, reload: Reload) {
+        self.jobs.values_mut().filter(|entry| entry.set == id).for_each(|entry| entry.failures.clear());
+        let set = self.set(id);
+        (set.awaits_reload, set.draining) = (true, true);
+        set.shuns_derived_key |= reload == Reload::WithoutDerivedKey;
     }
 
     /// Counts a fault against a device.
-    pub fn fault(&mut self, device: usize, reason: &str) {
+    pub fn fault(&mut self, device: usize, reason: &str) -> Finding {
         self.devices[device].health.fault();
         self.unpark_stranded();
         self.fail_stranded(&format!("the last failed too often and was taken out of service: {reason}"));
+        Finding::Fault(device)
     }
 
     /// Fails the jobs of each set that no device in service has.
@@ -223,11 +272,10 @@ impl State {
 }
 
 fn bad_parameters(set: &super::Set, partition: usize) -> Error {
-    let derived = set.keys().is_some_and(|keys| keys.derived);
-    let first = if derived { "try RINGPROVER_DERIVED_KEYS=off in case the derived key is stale, or else " } else { "" };
     let problem = format!(
-        "partition {partition} has a sound witness, yet twice gave the same proof that does not verify, so the file is \
-         damaged or made for another circuit; {first}download it again"
+        "partition {partition} has a sound witness, yet gave the same proof that does not verify before and after a new \
+         load, so the file is damaged or made for another circuit; download it again, or if `ringprover params check \
+         --digests` finds it published and whole, try another card"
     );
     Error::Parameters { path: set.wanted.path.clone(), problem }
 }

@@ -15,6 +15,7 @@ use super::State;
 use crate::backend::contract::{Footprint, Key};
 use crate::circuit::compiled::{Compiled, Shape};
 use crate::circuit::job::CircuitSource;
+use crate::engine::policy::blame::Reload;
 use crate::engine::policy::order::Rank;
 use crate::engine::policy::residency::Room;
 use crate::error::Error;
@@ -134,6 +135,14 @@ pub struct Set {
     pub(super) draining: bool,
     /// Whether it has given a good proof.
     pub(super) proven: bool,
+    /// Where its derived key is, if it has one.
+    pub derived_key: Option<PathBuf>,
+    /// Whether that has come under suspicion, and is loaded no more.
+    pub shuns_derived_key: bool,
+    /// Whether it has given a wrong result twice, and so is to be loaded again.
+    pub(super) awaits_reload: bool,
+    /// Whether that has been done, and has not helped so far.
+    pub(super) is_reloaded: bool,
     /// The devices on which a sweep has waited long for its points.
     pub(super) bus_bound: BTreeSet<usize>,
     pub(super) last_used: u64,
@@ -150,6 +159,12 @@ impl Set {
     /// The one-time work that its jobs are waiting for.
     pub fn loading(&self) -> Option<Loading> {
         self.keys().is_none().then(|| self.report.lock().clone())
+    }
+
+    /// The load that could still cure a wrong result which repeats.
+    pub(super) fn untried(&self) -> Option<Reload> {
+        let is_derived = self.keys().is_some_and(|keys| keys.derived);
+        if self.is_reloaded { is_derived.then_some(Reload::WithoutDerivedKey) } else { Some(Reload::Again) }
     }
 
     /// Why its partitions cannot be run.
@@ -214,6 +229,10 @@ impl State {
             current: true,
             draining: false,
             proven: false,
+            derived_key: None,
+            shuns_derived_key: false,
+            awaits_reload: false,
+            is_reloaded: false,
             bus_bound: BTreeSet::new(),
             last_used: id,
             passed: 0,

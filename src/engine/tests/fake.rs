@@ -31,6 +31,8 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub enum At {
     Check,
     Span,
+    /// For `ring`.
+    Register,
     Load,
     Stage,
     /// Under the interlock. A stall here goes on offering pauses.
@@ -48,7 +50,8 @@ pub enum Act {
     Stall,
     Fail(Error),
     Panic,
-    /// Only at [`At::Collect`] and [`At::Sweep`].
+    /// At [`At::Collect`] and [`At::Sweep`], one result, each time in another way. At [`At::Load`], all of that
+    /// key's results in the same way.
     Corrupt,
 }
 
@@ -175,12 +178,13 @@ impl Backend for Card {
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
         let names = [stem(source.parameters.path()), format!("device{}", self.ordinal)];
-        self.cues.pass(At::Load, &[&names[0], &names[1]], &mut || Ok(()))?;
+        let is_spoilt = self.cues.pass(At::Load, &[&names[0], &names[1]], &mut || Ok(()))?;
         let (inner, Footprint { device_bytes: bytes, lanes, .. }) =
             (self.cpu.load(source, report)?, self.footprint(source));
         self.peak.fetch_max(self.used.fetch_add(bytes, SeqCst) + bytes, SeqCst);
         Ok(Box::new(CardKey {
             inner,
+            is_spoilt,
             names,
             bytes,
             lanes: (lanes, Arc::default()),
@@ -191,6 +195,7 @@ impl Backend for Card {
 
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
         self.cues.registered.lock().push(Arc::downgrade(region));
+        self.cues.pass(At::Register, &["ring"], &mut || Ok(()))?;
         Ok(Box::new(()))
     }
 }
@@ -215,6 +220,7 @@ impl Arithmetic for Card {
 
 struct CardKey {
     inner: Box<dyn Key>,
+    is_spoilt: bool,
     names: [String; 2],
     bytes: u64,
     /// How many there are, and a token that each staged or parked witness holds.
@@ -237,7 +243,7 @@ impl Drop for CardKey {
 
 impl Key for CardKey {
     fn is_derived(&self) -> bool {
-        false
+        self.inner.is_derived()
     }
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
@@ -275,7 +281,7 @@ impl Staged<Vec<Sums>> for Sweep<'_> {
 }
 
 fn spoilt(sums: Sums, corrupt: bool) -> Sums {
-    Sums { c: if corrupt { sums.c + G1Projective::generator() } else { sums.c }, ..sums }
+    Sums { c: if corrupt { G1Projective::random(rand::thread_rng()) } else { sums.c }, ..sums }
 }
 
 impl Staged for (&CardKey, Box<dyn Staged + '_>, Arc<()>) {
@@ -287,7 +293,7 @@ impl Staged for (&CardKey, Box<dyn Staged + '_>, Arc<()>) {
     fn finish(self: Box<Self>) -> Result<(Partial, Vec<PhaseTime>)> {
         let corrupt = self.0.pass(At::Collect, &mut || Ok(()))?;
         let (Partial { sums, .. }, times) = self.1.finish()?;
-        let sums = spoilt(sums, corrupt);
+        let sums = spoilt(if self.0.is_spoilt { Sums { a: -sums.a, ..sums } } else { sums }, corrupt);
         if !self.0.names[0].starts_with("batched") {
             return Ok((Partial { sums, rest: None }, times));
         }

@@ -4,7 +4,7 @@ use super::fake::{Act, At};
 use super::rig::Rig;
 use crate::filecoin::{self, Input, Kind, SectorSize};
 use crate::progress::silent;
-use crate::{Request, setup};
+use crate::{Error, Request, setup};
 
 fn survives_a_wrong_result(kind: Kind) {
     let rig = Rig::new(1, &[]);
@@ -17,7 +17,16 @@ fn survives_a_wrong_result(kind: Kind) {
     let input = Input::parse(&filecoin::sample(kind, SectorSize::KiB2, 1, &silent).unwrap(), None, None).unwrap();
 
     let layout = |shape| filecoin::layout(kind, SectorSize::KiB2, shape);
-    assert_eq!(rig.core.preload(source, false, layout, &silent), Ok(false));
+    let (key_path, preload) = (path.with_extension("vk"), || rig.core.preload(source.clone(), false, layout, &silent));
+    let key = std::fs::read(&key_path).unwrap();
+    let [_, foreign] = crate::admin::make_toy_parameters(super::rig::toy(), &rig.path("foreign")).unwrap();
+    std::fs::rename(foreign, &key_path).unwrap();
+    assert!(
+        matches!(preload(), Err(Error::Parameters { path, problem }) if path == key_path && problem.contains("download it again"))
+    );
+    std::fs::write(&key_path, key).unwrap();
+
+    assert_eq!(preload(), Ok(false));
     rig.cues.times(1, At::Collect, "device0", Act::Corrupt);
     let partitions = input.partitions();
     let proof = rig.core.submit(Request::from(input).into_order(&config).unwrap()).unwrap().wait().unwrap();
@@ -26,7 +35,7 @@ fn survives_a_wrong_result(kind: Kind) {
 }
 
 #[test]
-fn a_window_post_survives_a_wrong_result() {
+fn a_window_post_survives_a_foreign_key_and_a_wrong_result() {
     survives_a_wrong_result(Kind::Window);
 }
 

@@ -1,9 +1,11 @@
 //! The engine with real proofs of toy circuits, on fake cards that stall, fail and panic on cue.
 
 mod batches;
+mod damage;
 mod fake;
 mod faults;
 mod flow;
+mod host;
 mod kinds;
 mod parameters;
 mod placement;

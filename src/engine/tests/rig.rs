@@ -17,6 +17,7 @@ use crate::circuit::toy::{Mix, Toy};
 use crate::engine::{Core, Handle, Order};
 use crate::groth16::params::ParamFile;
 use crate::groth16::witness::{Span, WitnessWriter};
+use crate::memory::limit::Limits;
 use crate::memory::region::Region;
 use crate::numa::topology::Topology;
 use crate::progress::silent;
@@ -30,6 +31,8 @@ pub struct Script {
     pub priority: Priority,
     pub kept: bool,
     pub bytes: usize,
+    /// Memory that it holds as an input would.
+    pub payload: Vec<Vec<u8>>,
     /// The result of each piece of its check.
     pub checks: Vec<Result<()>>,
     /// Added to the bound on the last span's values.
@@ -73,7 +76,7 @@ impl Statement for Script {
     }
 
     fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.payload.iter().map(Vec::len).sum::<usize>()
     }
 
     fn checks(&self) -> usize {
@@ -156,6 +159,10 @@ impl Rig {
     }
 
     pub fn on(topology: Topology, cards: u32, settings: &[(&str, &str)]) -> Self {
+        Self::within(Limits::default(), topology, cards, settings)
+    }
+
+    pub fn within(limits: Limits, topology: Topology, cards: u32, settings: &[(&str, &str)]) -> Self {
         let (dir, cues, cpu) = (TempDir::new().unwrap(), Arc::<Cues>::default(), cpu::open(1).unwrap());
         let mut config = Config::default();
         config.cache_dir = dir.path().join("cache");
@@ -163,7 +170,7 @@ impl Rig {
             config.set(&format!("RINGPROVER_{name}"), value).unwrap();
         }
         let card = |ordinal| -> Arc<dyn Backend> { Arc::new(Card::new(cpu.clone(), ordinal, cues.clone())) };
-        let core = Core::start(config, topology, (0..cards).map(card).collect()).unwrap();
+        let core = Core::start(config, topology, limits, (0..cards).map(card).collect()).unwrap();
         Self { _unstall: Unstall(cues.clone()), core, cues, cpu, seeds: 0.into(), dir }
     }
 
@@ -188,6 +195,7 @@ impl Rig {
             priority: Priority::Normal,
             kept: false,
             bytes: 0,
+            payload: Vec::new(),
             checks: vec![Ok(()); 2],
             slack: 0,
             source: custom::source(toy, path),
@@ -195,10 +203,11 @@ impl Rig {
         }
     }
 
-    pub fn try_submit(&self, script: Script) -> Result<Running> {
+    pub fn try_submit(&self, mut script: Script) -> Result<Running> {
         let Script { priority, kept, .. } = script;
+        let payload = std::mem::take(&mut script.payload);
         let order = Order {
-            statement: Arc::new(script.clone()),
+            statement: Arc::new(Script { payload, ..script.clone() }),
             priority,
             kind: "custom",
             label: Some(script.label.clone()),

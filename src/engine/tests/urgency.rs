@@ -115,3 +115,28 @@ fn the_governor_parks_synthesis_but_never_a_win() {
     parked.proves();
     assert!(rig.waited_for("governor"));
 }
+
+#[test]
+fn wins_pass_large_jobs_that_fill_the_queue_and_the_card() {
+    let rig = Rig::new(1, &[("QUEUE", "1MiB")]);
+    let large = |circuit| rig.job("large", circuit, 3).with(|job| job.bytes = 300 << 10);
+    let (jobs, last) = (["a+", "b+", "a+"].map(large), large("b+"));
+    let win = rig.job("win", "winning-", 1).at(Critical).with(|job| (job.kept, job.bytes) = (true, 100 << 10));
+    ["a+", "b+"].into_iter().for_each(|circuit| rig.cues.always(At::Run, circuit, Act::Stall));
+    let jobs = jobs.map(|job| rig.submit(job));
+    std::thread::scope(|scope| {
+        scope.spawn(|| rig.submit(last).proves());
+        eventually("a caller blocks", || rig.core.queues[0].waiting() == 1);
+        rig.cues.await_count(At::Run, "device0", 1);
+        for together in [1; 18].into_iter().chain([2]) {
+            std::thread::sleep(std::time::Duration::from_micros(rand::random::<u8>().into()));
+            (0..together).map(|_| rig.submit(win.clone())).collect::<Vec<_>>().iter().for_each(|win| win.proves());
+        }
+        let ended = rig.order_of("JOB_END");
+        rig.cues.release_all();
+        assert_eq!(ended, ["win"; 20]);
+    });
+    jobs.iter().for_each(|job| job.proves());
+    assert_eq!((rig.cues.count(At::Load, "winning-"), rig.loaded().contains(&"winning-".to_owned())), (1, true));
+    rig.settles();
+}
