@@ -173,4 +173,5 @@ def test_a_dropped_call_and_its_repeat_never_run_together(tmp_path: Path, sample
         repeat.cancel()
         eventually(lambda: daemon.unfinished() == 0)
     # The repeat joins the job or follows its end, by which of the two messages comes first.
-    assert re.fullmatch("START(ENDSTART)?(END)?", "".join(re.findall(r",JOB_(START|END),again#", daemon.log.read_text())))
+    events = re.findall(r",JOB_(START|END),again#", daemon.log.read_text())
+    assert re.fullmatch("START(ENDSTART)?(END)?", "".join(events))
