@@ -2,7 +2,7 @@
 # The C library.
 #   tools/c-library.sh install PREFIX [CARGO OPTIONS]   builds and installs it, as in: install /usr/local --features cuda
 #   tools/c-library.sh header                           rewrites src/ffi/ringprover.h (needs cbindgen)
-#   tools/c-library.sh test                             checks the header, and runs the C and Go examples
+#   tools/c-library.sh test [CARGO OPTIONS]             checks the header, and runs the C and Go examples
 #                                                       (needs cbindgen, pkg-config, Go and AddressSanitizer)
 set -euo pipefail
 
@@ -59,7 +59,7 @@ run_tests() {
     export FIL_PROOFS_PARAMETER_CACHE=$scratch/params RINGPROVER_CACHE=$scratch/cache
     "$cargo" run --release -- setup window 2KiB --dir "$FIL_PROOFS_PARAMETER_CACHE"
     "$cargo" run --release -- sample window 2KiB -o "$scratch/window.json"
-    install_into "$scratch/prefix"
+    install_into "$scratch/prefix" "$@"
     export PKG_CONFIG_PATH=$scratch/prefix/lib/pkgconfig LD_LIBRARY_PATH=$scratch/prefix/lib
 
     local shared static
@@ -79,6 +79,6 @@ run_tests() {
 case ${1:-} in
 install) install_into "${2:?give the folder to install in}" "${@:3}" ;;
 header) header >"$scratch/ringprover.h" && cp "$scratch/ringprover.h" "$root/src/ffi/ringprover.h" ;;
-test) run_tests ;;
+test) run_tests "${@:2}" ;;
 *) sed -n '2,6s/^# //p' "$0" >&2 && exit 2 ;;
 esac
