@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
@@ -17,11 +18,16 @@ use crate::progress::silent;
 use crate::testing::{Warnings, alone, child, child_argument, passes};
 use crate::{Config, Error, Priority, Request, admin, compat};
 
+/// The calls of [`sixteen_at_once`] that have returned.
+static RETURNED: AtomicUsize = AtomicUsize::new(0);
+
 /// Runs `work` in a new process on one CPU and then on two, with a folder that the environment names.
 fn on_few_cpus(prepare: impl FnOnce(&Path), work: impl FnOnce(&Path) + Send + 'static) {
     if let Some(folder) = child_argument() {
         let host = std::thread::spawn(move || work(folder.as_ref()));
-        eventually("every call returns", || host.is_finished());
+        for calls in 1..=32 {
+            eventually("another call returns", || RETURNED.load(Relaxed) >= calls || host.is_finished());
+        }
         return host.join().unwrap();
     }
     let (folder, cpus) = (tempfile::tempdir().unwrap(), process_cpus());
@@ -35,6 +41,10 @@ fn on_few_cpus(prepare: impl FnOnce(&Path), work: impl FnOnce(&Path) + Send + 's
 
 /// The shared engine is started by the first of these calls, while the others wait in the pool's queue.
 fn sixteen_at_once(prove: impl Fn() + Sync) {
+    let prove = || {
+        prove();
+        RETURNED.fetch_add(1, Relaxed);
+    };
     (0..16).into_par_iter().with_max_len(1).for_each(|_| prove());
     let start = Barrier::new(16);
     let call = || {
