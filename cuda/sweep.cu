@@ -23,13 +23,15 @@ struct Subset {
 };
 static_assert(sizeof(Subset) == 32);
 
-// Writes each point's pattern, which has a bit from each witness, as a biased scalar of one window.
-KERNEL(THREADS, 4, sweep_patterns, Subset present, const Witness* witnesses, u32 count, u32* words) {
+// Writes each point's pattern, which has a bit from each witness, as a biased scalar of one window. Unless it
+// is 0, it is filled up to `bits` from the point's number, so that the sort's bins share the work evenly.
+KERNEL(THREADS, 4, sweep_patterns, Subset present, const Witness* witnesses, u32 count, u32 bits, u32* words) {
     const u32 point = present.rank(), variable = present.variable();
     if (point == NONE) return;
-    u32 pattern = 1 << count;
+    u32 pattern = 0;
     for (u32 i = 0; i < count; i++) pattern |= u32(witnesses[i].planes[variable / 64].bits >> variable % 64 & 1) << i;
-    words[first_word(point)] = pattern;
+    if (pattern) pattern |= point << count & ((1 << bits) - 1);
+    words[first_word(point)] = pattern | 1 << bits;
 }
 
 // Copies the points of the `valued` variables, `parts` 16-byte parts each. Both subsets have the same range.

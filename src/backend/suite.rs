@@ -252,8 +252,17 @@ pub fn batches(backend: &dyn Backend, percent: u64) -> Result<()> {
     drop(key);
 
     flip_last_bit(case.file.path())?;
-    let damaged = load(&case, None).and_then(|(key, _)| prove(&*key, &witnesses[0]));
-    expect(matches!(damaged, Err(Error::Parameters { .. })), "a point off the curve goes unnoticed")
+    let key = load(&case, None);
+    let again = || prove(&*key.as_ref().map_err(Error::clone)?.0, &witnesses[0]);
+    expect(matches!(again(), Err(Error::Parameters { .. })), "a point off the curve goes unnoticed")?;
+    // A resident point is found by the load.
+    if key.is_err() {
+        return Ok(());
+    }
+    // The last point is in host memory only if all are, and then that copy stays damaged.
+    flip_last_bit(case.file.path())?;
+    let blames_no_file = if percent == 100 { matches!(again(), Err(Error::Device(_))) } else { again().is_ok() };
+    expect(blames_no_file, "a sound file is blamed")
 }
 
 fn stock_parameters(backend: &dyn Backend, folder: &Path) -> Result<()> {

@@ -35,7 +35,12 @@ impl Sizing {
             .collect();
         let fits = |&device: &usize| footprints[device].device_bytes <= offer.limit.devices[device];
         if devices.iter().any(fits) {
-            devices.retain(fits);
+            for device in devices.extract_if(.., |device| !fits(device)) {
+                let (name, needed) = (source.parameters.path().display(), footprints[device].device_bytes);
+                log::warn!(
+                    "device {device} is too small for {name}, which needs {needed} bytes there; the others prove it"
+                );
+            }
         }
         let chosen = || devices.iter().map(|&device| footprints[device]);
 

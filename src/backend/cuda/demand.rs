@@ -7,7 +7,7 @@ use super::results::Results;
 use super::rows::Rows;
 use super::store::Courier;
 use super::subset::Subset;
-use super::transfer::{CHANNEL_BYTES, MOST_CHANNELS};
+use super::transfer::{CHANNEL_BYTES, Channels};
 use super::witness::Room;
 use crate::backend::contract::{Footprint, KeySource};
 use crate::backend::plan::lists::Counts;
@@ -35,7 +35,7 @@ pub fn plan(source: &KeySource, tunings: [Tuning; 2], options: &CudaOptions) -> 
         twiddles: [false, true].map(|short| Ntt::bytes(domain, short)),
         lane: Room::bytes(source.layout) + Results::BYTES,
         lanes: source.lanes.max(1),
-        channels: (CHANNEL_BYTES, MOST_CHANNELS),
+        channels: (CHANNEL_BYTES, Channels::count_for(points(source).bytes())),
         tunings,
         chunk: options.msm_chunk,
         batch: options.batch,
@@ -52,7 +52,8 @@ pub fn footprint(source: &KeySource, plan: &Plan) -> Footprint {
     let subsets = if choice.batch.is_some() { 10 } else { 3 };
     let tables = 4 * variables.div_ceil(64) * choice.lanes + subsets * Subset::bytes(variables);
     // The loader's pinned buffers are gone before the courier has its own.
-    let pinned = (MOST_CHANNELS * CHANNEL_BYTES).min(points).max(Courier::bytes(points));
+    let courier = if plan.streamed > 0 { Courier::bytes(points) } else { 0 };
+    let pinned = (Channels::count_for(points) * CHANNEL_BYTES).max(courier);
     let vector = if choice.vectors == 1 { plan.vector } else { 0 };
     Footprint {
         host_bytes: (tables + pinned + vector) as u64,

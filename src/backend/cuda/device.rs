@@ -18,7 +18,7 @@ use super::msm::Msm;
 use super::multiples::{Tables, send_scalars};
 use super::ntt::Ntt;
 use super::options::CudaOptions;
-use super::transfer::Channels;
+use super::transfer::{Channels, MOST_CHANNELS};
 use crate::backend::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
 use crate::backend::plan::memory::Plan;
 use crate::error::Result;
@@ -54,7 +54,8 @@ impl CudaBackend {
             budget_bytes: (free.saturating_sub(DRIVER_BYTES) / sharers as u64).min(options.vram.unwrap_or(u64::MAX)),
             ..DeviceInfo::default()
         };
-        let (g1, g2, channels) = (Msm::new(&card, options)?, Msm::new(&card, options)?, Channels::new(&card));
+        let (g1, g2, channels) =
+            (Msm::new(&card, options)?, Msm::new(&card, options)?, Channels::new(&card, MOST_CHANNELS));
         Ok(Self {
             card,
             g1,

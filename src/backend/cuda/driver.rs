@@ -183,7 +183,7 @@ impl Card {
     pub fn pin_region(self: &Arc<Self>, region: Arc<Region>) -> Result<Pinned<Arc<Region>>> {
         let (start, bytes) = (region.words().as_ptr() as usize, size_of_val(region.words()));
         self.pin(start, bytes)?;
-        Ok(Pinned { card: self.clone(), start: Some(start), memory: region })
+        Ok(Pinned { card: self.clone(), range: Some((start, bytes)), memory: Some(region) })
     }
 
     /// Host memory for copies. If pinning is refused, they are only slower.
@@ -195,7 +195,7 @@ impl Card {
     pub fn pin_memory(self: &Arc<Self>, memory: MmapMut) -> Pinned<MmapMut> {
         let start = memory.as_ptr() as usize;
         let is_pinned = !memory.is_empty() && self.pin(start, memory.len()).is_ok();
-        Pinned { card: self.clone(), start: is_pinned.then_some(start), memory }
+        Pinned { card: self.clone(), range: is_pinned.then_some((start, memory.len())), memory: Some(memory) }
     }
 
     fn pin(&self, start: usize, bytes: usize) -> Result<()> {
@@ -217,29 +217,37 @@ impl Drop for Card {
 /// Host memory that the driver knows.
 pub struct Pinned<M> {
     card: Arc<Card>,
-    start: Option<usize>,
-    memory: M,
+    /// The start and the length of what was registered.
+    range: Option<(usize, usize)>,
+    /// Present until the drop.
+    memory: Option<M>,
 }
 
 impl Pinned<MmapMut> {
     pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.memory
+        self.memory.as_deref_mut().unwrap_or_default()
     }
 
     pub fn content(&self) -> &[u8] {
-        &self.memory
+        self.memory.as_deref().unwrap_or_default()
     }
 
     pub fn is_pinned(&self) -> bool {
-        self.start.is_some() || self.memory.is_empty()
+        self.range.is_some() || self.content().is_empty()
     }
 }
 
 impl<M> Drop for Pinned<M> {
     fn drop(&mut self) {
-        if let (Some(start), Ok(())) = (self.start, self.card.enter()) {
-            // SAFETY: `start` was registered, its mapping is still alive, and no copy outlives its call.
-            unsafe { sys::cuMemHostUnregister(start as *mut c_void) };
+        let Some((start, bytes)) = self.range else { return };
+        // SAFETY: `start` was registered, its mapping is still alive, and no copy outlives its call.
+        let unregister = || check("unpin host memory", unsafe { sys::cuMemHostUnregister(start as *mut c_void) });
+        if let Err(error) = self.card.enter().and_then(|()| unregister()) {
+            // Other cards may go on taking these addresses for the old pages, so they are never used again.
+            log::warn!("{bytes} bytes may stay locked until a restart: {error}");
+            std::mem::forget(self.memory.take());
+            // SAFETY: the range is a whole mapping that now stays for ever, and its content is no longer needed.
+            unsafe { libc::madvise(start as *mut c_void, bytes, libc::MADV_DONTNEED) };
         }
     }
 }

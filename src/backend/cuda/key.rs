@@ -89,19 +89,18 @@ fn load_points(
         let (files, planned) =
             (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(source));
         let supply = Supply::load(stream, loader, &files, planned, plan.choice.resident)?;
-        let store = (plan.streamed > 0).then(|| Store::shared(source.share, loader, &files, planned)).transpose()?;
+        let store = if plan.streamed > 0 { Store::shared(source.share, loader, &files, planned)? } else { None };
         Ok((files.derived.is_some(), supply, store))
     };
-    let Some(path) = source.derived.filter(|path| path.exists()) else { return load(None) };
-    let concerns_it =
-        |error: &Error| matches!(error, Error::Io { path: it, .. } | Error::Parameters { path: it, .. } if it == path);
-    match DerivedFile::open(path, source.parameters, source.circuit).and_then(|file| load(Some(file))) {
-        Err(error) if concerns_it(&error) => {
-            log::warn!("proving without the derived key: {error}");
-            load(None)
+    if let Some(path) = source.derived.filter(|path| path.exists()) {
+        let concerns_it = |error: &Error| matches!(error, Error::Io { path: it, .. } | Error::Parameters { path: it, .. } if it == path);
+        match DerivedFile::open(path, source.parameters, source.circuit).and_then(|file| load(Some(file))) {
+            Err(error) if concerns_it(&error) => log::warn!("proving without the derived key: {error}"),
+            Ok((_, _, None)) if plan.streamed > 0 => {}
+            loaded => return loaded,
         }
-        loaded => loaded,
     }
+    load(None)
 }
 
 impl CardKey {

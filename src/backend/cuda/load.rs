@@ -44,7 +44,13 @@ pub struct Loader<'a> {
 impl<'a> Loader<'a> {
     /// `total` is the bytes to expect.
     pub fn new(card: &Arc<Card>, report: Report<'a>, total: usize) -> Self {
-        Self { card: card.clone(), channels: Channels::new(card), report, done: AtomicU64::new(0), total: total as u64 }
+        Self {
+            card: card.clone(),
+            channels: Channels::new(card, Channels::count_for(total)),
+            report,
+            done: AtomicU64::new(0),
+            total: total as u64,
+        }
     }
 
     /// Counts bytes as read. `usize::MAX` ends the stage.

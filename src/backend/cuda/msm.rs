@@ -177,12 +177,13 @@ impl<G: Curve> Msm<G> {
         })
     }
 
-    /// Queues, for each bit, the sum of the totals whose pattern has it.
+    /// Queues, for each of the lowest `wanted` bits, the sum of the totals whose pattern has it.
     pub fn fold_totals(
         &self,
         clock: &mut Clock,
         phase: Phase,
         Patterns { bits, totals, .. }: Patterns,
+        wanted: usize,
         results: &mut Results,
     ) -> Result<Vec<Pending<G>>> {
         let mut sums = Vec::new();
@@ -191,7 +192,7 @@ impl<G: Curve> Msm<G> {
                 let grid = Grid::threads(1 << bit, ADD_BLOCK).layers(bits - bit);
                 launch!(stream, &G::kernel("fold_patterns"), grid, totals, 1u32 << bit)?;
             }
-            (0..bits).try_for_each(|bit| {
+            (0..wanted).try_for_each(|bit| {
                 sums.push(results.expect(None));
                 let (total, out) = (totals + ((4 * G::FIELD) << bit) as u64, results.place::<G>(stream, 1)?);
                 launch!(stream, &G::kernel("to_jacobian"), Grid::threads(1, ADD_BLOCK), total, 1u32, out)

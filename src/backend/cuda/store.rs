@@ -15,6 +15,7 @@ use super::transfer::CHANNEL_BYTES;
 use crate::backend::contract::Share;
 use crate::backend::plan::lists::{Counts, List};
 use crate::error::{Error, Result};
+use crate::numa::pin::{pin, process_cpus};
 
 /// The most bytes in one copy, so that an urgent job's upload does not wait long behind it.
 pub const COPY_BYTES: usize = 256 << 20;
@@ -28,16 +29,19 @@ pub struct Store {
 }
 
 impl Store {
-    /// The store that another card has loaded for the same files, or else a new one.
-    pub fn shared(share: &Share, loader: &Loader, files: &Arc<Files>, planned: Counts) -> Result<Arc<Self>> {
+    /// The store that another card has loaded for the same files, or else a new one. `None` if another card
+    /// has had to do without the derived key.
+    pub fn shared(share: &Share, loader: &Loader, files: &Arc<Files>, planned: Counts) -> Result<Option<Arc<Self>>> {
         let mut place = share.store.lock();
-        let loaded = place.take().and_then(|store| store.downcast::<Self>().ok());
-        let store = match loaded.filter(|store| store.files.derived.is_some() == files.derived.is_some()) {
-            Some(store) => store,
-            None => Arc::new(Self::load(share, loader, files, planned)?),
-        };
-        *place = Some(store.clone());
-        Ok(store)
+        match place.clone().and_then(|store| store.downcast::<Self>().ok()) {
+            Some(store) if store.files.derived.is_some() == files.derived.is_some() => Ok(Some(store)),
+            Some(_) if files.derived.is_some() => Ok(None),
+            _ => {
+                let store = Arc::new(Self::load(share, loader, files, planned)?);
+                *place = Some(store.clone());
+                Ok(Some(store))
+            }
+        }
     }
 
     fn load(share: &Share, loader: &Loader, files: &Arc<Files>, planned: Counts) -> Result<Self> {
@@ -92,6 +96,8 @@ impl Courier {
         let (files, left) = (&self.store.files, Mutex::new(pieces(list, in_file..points.end)));
         let next = || left.lock().next();
         let read = |(ring, stream): &mut (Pinned<MmapMut>, Stream)| {
+            // Off the worker's few CPUs, where it would hold up the launching of kernels. A refusal costs only time.
+            let _ = pin(&process_cpus());
             std::iter::from_fn(next).try_for_each(|piece| {
                 let bytes = &mut ring.bytes()[..piece.len() * size];
                 files.read(list, piece.start, bytes)?;

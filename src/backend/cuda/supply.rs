@@ -97,11 +97,12 @@ impl Supply {
         std::thread::scope(move |scope| spawn(scope, "rp-stream", carry).and_then(|_| consume(&mut { delivery })))
     }
 
-    /// Fails if a point that has been streamed is not on the curve.
+    /// Fails if a point that has been streamed since the last check is not on the curve.
     pub fn check(&self, stream: &Stream) -> Result<()> {
         let Some((files, first_bad)) = &self.streamed else { return Ok(()) };
         let mut bad = [0; 4];
         stream.download(&mut bad, first_bad.at(0))?;
+        stream.fill(first_bad.at(0), u32::MAX, bad.len())?;
         List::ALL.into_iter().try_for_each(|list| files.check(list, bad[list as usize]))
     }
 }

@@ -152,7 +152,7 @@ impl Pass<'_> {
         let group = |group: usize| {
             let members = all * group / count..all * (group + 1) / count;
             let totals = self.working.at(space.totals + group * space.group_bytes);
-            (members.clone(), Patterns { words, bits: members.len(), totals })
+            (members, Patterns { words, bits: space.pattern_bits, totals })
         };
         (0..count).map(group).collect()
     }
@@ -187,7 +187,16 @@ impl Pass<'_> {
                 groups.iter().try_for_each(|(members, patterns)| {
                     let witnesses = self.working.at(space.witnesses + members.start * size_of::<OnCard>());
                     let write = |stream: &Stream| {
-                        launch!(stream, "sweep_patterns", grid, present, witnesses, patterns.bits, patterns.words)
+                        launch!(
+                            stream,
+                            "sweep_patterns",
+                            grid,
+                            present,
+                            witnesses,
+                            members.len(),
+                            patterns.bits,
+                            patterns.words
+                        )
                     };
                     msm.add_by_pattern(clock, phase, (points, chunk.points.len()), *patterns, write, self.rest())
                 })
@@ -198,7 +207,7 @@ impl Pass<'_> {
         }
         self.owe(open);
         for (members, patterns) in groups {
-            let sums = msm.fold_totals(clock, phase, patterns, self.results)?;
+            let sums = msm.fold_totals(clock, phase, patterns, members.len(), self.results)?;
             self.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
         }
         Ok(())

@@ -44,13 +44,18 @@ pub struct Channels {
 }
 
 impl Channels {
-    pub fn new(card: &Arc<Card>) -> Self {
-        Self { card: card.clone(), places: (0..MOST_CHANNELS).map(|_| Mutex::new(None)).collect() }
+    /// How many to use for moving `bytes`. A small key takes few, since all cards may load it at once.
+    pub fn count_for(bytes: usize) -> usize {
+        (bytes / (8 * CHANNEL_BYTES)).clamp(1, MOST_CHANNELS)
+    }
+
+    pub fn new(card: &Arc<Card>, count: usize) -> Self {
+        Self { card: card.clone(), places: (0..count).map(|_| Mutex::new(None)).collect() }
     }
 
     /// Lends a channel to `work`, which must not wait for rayon.
     pub fn with<T>(&self, work: impl FnOnce(&mut Channel) -> Result<T>) -> Result<T> {
-        let shared = || self.places[rayon::current_thread_index().unwrap_or(0) % MOST_CHANNELS].lock();
+        let shared = || self.places[rayon::current_thread_index().unwrap_or(0) % self.places.len()].lock();
         let mut place = self.places.iter().find_map(Mutex::try_lock).unwrap_or_else(shared);
         let channel = match place.take() {
             Some(channel) => channel,

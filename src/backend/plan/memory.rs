@@ -97,6 +97,8 @@ pub struct SweepSpace {
     /// For each group of witnesses, a total for each pattern.
     pub totals: usize,
     pub group_bytes: usize,
+    /// At least one for each witness of a group. More make more buckets, which a large chunk needs.
+    pub pattern_bits: usize,
     /// For each list, the variables that have values: a bitmap, and then its ranks.
     pub valued: [usize; 3],
     pub witnesses: usize,
@@ -216,7 +218,8 @@ impl Demand {
     /// For chunks of this many points of G1.
     fn sweep_space(&self, chunk: usize, batch: usize) -> SweepSpace {
         let (mut rest, chunk_bytes) = (0, G1_BYTES * chunk);
-        let group_bytes = (2 * G2_BYTES) << batch.min(PATTERN_BITS);
+        let pattern_bits = batch.max((chunk / 128).max(1).ilog2() as usize).min(PATTERN_BITS);
+        let group_bytes = (2 * G2_BYTES) << pattern_bits;
         SweepSpace {
             chunk_bytes,
             buffers: [0; 2].map(|_| take(&mut rest, chunk_bytes)),
@@ -224,6 +227,7 @@ impl Demand {
             scalars: take(&mut rest, 32 * chunk),
             totals: take(&mut rest, group_bytes * batch.div_ceil(PATTERN_BITS)),
             group_bytes,
+            pattern_bits,
             valued: [0; 3].map(|_| take(&mut rest, 12 * self.variables.div_ceil(64))),
             witnesses: take(&mut rest, 24 * batch),
             rest,
@@ -231,9 +235,9 @@ impl Demand {
     }
 
     fn sweep_bytes(&self, chunk: usize, batch: usize, msm: fn(&Tuning, usize) -> usize) -> usize {
-        let bytes =
-            |tuning: &Tuning, count| msm(tuning, count).max(tuning.pattern_bytes(count, batch.min(PATTERN_BITS)));
-        self.sweep_space(chunk, batch).rest + bytes(&self.tunings[0], chunk).max(bytes(&self.tunings[1], chunk / 2))
+        let SweepSpace { rest, pattern_bits, .. } = self.sweep_space(chunk, batch);
+        let bytes = |tuning: &Tuning, count| msm(tuning, count).max(tuning.pattern_bytes(count, pattern_bits));
+        rest + bytes(&self.tunings[0], chunk).max(bytes(&self.tunings[1], chunk / 2))
     }
 
     /// Gives each phase the largest chunks whose MSMs the working space holds.

@@ -62,9 +62,9 @@ fn holds_every_step(demand: &Demand, plan: &Plan, percent: usize) -> bool {
             }
             ListSpace::Swept(space) => {
                 let count = part(space.chunk_bytes / (2 * tuning.field));
-                let mut bits = 1..=plan.choice.batch.unwrap().min(PATTERN_BITS);
                 holds_an_msm(tuning, count, 100, working - space.rest)
-                    && bits.all(|bits| tuning.patterns(count, bits).1.bytes <= working - space.rest)
+                    && tuning.patterns(count, space.pattern_bits).1.bytes <= working - space.rest
+                    && plan.choice.batch.unwrap().min(PATTERN_BITS) <= space.pattern_bits
             }
         }
     };
