@@ -1,6 +1,7 @@
 //! A GPU worker: uploads a witness or gathers a batch, takes its turn on the card, and assembles and
 //! verifies the proofs.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -67,14 +68,20 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>) {
                 let consequence = if in_service { "" } else { ", and is out of service" };
                 log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
             }
-            Finding::WrongDerivedKey(path) => {
-                let remedy =
-                    if std::fs::remove_file(&path).is_ok() { "it has been removed, so" } else { "remove it, and" };
-                log::warn!("{} gives wrong proofs; {remedy} run `ringprover params derive` again", path.display());
-            }
+            Finding::WrongDerivedKey(path) => reject(&path),
             Finding::UnusableDerivedKey(error) => log::warn!("proving without the derived key: {error}"),
         }
     }
+}
+
+/// Sets a derived key aside. It took long to make, and a card with one bad memory cell can condemn a good one.
+fn reject(key: &Path) {
+    let aside = key.with_extension("rejected");
+    let remedy = match std::fs::rename(key, &aside) {
+        Ok(()) => format!("it is now {}, which you may delete", aside.display()),
+        Err(error) => format!("it cannot be set aside ({error}), so remove it"),
+    };
+    log::warn!("{} gives wrong proofs; {remedy}; run `ringprover params derive` again", key.display());
 }
 
 fn partition(shared: &Shared, seat: &Seat, pickup: Pickup, slot: Filled<RingMemory>) -> End {

@@ -99,7 +99,7 @@ fn a_cards_spoilt_copy_is_loaded_again_and_counted_once() {
 }
 
 #[test]
-fn a_key_that_was_derived_from_a_damaged_file_goes_once_that_is_repaired() {
+fn a_key_that_was_derived_from_a_damaged_file_is_set_aside_once_that_is_repaired() {
     for cards in [1, 2] {
         let rig = Rig::new(cards, &[]);
         let job = rig.job("job", "a", 5);
@@ -110,7 +110,7 @@ fn a_key_that_was_derived_from_a_damaged_file_goes_once_that_is_repaired() {
         fs::write(rig.path("a"), good).unwrap();
         [(); 2].map(|()| rig.submit(job.clone())).iter().for_each(|job| job.proves());
         assert_blames_no_card(&rig);
-        assert!(!key.exists());
+        assert!(!key.exists() && key.with_extension("rejected").exists());
 
         derive_key(&rig);
         rig.submit(job).proves();
