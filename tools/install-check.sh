@@ -42,7 +42,7 @@ rm -rf "$sources"
 prove() (
   cd "$scratch/$1"
   export HOME=$PWD RINGPROVER_CACHE=$PWD/cache FIL_PROOFS_PARAMETER_CACHE=$PWD/parameters RINGPROVER_BACKEND=${1%-*}
-  bin/ringprover setup winning 2KiB >/dev/null
+  bin/ringprover setup winning 2KiB --dir parameters >/dev/null
   bin/ringprover sample winning 2KiB -o input.json
   bin/ringprover prove input.json -o proof
   [ "$(bin/ringprover verify input.json proof)" = valid ] || fail "$1: the proof is not valid"

@@ -22,7 +22,8 @@ pub trait Vanilla {
     /// How each witness is cut for threads.
     fn spans(&self) -> Vec<Span>;
 
-    /// Writes one span, and makes the comparisons of [`check`](Self::check) on the way.
+    /// Writes one span, and makes the comparisons of [`check`](Self::check) on the way, except on what the circuit
+    /// ignores: the tops of a Snap's later data paths.
     fn write(&self, partition: usize, span: usize, writer: &mut WitnessWriter) -> Result<()>;
 
     /// The inputs that a verifier derives for a partition.

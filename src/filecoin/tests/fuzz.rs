@@ -7,16 +7,22 @@
 use serde_json::json;
 
 use super::*;
+use crate::filecoin::kind::Kind;
 use crate::fuzz::driver;
 
 /// What has passed the check must have a witness and public inputs, and what is refused must be told why.
 fn is_accepted(input: Result<Input>) -> bool {
     let outcome = input.and_then(|input| {
         let (vanilla, last) = (input.vanilla(), input.partitions() - 1);
-        // A lone PoSt partition may be checked by its synthesis alone.
+        // A full-size witness takes gigabytes, whatever the request holds. The engine has a budget for it.
+        if input.kind() != Kind::Winning && input.size() > SectorSize::MiB512 {
+            return check(&input);
+        }
         let (checked, written) = (check(&input), native(&input, last).and_then(|_| vanilla.public_inputs(last)));
         assert!(checked.is_err() || written.is_ok(), "it passed the check, but {written:?}");
-        assert!(last > 0 || checked.is_ok() || written.is_err(), "it has a witness, but {checked:?}");
+        // A lone PoSt partition may be checked by its synthesis alone. The other kinds are always checked first.
+        let is_lone_post = last == 0 && matches!(input.kind(), Kind::Window | Kind::Winning);
+        assert!(!is_lone_post || checked.is_ok() || written.is_err(), "it has a witness, but {checked:?}");
         checked
     });
     outcome.inspect_err(assert_is_refusal).is_ok()

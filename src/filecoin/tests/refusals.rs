@@ -5,6 +5,7 @@ use ff::Field;
 use rand::{Rng, SeedableRng};
 
 use super::*;
+use crate::filecoin::input::Proofs;
 use crate::filecoin::kind::Kind;
 use crate::filecoin::porep::Challenge;
 use SectorSize::*;
@@ -58,6 +59,19 @@ fn a_damaged_challenge_is_named_by_the_check_and_by_the_witness() {
     assert_refused(PoRep::new(swapped.encode(), None), "partition 3, challenge 0: the path in tree D opens node");
     swapped.partitions.pop();
     assert_refused(PoRep::new(swapped.encode(), None), "has 12 partitions");
+}
+
+#[test]
+fn a_snap_is_checked_beyond_what_its_circuit_reads() {
+    let mut request = snap(KiB2);
+    let input = Input::from_request(request.clone()).unwrap();
+    let Proofs::Snap(decoded) = &*input.proofs else { panic!("another kind") };
+    let (sibling, proof) = (decoded.partitions[0].challenges[6].data.siblings[5], &mut request.vanilla_proofs[0]);
+    let at = proof.windows(32).rposition(|node| node == sibling.to_bytes_le()).unwrap();
+    proof[at] ^= 1;
+    let input = Input::from_request(request).unwrap();
+    assert!(native(&input, 0).is_ok());
+    assert_refused(check(&input), "the path in the new data does not hash");
 }
 
 #[test]
