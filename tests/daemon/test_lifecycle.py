@@ -79,3 +79,16 @@ def test_once_ready_the_first_winning_post_waits_for_no_load(tmp_path: Path, sam
         daemon.logged(",JOB_END,first#")
     before, _, after = daemon.log.read_text().partition(",JOB_START,first#")
     assert "circuit=winning-2k,step=parameters" in before and ",LOAD," not in after
+
+
+def test_it_is_not_ready_until_a_damaged_winning_file_is_repaired(tmp_path: Path) -> None:
+    assert run("setup", "winning", "2KiB", "--dir", str(tmp_path)).returncode == 0
+    (file,) = tmp_path.glob("*.params")
+    whole = file.read_bytes()
+    file.write_bytes(whole[: len(whole) // 2])
+    with Daemon(tmp_path / "log", FIL_PROOFS_PARAMETER_CACHE=str(tmp_path)) as daemon:
+        daemon.logged("not ready for WinningPoSt")
+        assert not daemon.is_serving()
+        file.write_bytes(whole)
+        daemon.stub.PreloadSRS(pb.PreloadSrsRequest(circuit_id="winning-2k"))
+        assert daemon.is_serving()

@@ -109,7 +109,8 @@ pub fn run(args: Args) -> Result<()> {
     let _scraper = metrics.map(|listener| scrape::start(listener, move || scraped.metrics())).transpose()?;
     let starting = Arc::clone(&prover);
     thread::Builder::new().name("start".to_owned()).spawn(move || match starting.start(config, &args.preload) {
-        Ok(()) => log::info!("ready"),
+        Ok(()) if starting.is_ready() => log::info!("ready"),
+        Ok(()) => log::warn!("taking calls, but not ready for WinningPoSt"),
         Err(error) => drop(stop.send(Stop::Failure(error))),
     })?;
 

@@ -1,5 +1,6 @@
 //! The daemon's engine, which starts after the sockets have opened.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -25,19 +26,24 @@ enum State {
 pub struct Prover {
     state: Mutex<State>,
     changed: Condvar,
+    /// WinningPoSt's parameter files that could not be loaded at the start, and have not been since.
+    unloaded: Mutex<Vec<PathBuf>>,
 }
 
 impl Prover {
     /// Starts the engine, and loads the WinningPoSt circuits whose parameters are there and then `circuits`.
     pub fn start(&self, config: Config, circuits: &[CircuitId]) -> Result<()> {
-        let is_there =
-            |size: &SectorSize| internal::parameter_files(Kind::Winning, *size, &config.parameter_dir)[0].exists();
-        let winning: Vec<_> = SectorSize::ALL.iter().copied().filter(is_there).collect();
+        let if_there = |&size: &SectorSize| {
+            let [file, _] = internal::parameter_files(Kind::Winning, size, &config.parameter_dir);
+            file.exists().then_some((size, file))
+        };
+        let winning: Vec<_> = SectorSize::ALL.iter().filter_map(if_there).collect();
         let engine = Arc::new(Engine::start(config)?);
         self.advance(State::Running { engine: Arc::clone(&engine), is_ready: false });
-        for size in winning {
+        for (size, file) in winning {
             if let Err(error) = engine.preload(Kind::Winning, size, &|_, _, _| ()) {
                 log::warn!("WinningPoSt at {size} is not ready: {error}");
+                self.unloaded.lock().push(file);
             }
         }
         for &id in circuits {
@@ -79,7 +85,10 @@ impl Prover {
     /// Whether a WinningPoSt would be proved without delay.
     pub fn is_ready(&self) -> bool {
         let is_loaded = matches!(*self.state.lock(), State::Running { is_ready: true, .. });
-        is_loaded && self.engine().is_some_and(|engine| engine.status().devices.iter().any(|device| device.in_service))
+        let Some(status) = self.engine().filter(|_| is_loaded).map(|engine| engine.status()) else { return false };
+        let mut unloaded = self.unloaded.lock();
+        unloaded.retain(|file| file.exists() && !status.circuits.iter().any(|it| it.loaded && it.parameters == *file));
+        unloaded.is_empty() && status.devices.iter().any(|device| device.in_service)
     }
 
     pub fn metrics(&self) -> String {
