@@ -30,7 +30,8 @@ fn a_lone_proof_takes_as_few_sweeps_as_it_can_and_waits_for_nothing() {
 #[test]
 fn two_queued_jobs_share_a_sweep_only_over_a_slow_bus() {
     for (circuit, expected) in [("batched", &[1, 3, 3, 3][..]), ("batched_slowly", &[1, 6, 3])] {
-        let rig = Rig::new(1, &[("GPU_WORKERS", "1")]);
+        // Partitions reach the card strictly in order. One that overtook would join an earlier job's sweep.
+        let rig = Rig::new(1, &[("GPU_WORKERS", "1"), ("SYNTH_THREADS", "1"), ("RING_SLOTS", "16")]);
         rig.start("first", circuit, 1).proves();
         together(&rig, circuit, &[3, 3, 3]);
         assert_eq!(sweeps(&rig), expected);
