@@ -2,21 +2,19 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bellperson::groth16::VerifyingKey;
-use blstrs::{Bls12, G1Affine, G2Affine};
-use group::prime::PrimeCurveAffine;
+use blstrs::Bls12;
 use rayon::prelude::*;
 use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
 use super::parameter_files;
 use crate::error::{Error, Result};
 use crate::filecoin::{Kind, SectorSize};
-use crate::groth16::check::key_beside;
+use crate::groth16::check::{key_beside, on_curve};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::progress::Report;
 
@@ -148,7 +146,11 @@ fn check_lists(digests: Digests, path: &Path, thorough: bool, advance: Advance) 
         let count = file.count(query);
         let (step, run) = if thorough { (CHUNK_POINTS, CHUNK_POINTS) } else { (count / SAMPLED_POINTS + 1, 1) };
         let starts = (0..count).into_par_iter().step_by(step).chain(count.checked_sub(1));
-        starts.try_for_each(|first| check_points(&file, query, first..count.min(first + run), advance))?;
+        starts.try_for_each(|first| {
+            let points = first..count.min(first + run);
+            advance(points.len() * query.point_bytes());
+            on_curve(&file, query, points)
+        })?;
     }
     Ok(if has_published_key { Condition::PublishedKey } else { Condition::Unpublished })
 }
@@ -161,28 +163,6 @@ fn check_counts(file: &ParamFile) -> Result<()> {
         return Ok(());
     }
     Err(Error::damaged(file.path(), format!("no circuit has its lists of {h}, {l}, {a}, {b_g1} and {b_g2} points")))
-}
-
-fn check_points(file: &ParamFile, query: Query, points: Range<usize>, advance: Advance) -> Result<()> {
-    let is_point = |bytes: &[u8]| match (bytes.try_into(), bytes.try_into()) {
-        (Ok(bytes), _) => {
-            G1Affine::from_uncompressed_unchecked(bytes).into_option().is_some_and(|point| is_finite(&point))
-        }
-        (_, Ok(bytes)) => {
-            G2Affine::from_uncompressed_unchecked(bytes).into_option().is_some_and(|point| is_finite(&point))
-        }
-        _ => false,
-    };
-    let mut chunk = vec![0; points.len() * query.point_bytes()];
-    file.read(query, points.start, &mut chunk)?;
-    advance(chunk.len());
-    // The top bit would have the decoder take the point as compressed, and ignore half of it.
-    let bad = chunk.chunks_exact(query.point_bytes()).position(|bytes| bytes[0] >= 0x80 || !is_point(bytes));
-    bad.map_or(Ok(()), |index| Err(file.bad_point(query, points.start + index)))
-}
-
-fn is_finite(point: &impl PrimeCurveAffine) -> bool {
-    !bool::from(point.is_identity())
 }
 
 /// Checks that the file ends with lists whose points have these sizes, each after its count, from byte `at` on.

@@ -1,7 +1,11 @@
-//! Whether a parameter file was made for a circuit, and with the `.vk` file beside it.
+//! Whether a parameter file was made for a circuit, and with the `.vk` file beside it, and holds points.
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
+
+use blstrs::{G1Affine, G2Affine};
+use group::prime::PrimeCurveAffine;
 
 use super::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::circuit::compiled::{A, B, Compiled};
@@ -49,4 +53,26 @@ pub fn key_beside(parameters: &ParamFile, published: Option<[u8; 16]>) -> Result
             format!("it is damaged, or from another setup than the .params beside it; download it again{other}");
         Err(Error::Parameters { path, problem })
     }
+}
+
+/// Reads some points of a list, and names the first that is not a finite point of the curve.
+pub fn on_curve(file: &ParamFile, query: Query, points: Range<usize>) -> Result<()> {
+    let is_point = |bytes: &[u8]| match (bytes.try_into(), bytes.try_into()) {
+        (Ok(bytes), _) => {
+            G1Affine::from_uncompressed_unchecked(bytes).into_option().is_some_and(|point| is_finite(&point))
+        }
+        (_, Ok(bytes)) => {
+            G2Affine::from_uncompressed_unchecked(bytes).into_option().is_some_and(|point| is_finite(&point))
+        }
+        _ => false,
+    };
+    let mut chunk = vec![0; points.len() * query.point_bytes()];
+    file.read(query, points.start, &mut chunk)?;
+    // The top bit would have the decoder take the point as compressed, and ignore half of it.
+    let bad = chunk.chunks_exact(query.point_bytes()).position(|bytes| bytes[0] >= 0x80 || !is_point(bytes));
+    bad.map_or(Ok(()), |index| Err(file.bad_point(query, points.start + index)))
+}
+
+fn is_finite(point: &impl PrimeCurveAffine) -> bool {
+    !bool::from(point.is_identity())
 }

@@ -1,11 +1,10 @@
 //! Where a key's lists lie on disk.
 
-use blstrs::{G1Affine, G2Affine};
-
 use crate::backend::plan::lists::List;
 use crate::error::{Error, Result};
+use crate::groth16::check::on_curve;
 use crate::groth16::derived::{self, DerivedFile};
-use crate::groth16::params::{G1_BYTES, G2_BYTES, ParamFile, Query};
+use crate::groth16::params::{ParamFile, Query};
 
 pub struct Files {
     pub parameters: ParamFile,
@@ -46,25 +45,12 @@ impl Files {
             return Ok(());
         }
         let index = first_bad as usize;
-        if index < self.count(list) && !self.is_on_curve(list, index)? {
-            return Err(self.parameters.bad_point(query(list), index));
+        if index < self.count(list) {
+            on_curve(&self.parameters, query(list), index..index + 1)?;
         }
         let list = query(list).name();
         Err(Error::Device(format!(
             "entry {index} of the {list} list was damaged on its way to the card; check the memory of both"
         )))
-    }
-
-    fn is_on_curve(&self, list: List, index: usize) -> Result<bool> {
-        let (mut g1, mut g2) = ([0; G1_BYTES], [0; G2_BYTES]);
-        let bytes = if list == List::B { &mut g2[..] } else { &mut g1[..] };
-        self.read(list, index, bytes)?;
-        // The top three bits would mark the identity, or a compressed point.
-        let is_plain = bytes[0] >> 5 == 0;
-        let on_curve = match list {
-            List::B => G2Affine::from_uncompressed_unchecked(&g2).map(|point| point.is_on_curve().unwrap_u8()),
-            _ => G1Affine::from_uncompressed_unchecked(&g1).map(|point| point.is_on_curve().unwrap_u8()),
-        };
-        Ok(is_plain && on_curve.unwrap_or(0) == 1)
     }
 }
