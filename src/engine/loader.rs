@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Once};
 use std::time::Instant;
 
-use bytesize::ByteSize;
+use bytesize::{ByteSize, MIB};
 use parking_lot::Mutex;
 
 use super::policy::plan::RingPlan;
@@ -204,9 +204,12 @@ impl Loader<'_> {
     fn tell_of_streaming(&self, &Share { streamed_bytes, host_bytes, .. }: &Share) {
         let (name, unloaded) = (&self.wanted.name, ByteSize(streamed_bytes - host_bytes));
         if host_bytes < streamed_bytes {
+            // The room kept for WinningPoSt grows with the cap, by a tenth at most.
+            let plan = &self.shared.plan;
+            let cap = plan.memory_for(plan.set_bytes() + unloaded.as_u64().div_ceil(9) * 10).div_ceil(MIB);
             log::warn!(
                 "{unloaded} of the parameters of {name} fit neither on the card nor in memory, and are read from disk \
-                 each time; raise RINGPROVER_MEMORY by that much for full speed"
+                 each time; full speed takes about RINGPROVER_MEMORY={cap}MiB"
             );
         } else if streamed_bytes > 0 {
             log::info!("{} of the parameters of {name} are streamed from memory", ByteSize(streamed_bytes));

@@ -14,6 +14,8 @@ const SMALL_WITNESS_BYTES: u64 = 256 << 20;
 /// The most slots that a ring gets by default so that threads can each write a witness of their own.
 const MAX_UNSHARED_SLOTS: usize = 8;
 const MAX_DEFAULT_QUEUE_BYTES: u64 = 2 << 30;
+/// Below that, the default queue is this part of the cap.
+const DEFAULT_QUEUE_PART: u64 = 16;
 
 /// Where a device hangs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +75,7 @@ pub struct Plan {
     pub memory_bytes: u64,
     /// The bytes of ordinary input at which `submit` blocks.
     pub queue_bytes: u64,
+    is_queue_set: bool,
     ring_slots: Option<usize>,
 }
 
@@ -122,7 +125,7 @@ impl Plan {
             .collect();
 
         let memory_bytes = config.memory.unwrap_or(default_memory);
-        let queue_bytes = config.queue.unwrap_or(MAX_DEFAULT_QUEUE_BYTES.min(memory_bytes / 16));
+        let queue_bytes = config.queue.unwrap_or(MAX_DEFAULT_QUEUE_BYTES.min(memory_bytes / DEFAULT_QUEUE_PART));
         if config.queue.is_some() && queue_bytes > memory_bytes / 2 {
             let problem = format!(
                 "it is more than half of the {memory_bytes} bytes of memory; lower it, or raise RINGPROVER_MEMORY"
@@ -140,18 +143,26 @@ impl Plan {
             gpu_workers,
             memory_bytes,
             queue_bytes,
+            is_queue_set: config.queue.is_some(),
             ring_slots,
         })
     }
 
     /// The bytes of queued input for ordinary jobs, and for each urgent priority beside them.
     pub fn queue_limits(&self) -> [u64; 3] {
-        [self.queue_bytes, self.queue_bytes / 4, self.queue_bytes / 4]
+        queue_limits(self.queue_bytes)
     }
 
     /// The host memory that the queue leaves for circuits, parameters and rings.
     pub fn set_bytes(&self) -> u64 {
         self.memory_bytes - self.queue_limits().iter().sum::<u64>()
+    }
+
+    /// The cap at which [`set_bytes`](Self::set_bytes) would be this much.
+    pub fn memory_for(&self, set_bytes: u64) -> u64 {
+        // With the urgent shares, the queues take one and a half parts of the cap, and the sets have the rest.
+        let default = (2 * set_bytes).div_ceil(2 * DEFAULT_QUEUE_PART - 3).min(MAX_DEFAULT_QUEUE_BYTES);
+        set_bytes + queue_limits(if self.is_queue_set { self.queue_bytes } else { default }).iter().sum::<u64>()
     }
 
     /// The witnesses of one circuit that a card may hold at once. The extra one is for urgent work.
@@ -187,6 +198,10 @@ impl Plan {
         }
         rings
     }
+}
+
+fn queue_limits(ordinary: u64) -> [u64; 3] {
+    [ordinary, ordinary / 4, ordinary / 4]
 }
 
 fn chosen_nodes(mut nodes: Vec<Node>, wanted: Option<&[u32]>) -> Result<Vec<Node>> {
@@ -320,6 +335,18 @@ mod tests {
     fn witnesses_of_one_span_get_a_slot_for_each_thread_that_memory_allows() {
         let plan = plan(machine(1, |_| true), &[Card(None)], &[("SYNTH_THREADS", "6")]);
         assert_eq!([1, GIB, 8 * GIB].map(|bytes| plan.rings(bytes, false, u64::MAX)[0].ordinary), [6, 6, 3]);
+    }
+
+    #[test]
+    fn the_cap_for_some_sets_leaves_just_that_much_beside_the_queue() {
+        for queue in ["auto", "1MiB"] {
+            let under =
+                |cap: u64| plan(machine(1, |_| true), &[Host], &[("QUEUE", queue), ("MEMORY", &format!("{cap}B"))]);
+            for wanted in [5 << 20, 3 * GIB, 29 * GIB - 20, 400 * GIB].into_iter().flat_map(|from| from..from + 40) {
+                let left = under(under(GIB).memory_for(wanted)).set_bytes();
+                assert!((wanted..wanted + 8).contains(&left), "{left} bytes for {wanted}");
+            }
+        }
     }
 
     #[test]

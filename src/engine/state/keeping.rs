@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof as Groth16;
 use blstrs::Bls12;
+use bytesize::MIB;
 
 use super::{Set, SetId, Stage, State};
-use crate::engine::policy::residency::{Applicant, Offer, Resident, Room, Use, Verdict, decide, offer};
+use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Room, Use, Verdict, decide, offer};
 use crate::engine::work::Work;
 use crate::error::Error;
 
@@ -114,21 +115,32 @@ impl State {
                 // A set that is never evicted has come since the plan was made.
                 Verdict::Never(..) if need.limit != self.offer(id).limit => self.set(id).stage = Stage::Compiling,
                 Verdict::Never(place, available) => {
-                    let name = &self.sets[&id].wanted.name;
-                    let (what, remedy) = match place {
-                        None => (format!("circuit {name} on the host"), "raise RINGPROVER_MEMORY, or free some memory"),
-                        Some(_) => (
-                            format!("circuit {name} on a card"),
-                            "that is with every point streamed; raise RINGPROVER_VRAM, or use a larger card",
-                        ),
-                    };
-                    let (needed, remedy) = (need.room.at(place), remedy.to_owned());
-                    self.not_loaded(id, Error::Memory { what, needed, available, remedy });
+                    self.not_loaded(id, self.too_large(id, place, need.room.at(place), available));
                 }
             }
             self.after.ring = true;
         }
         Vec::new()
+    }
+
+    /// The refusal of a set, with a cap that also covers the queue and the sets that are never evicted.
+    fn too_large(&self, id: SetId, place: Place, needed: u64, available: u64) -> Error {
+        let (name, with_kept) = (&self.sets[&id].wanted.name, needed + self.capacity.at(place) - available);
+        let (what, remedy) = match place {
+            None => {
+                let cap = self.plan.memory_for(with_kept).div_ceil(MIB);
+                let remedy = format!("set RINGPROVER_MEMORY={cap}MiB or more, on a machine with that much free");
+                (format!("circuit {name} on the host"), remedy)
+            }
+            Some(_) => {
+                let cap = with_kept.div_ceil(MIB);
+                let remedy = format!(
+                    "that is with every point streamed; set RINGPROVER_VRAM={cap}MiB or more, on a card with that much free"
+                );
+                (format!("circuit {name} on a card"), remedy)
+            }
+        };
+        Error::Memory { what, needed, available, remedy }
     }
 }
 

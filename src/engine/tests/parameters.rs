@@ -93,12 +93,25 @@ fn a_set_that_can_never_fit_is_refused_with_what_it_needs() {
     let rig = Rig::new(1, &[("MEMORY", "4MiB")]);
     let error = rig.start("job", "huge++", 1).error();
     assert!(
-        matches!(&error, Error::Memory { needed, remedy, .. } if *needed == 3 * KEY_BYTES && remedy.contains("VRAM"))
+        matches!(&error, Error::Memory { needed, remedy, .. } if *needed == 3 * KEY_BYTES && remedy.contains("VRAM=120MiB"))
     );
     let error = rig.submit(rig.job("job", "a", 1).with(|job| job.slack = 1 << 20)).error();
     assert!(matches!(&error, Error::Memory { needed, remedy, .. } if *needed > 32 << 20 && remedy.contains("MEMORY")));
     rig.start("job", "a", 1).proves();
     rig.settles();
+}
+
+#[test]
+fn a_refusal_names_a_cap_that_works_beside_the_kept_set() {
+    let attempt = |cap: u64| {
+        let rig = Rig::new(1, &[("MEMORY", &format!("{cap}MiB"))]);
+        rig.submit(rig.job("win", "winning-", 1).with(|job| (job.kept, job.slack) = (true, 1 << 15))).proves();
+        rig.submit(rig.job("job", "a", 1).with(|job| job.slack = 1 << 20)).0.wait()
+    };
+    let Err(Error::Memory { remedy, .. }) = attempt(24) else { panic!("24 MiB was not refused") };
+    let cap = remedy.split_once("RINGPROVER_MEMORY=").unwrap().1.split_once("MiB").unwrap().0.parse().unwrap();
+    assert!(matches!(attempt(cap - 1), Err(Error::Memory { .. })), "{remedy}");
+    attempt(cap).unwrap();
 }
 
 #[test]
