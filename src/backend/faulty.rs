@@ -156,6 +156,10 @@ impl Backend for Faulty<Arc<dyn Backend>> {
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
         self.inner.register(region)
     }
+
+    fn take_streamed(&self) -> u64 {
+        self.inner.take_streamed()
+    }
 }
 
 impl Arithmetic for Faulty<Arc<dyn Backend>> {
