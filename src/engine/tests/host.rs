@@ -1,9 +1,13 @@
 //! The engine as a guest: of a host's thread pools, of few CPUs, and of a system that refuses things.
 
+use std::collections::VecDeque;
 use std::fs;
+use std::future::poll_fn;
 use std::path::Path;
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use rayon::prelude::*;
 
@@ -16,7 +20,7 @@ use crate::numa::pin::{pin, process_cpus};
 use crate::numa::topology::{Cpu, Source, Topology};
 use crate::progress::silent;
 use crate::testing::{Warnings, alone, child, child_argument, passes};
-use crate::{Config, Error, Priority, Request, admin, compat};
+use crate::{BackendKind, Config, Engine, Error, Job, Priority, Proof, Request, Subscription, admin, compat};
 
 /// The calls of [`sixteen_at_once`] that have returned.
 static RETURNED: AtomicUsize = AtomicUsize::new(0);
@@ -71,7 +75,7 @@ fn sixteen_urgent_jobs_finish_on_few_cpus_and_inside_the_global_pool() {
 fn sixteen_window_posts_finish_on_few_cpus_and_inside_the_global_pool() {
     let prepare = |folder: &Path| {
         let mut config = Config::default();
-        (config.cache_dir, config.backend) = (folder.to_owned(), crate::BackendKind::Cpu);
+        (config.cache_dir, config.backend) = (folder.to_owned(), BackendKind::Cpu);
         admin::make_test_parameters(&config, (Kind::Window, SectorSize::KiB2), folder, false, &silent).unwrap();
     };
     on_few_cpus(prepare, |_| {
@@ -82,6 +86,39 @@ fn sixteen_window_posts_finish_on_few_cpus_and_inside_the_global_pool() {
             assert_eq!(filecoin::verify(&input, proof.bytes()), Ok(true));
         });
     });
+}
+
+/// An async runtime moves its tasks between threads, and a task that blocks holds up all the others. So no
+/// call may depend on its thread, or on another task's collecting a result.
+#[test]
+fn async_tasks_finish_when_one_at_a_time_runs_and_the_queue_is_full() {
+    fn can_be_held_across_an_await<T: Send + Sync + Unpin + 'static>() {}
+    can_be_held_across_an_await::<(Engine, Job, Input, Request, Proof, Error, Subscription)>();
+
+    let folder = tempfile::tempdir().unwrap();
+    admin::make_toy_parameters(toy(), &folder.path().join("toy")).unwrap();
+    let mut config = Config::default();
+    (config.cache_dir, config.backend, config.queue) = (folder.path().to_owned(), BackendKind::Cpu, Some(2 << 10));
+    let (engine, file) = (Arc::new(Engine::start(config).unwrap()), folder.path().join("toy.params"));
+    let task = |_| {
+        let (engine, request) = (engine.clone(), Request::circuits(vec![toy()], &file));
+        Box::pin(async move {
+            let job = engine.submit(request).unwrap();
+            // Every task submits before the first collects.
+            let mut has_yielded = false;
+            poll_fn(|_| if std::mem::replace(&mut has_yielded, true) { Poll::Ready(()) } else { Poll::Pending }).await;
+            poll_fn(|_| job.wait_timeout(Duration::ZERO).map_or(Poll::Pending, Poll::Ready)).await.unwrap();
+        })
+    };
+    let mut tasks: VecDeque<_> = (0..16).map(task).collect();
+    while let Some(mut task) = tasks.pop_front() {
+        let poll = move || task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(task);
+        let worker = std::thread::spawn(poll);
+        eventually("a task yields", || worker.is_finished());
+        tasks.extend(worker.join().unwrap());
+    }
+    assert_eq!(engine.status().completed, 16);
+    assert!(engine.timeline().iter().any(|event| event.field("thread") == Some("caller")), "no call blocked");
 }
 
 #[test]
@@ -165,31 +202,33 @@ fn fifty_jobs_stay_inside_a_cgroups_limit() {
 
 #[test]
 fn ended_jobs_and_evicted_sets_give_their_memory_back_to_the_system() {
-    alone(|| {
-        let resident = || {
-            let status = fs::read_to_string("/proc/self/status").unwrap();
-            let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-            kib.unwrap().trim().parse::<u64>().unwrap() << 10
-        };
-        let rig = Rig::new(1, &[("QUEUE", "200MiB")]);
-        let job = rig.job_of(Toy::new(Mix::Bits, 16_000, 1), "job", "a", 1);
-        rig.start("warm-up", "b", 1).proves();
-        rig.settles();
-        crate::memory::heap::release();
-        let idle = resident();
-        rig.submit(job).0.wait().unwrap();
-        let loaded = resident();
-        rig.settles();
-        let evicted = resident();
-        assert!(evicted.saturating_sub(idle) < (loaded - idle) / 3, "{idle}, {loaded} and {evicted} bytes");
+    // glibc keeps a reserve in each further arena, whose size depends on which thread got which work.
+    if child_argument().is_none() {
+        return passes(child("").env("MALLOC_ARENA_MAX", "1"));
+    }
+    let resident = || {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+        kib.unwrap().trim().parse::<u64>().unwrap() << 10
+    };
+    let rig = Rig::new(1, &[("QUEUE", "200MiB")]);
+    let job = rig.job_of(Toy::new(Mix::Bits, 16_000, 1), "job", "a", 1);
+    rig.start("warm-up", "b", 1).proves();
+    rig.settles();
+    crate::memory::heap::release();
+    let idle = resident();
+    rig.submit(job).0.wait().unwrap();
+    let loaded = resident();
+    rig.settles();
+    let evicted = resident();
+    assert!(evicted.saturating_sub(idle) < (loaded - idle) / 3, "{idle}, {loaded} and {evicted} bytes");
 
-        // What the caller keeps of each job lies between the inputs, so the heap cannot just shrink.
-        rig.cues.always(At::Run, "b", Act::Stall);
-        let job = || rig.job("job", "b", 1).with(|job| job.payload = vec![vec![1; 4 << 10]; 512]);
-        let jobs: Vec<_> = (0..50).map(|_| rig.submit(job())).collect();
-        assert!(resident() > evicted + (90 << 20));
-        rig.cues.release_all();
-        jobs.iter().for_each(|job| drop(job.0.wait().unwrap()));
-        eventually("the inputs' memory is back", || resident() < evicted + (20 << 20));
-    });
+    // What the caller keeps of each job lies between the inputs, so the heap cannot just shrink.
+    rig.cues.always(At::Run, "b", Act::Stall);
+    let job = || rig.job("job", "b", 1).with(|job| job.payload = vec![vec![1; 4 << 10]; 512]);
+    let jobs: Vec<_> = (0..50).map(|_| rig.submit(job())).collect();
+    assert!(resident() > evicted + (90 << 20));
+    rig.cues.release_all();
+    jobs.iter().for_each(|job| drop(job.0.wait().unwrap()));
+    eventually("the inputs' memory is back", || resident() < evicted + (20 << 20));
 }
