@@ -290,6 +290,13 @@ fn completions_know_the_commands() {
 }
 
 #[test]
+fn the_self_test_needs_no_files_and_leaves_none() {
+    let place = Place::empty();
+    assert!(place.ok("self-test").starts_with("Every check passed on CPU"));
+    assert_eq!(place.list(""), [] as [&Path; 0]);
+}
+
+#[test]
 #[ignore = "slow: makes PoRep parameters"]
 fn demo_leaves_the_operators_folder_alone() {
     let place = Place::empty();

@@ -74,7 +74,6 @@ enum Command {
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Check the backend's arithmetic against bellperson's
-    #[command(hide = true)]
     SelfTest,
     /// Time parsing, checking and synthesis on one core
     #[command(hide = true)]
