@@ -8,6 +8,7 @@ use bytesize::{ByteSize, MIB};
 use parking_lot::Mutex;
 
 use super::policy::plan::RingPlan;
+use super::policy::residency::growth_for;
 use super::shared::Shared;
 use super::sizing::{Sizing, heap_bytes};
 use super::state::{Keys, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
@@ -204,9 +205,8 @@ impl Loader<'_> {
     fn tell_of_streaming(&self, &Share { streamed_bytes, host_bytes, .. }: &Share) {
         let (name, unloaded) = (&self.wanted.name, ByteSize(streamed_bytes - host_bytes));
         if host_bytes < streamed_bytes {
-            // The room kept for WinningPoSt grows with the cap, by a tenth at most.
             let plan = &self.shared.plan;
-            let cap = plan.memory_for(plan.set_bytes() + unloaded.as_u64().div_ceil(9) * 10).div_ceil(MIB);
+            let cap = plan.memory_for(plan.set_bytes() + growth_for(unloaded.as_u64())).div_ceil(MIB);
             log::warn!(
                 "{unloaded} of the parameters of {name} fit neither on the card nor in memory, and are read from disk \
                  each time; full speed takes about RINGPROVER_MEMORY={cap}MiB"

@@ -6,10 +6,17 @@ use super::order::Rank;
 
 /// A loaded set may finish this many jobs that came after one of equal priority which waits for its room.
 pub const GROUP: u32 = 8;
+/// The headroom is at most this part of the whole.
+const HEADROOM_PART: u64 = 10;
 
 /// The room kept for WinningPoSt's set until it is loaded. A small card spares only what that set needs.
 fn headroom(whole: u64) -> u64 {
-    (whole / 64).clamp(384 << 20, 1 << 30).min(whole / 10)
+    (whole / 64).clamp(384 << 20, 1 << 30).min(whole / HEADROOM_PART)
+}
+
+/// By how much the whole must grow to give an ordinary set `bytes` more, since the headroom grows with it.
+pub fn growth_for(bytes: u64) -> u64 {
+    bytes.div_ceil(HEADROOM_PART - 1) * HEADROOM_PART
 }
 
 /// Bytes on the host and on each device.
