@@ -1,7 +1,11 @@
 //! A backend that panics, fails and miscalculates at random, for soaks. No setting leads here.
+// A trait's default method would silently stand in for the wrapped backend's own.
+#![deny(clippy::missing_trait_methods)]
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use blstrs::{G1Projective, G2Projective, Scalar};
 use ff::Field;
@@ -11,7 +15,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::contract::{
-    Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Partial, PhaseTime, Rest, Staged, Sums,
+    Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Partial, PhaseTime, Points, Rest, Staged,
+    Sums,
 };
 use crate::error::{Error, Result};
 use crate::groth16::witness::Witness;
@@ -160,9 +165,17 @@ impl Backend for Faulty<Arc<dyn Backend>> {
     fn take_streamed(&self) -> u64 {
         self.inner.take_streamed()
     }
+
+    fn upload_probe(&self, words: &[AtomicU64]) -> Result<Duration> {
+        self.inner.upload_probe(words)
+    }
 }
 
 impl Arithmetic for Faulty<Arc<dyn Backend>> {
+    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
+        self.inner.upload_points(native)
+    }
+
     fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
         self.inner.ntt(values, inverse)
     }
