@@ -4,9 +4,9 @@
 // bit-reversed order. `merge` takes coefficients in that order back to values. In both, the butterflies
 // on bit k of the index use twiddle number `index >> (k + 1)`, so one table serves every size and stage.
 // A block works on a tile of 1,024 elements in shared memory, two stages at a time.
-#include "field.cuh"
+#include "spread.cuh"
 
-constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4, BLOCKS = 4;
+constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4, BLOCKS = 3;
 
 // The product of `roots[k]` over the set bits k of `index`.
 INLINE Fr product_of_bits(const Fr* roots, u32 index) {
@@ -19,16 +19,21 @@ KERNEL(256, 2, ntt_fill_table, const Fr* roots, u32 count, Fr factor, Fr* table)
     if (thread_index() < count) table[thread_index()] = product_of_bits(roots, thread_index()) * factor;
 }
 
+enum Table { FULL, SHORT, SPREAD };
+
 // The stages on bits [low, low + stages) of the index, in a vector of 2^log_size elements.
 struct Pass {
-    const Fr* twiddles;
+    const Fr *twiddles, *spread;
     u32 log_size, low, stages;
     // A short table has the first 2^table_bits twiddles, and then every 2^table_bits-th.
     u32 table_bits;
+    // The stages from this bit up have so few twiddles that they are also kept spread.
+    u32 spread_from, spread_count;
 
-    template <bool SHORT> INLINE Fr twiddle(u32 number) const {
-        if (!SHORT || number >> table_bits == 0) return twiddles[number];
-        return twiddles[number & ((1 << table_bits) - 1)] * twiddles[(1 << table_bits) + (number >> table_bits)];
+    template <Table TABLE> INLINE auto twiddle(u32 number) const {
+        if constexpr (TABLE == SPREAD) return Spread{spread + number, spread_count};
+        else if (TABLE == FULL || number >> table_bits == 0) return twiddles[number];
+        else return twiddles[number & ((1 << table_bits) - 1)] * twiddles[(1 << table_bits) + (number >> table_bits)];
     }
 
     // A tile has all values of the pass's bits, above this many of the lowest bits.
@@ -44,7 +49,7 @@ struct Pass {
 
     INLINE bool holds(u32 index) const { return index >> log_size == 0; }
 };
-static_assert(sizeof(Pass) == 24);
+static_assert(sizeof(Pass) == 40);
 
 struct Tile {
     uint4 halves[2][TILE];
@@ -64,20 +69,27 @@ struct Tile {
 };
 
 // Twiddle 0 is 1. Minus the inverse of any other is its mirror image among those of its bit length.
-template <bool SPLIT, bool SHORT> INLINE void butterfly(Fr& x, Fr& y, const Pass& pass, u32 number) {
+template <bool SPLIT, Table TABLE> INLINE void butterfly(Fr& x, Fr& y, const Pass& pass, u32 number) {
     if (SPLIT) {
-        if (number) y = y * pass.twiddle<SHORT>(number);
+        if (number) y = y * pass.twiddle<TABLE>(number);
         const Fr sum = x + y;
         y = x - y, x = sum;
     } else {
         const Fr difference = y - x;
         x = x + y;
-        y = number ? difference * pass.twiddle<SHORT>(number ^ (0x7fffffff >> __clz(number))) : -difference;
+        y = number ? difference * pass.twiddle<TABLE>(number ^ (0x7fffffff >> __clz(number))) : -difference;
     }
 }
 
+// The butterflies among four elements: on their lower bit, and if `both` on the higher, whose twiddle is `upper`.
+template <bool SPLIT, Table TABLE> INLINE void quartet(Fr* v, const Pass& pass, u32 upper, bool both) {
+    if (SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, TABLE>(v[j], v[j + 2], pass, upper);
+    UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, TABLE>(v[2 * j], v[2 * j + 1], pass, 2 * upper + j);
+    if (!SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, TABLE>(v[j], v[j + 2], pass, upper);
+}
+
 // Runs the pass's stages on the tile: from the highest bit down to split, and back up to merge.
-template <bool SPLIT, bool SHORT> INLINE void transform(Tile& tile, const Pass& pass) {
+template <bool SPLIT, Table TABLE> INLINE void transform(Tile& tile, const Pass& pass) {
     const u32 rounds = (pass.stages + 1) / 2, odd = pass.stages % 2;
     NO_UNROLL for (u32 i = 0; i < rounds; i++) {
         // A round is on bits `stage` and `stage + 1`. Of an odd number of stages, the lowest is alone.
@@ -88,9 +100,8 @@ template <bool SPLIT, bool SHORT> INLINE void transform(Tile& tile, const Pass& 
         __syncthreads();
         Fr v[4];
         UNROLL for (u32 j = 0; j < 4; j++) v[j] = tile.get(first | j << bit);
-        if (SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, SHORT>(v[j], v[j + 2], pass, upper);
-        UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, SHORT>(v[2 * j], v[2 * j + 1], pass, 2 * upper + j);
-        if (!SPLIT && both) UNROLL for (u32 j = 0; j < 2; j++) butterfly<SPLIT, SHORT>(v[j], v[j + 2], pass, upper);
+        if (pass.low + stage >= pass.spread_from) quartet<SPLIT, SPREAD>(v, pass, upper, both);
+        else quartet<SPLIT, TABLE>(v, pass, upper, both);
         UNROLL for (u32 j = 0; j < 4; j++) tile.set(first | j << bit, v[j]);
     }
     __syncthreads();
@@ -110,21 +121,21 @@ template <class Visit> INLINE void each(const Pass& pass, Visit visit) {
 }
 
 // One pass of splitting `in`, or its product with `times` unless that is null.
-template <bool SHORT> INLINE void split(Tile& tile, const Pass& pass, const Fr* in, const Fr* times, Fr* out) {
+template <Table TABLE> INLINE void split(Tile& tile, const Pass& pass, const Fr* in, const Fr* times, Fr* out) {
     load(tile, pass, in);
     if (times) each(pass, [&](u32 element, u32 index) { tile.set(element, tile.get(element) * times[index]); });
-    transform<true, SHORT>(tile, pass);
+    transform<true, TABLE>(tile, pass);
     each(pass, [&](u32 element, u32 index) { out[index] = tile.get(element); });
 }
 
 KERNEL(THREADS, BLOCKS, ntt_split, Pass pass, const Fr* in, const Fr* times, Fr* out) {
     __shared__ Tile tile;
-    split<false>(tile, pass, in, times, out);
+    split<FULL>(tile, pass, in, times, out);
 }
 
-KERNEL(THREADS, BLOCKS - 1, ntt_split_short, Pass pass, const Fr* in, const Fr* times, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_split_short, Pass pass, const Fr* in, const Fr* times, Fr* out) {
     __shared__ Tile tile;
-    split<true>(tile, pass, in, times, out);
+    split<SHORT>(tile, pass, in, times, out);
 }
 
 // What the last pass of a merge makes of each value v: `v * (times - less) + plus`. `less` has a bit for
@@ -148,7 +159,7 @@ static_assert(sizeof(Finish) == 24);
 KERNEL(THREADS, BLOCKS, ntt_merge, Pass pass, const Fr* in, Finish finish, Fr* out) {
     __shared__ Tile tile;
     load(tile, pass, in);
-    transform<false, false>(tile, pass);
+    transform<false, FULL>(tile, pass);
     each(pass, [&](u32 element, u32 index) { out[index] = finish(tile.get(element), index); });
 }
 
@@ -157,26 +168,26 @@ INLINE Fr power(const Fr* powers, u32 index) { return powers[index % TILE] * pow
 
 // The last pass of a split and the first of a merge. Between them, coefficient k is multiplied by its
 // entry of `powers`, or if that is null by k / 2^32.
-template <bool SHORT>
+template <Table TABLE>
 INLINE void turn(Tile& tile, const Pass& pass, const Fr* in, const Fr* powers, const Finish& finish, Fr* out) {
     load(tile, pass, in);
-    transform<true, SHORT>(tile, pass);
+    transform<true, TABLE>(tile, pass);
     each(pass, [&](u32 element, u32 index) {
         const u32 k = reverse_bits(index, pass.log_size);
         tile.set(element, powers ? tile.get(element) * power(powers, index) : montgomery<1>(tile.get(element), &k));
     });
-    transform<false, SHORT>(tile, pass);
+    transform<false, TABLE>(tile, pass);
     each(pass, [&](u32 element, u32 index) { out[index] = finish(tile.get(element), index); });
 }
 
 KERNEL(THREADS, BLOCKS, ntt_turn, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
     __shared__ Tile tile;
-    turn<false>(tile, pass, in, powers, finish, out);
+    turn<FULL>(tile, pass, in, powers, finish, out);
 }
 
-KERNEL(THREADS, BLOCKS - 1, ntt_turn_short, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_turn_short, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
     __shared__ Tile tile;
-    turn<true>(tile, pass, in, powers, finish, out);
+    turn<SHORT>(tile, pass, in, powers, finish, out);
 }
 
 // out = wrapped * powers - product, on bit-reversed coefficients.

@@ -2,12 +2,12 @@
 
 use blstrs::Scalar;
 use bytemuck::NoUninit;
-use ff::Field;
+use ff::{Field, PrimeField};
 
 use super::curve::words;
 use super::driver::{Address, Buffer, Grid, Stream, launch};
 use crate::error::Result;
-use crate::groth16::domain::root;
+use crate::groth16::domain::{power, root};
 
 /// As in cuda/ntt.cu.
 const TILE_BITS: u32 = 10;
@@ -18,10 +18,13 @@ const BLOCK: usize = TILE / 4;
 #[repr(C)]
 struct Pass {
     twiddles: Address,
+    spread: Address,
     log_size: u32,
     low: u32,
     stages: u32,
     table_bits: u32,
+    spread_from: u32,
+    spread_count: u32,
 }
 
 /// What becomes of each value `v` at the end: `v * (times - less) + plus`, where those are not null.
@@ -34,7 +37,7 @@ pub struct Finish {
     pub plus: Address,
 }
 
-const _: () = assert!(size_of::<Pass>() == 24 && size_of::<Finish>() == 24);
+const _: () = assert!(size_of::<Pass>() == 40 && size_of::<Finish>() == 24);
 
 /// Fills `table` with `factor` times the product of `roots[k]` over the set bits k of each index.
 pub fn fill_table(stream: &Stream, table: Address, count: usize, roots: &[Scalar], factor: Scalar) -> Result<()> {
@@ -60,14 +63,20 @@ fn table_bits(size: usize, short: bool) -> (u32, u32) {
     (first, all - first)
 }
 
+/// The lowest bit whose stage has spread twiddles (see cuda/spread.cuh), and how many those are.
+fn spread(size: usize, short: bool) -> (u32, usize) {
+    let from = if short { 8 } else { 4 };
+    (from, size.max(TILE) >> (from + 1))
+}
+
 impl Ntt {
     /// The memory that it holds.
     pub fn bytes(size: usize, short: bool) -> usize {
         let (first, second) = table_bits(size, short);
-        (32 << first) + (32 << second)
+        (32 << first) + (32 << second) + 4 * 32 * spread(size, short).1
     }
 
-    /// A `short` table of twiddles is a sixteenth of the size, and costs about an eighth more products.
+    /// A `short` table of twiddles is a sixteenth of the size, and costs an H100 about a seventh more time.
     pub fn new(stream: &Stream, size: usize, short: bool) -> Result<Self> {
         let (twiddles, (table_bits, second)) =
             (stream.card().allocate(Self::bytes(size, short))?, table_bits(size, short));
@@ -75,10 +84,26 @@ impl Ntt {
         let (low, high) = roots.split_at(table_bits as usize);
         fill_table(stream, twiddles.at(0), 1 << table_bits, low, Scalar::ONE)?;
         fill_table(stream, twiddles.at(32 << table_bits), 1 << second, high, Scalar::ONE)?;
+        let (spread_from, count) = spread(size, short);
+        let (spread, spread_count) = (twiddles.at((32 << table_bits) + (32 << second)), count as u32);
+        for part in 0..4 {
+            // The table is in Montgomery form, which has a factor of 2^256.
+            let factor = power(Scalar::from(2), 64 * part + 96) * power(Scalar::TWO_INV, 256);
+            fill_table(stream, spread + (32 * count * part) as u64, count, low, factor)?;
+        }
 
         // A strided pass has two stages at least, and nine at most, so that it moves 64 bytes at a time.
         let log_size = size.ilog2();
-        let pass = |low, stages| Pass { twiddles: twiddles.at(0), log_size, low, stages, table_bits };
+        let pass = |low, stages| Pass {
+            twiddles: twiddles.at(0),
+            spread,
+            log_size,
+            low,
+            stages,
+            table_bits,
+            spread_from,
+            spread_count,
+        };
         let mut low = if log_size == TILE_BITS + 1 { TILE_BITS - 1 } else { log_size.min(TILE_BITS) };
         let mut passes = vec![pass(0, low)];
         while low < log_size {
