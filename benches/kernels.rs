@@ -12,7 +12,7 @@ use ringprover::internal::Rig;
 
 #[derive(Parser)]
 struct Options {
-    /// `g1:LOG`, `g2:LOG`, `ntt:LOG`, or `fft:LOG` for one stage over G1. An MSM may add `:PERCENT` of
+    /// `g1:LOG`, `g2:LOG`, `ntt:LOG`, or `fft:LOG` for two stages over G1. An MSM may add `:PERCENT` of
     /// scalars that are not zero.
     #[arg(default_values = ["g1:20", "g1:24", "g2:20", "ntt:24"])]
     cases: Vec<String>,
@@ -64,8 +64,8 @@ fn main() -> Result<()> {
     for case in &options.cases {
         let mut parts = case.split(':');
         let kind = parts.next().unwrap_or_default();
-        let log = parts.next().and_then(|log| log.parse::<u32>().ok()).filter(|log| (1..=27).contains(log));
-        let size = 1 << log.with_context(|| format!("{case}: the size must be a logarithm from 1 to 27"))?;
+        let log = parts.next().and_then(|log| log.parse::<u32>().ok()).filter(|log| (2..=27).contains(log));
+        let size = 1 << log.with_context(|| format!("{case}: the size must be a logarithm from 2 to 27"))?;
         match kind {
             "g1" | "g2" => {
                 let times = rig.msm(kind == "g2", size, parts.next().map_or(Ok(100), str::parse)?.min(100), runs)?;
@@ -82,8 +82,8 @@ fn main() -> Result<()> {
             "fft" => {
                 _ = print(
                     case,
-                    "one stage",
-                    (0..runs).map(|_| rig.group_stage(size)).collect::<Result<Vec<_>, _>>()?.into_iter(),
+                    "two stages",
+                    (0..runs).map(|_| rig.group_stages(size)).collect::<Result<Vec<_>, _>>()?.into_iter(),
                 )
             }
             _ => bail!("{case}: there is no such kernel"),

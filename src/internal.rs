@@ -11,7 +11,7 @@ pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]
 pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
 pub use crate::backend::faulty::{Faults, INJECTED, Injected};
-pub use crate::backend::suite::run as backend_suite;
+pub use crate::backend::suite::Suite;
 pub use crate::circuit::toy::{Mix, Toy};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::memory::heap::keep_no_reserve;

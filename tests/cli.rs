@@ -293,6 +293,8 @@ fn completions_know_the_commands() {
 fn the_self_test_needs_no_files_and_leaves_none() {
     let place = Place::empty();
     assert!(place.ok("self-test").starts_with("Every check passed on CPU"));
+    assert!(place.ok("self-test transforms").starts_with("Every check with \"transforms\" in its name passed"));
+    place.fails("self-test nonsense", 2, "no check has \"nonsense\"");
     assert_eq!(place.list(""), [] as [&Path; 0]);
 }
 

@@ -15,7 +15,7 @@ mod cuda {
 
     use bellperson::groth16::{Proof, generate_random_parameters, prepare_verifying_key, verify_proof};
     use blstrs::Bls12;
-    use ringprover::internal::{Mix, Rig, Toy, check_backends, check_streaming};
+    use ringprover::internal::{Mix, Rig, Suite, Toy, check_backends, check_streaming};
     use ringprover::{Config, Engine, Error, Request, Status};
 
     fn config(settings: &[(&str, &str)]) -> Config {
@@ -28,7 +28,7 @@ mod cuda {
     }
 
     fn suite(settings: &[(&str, &str)]) -> Result<(), Error> {
-        check_backends(&config(settings), &|_, _, _| {}).map(drop)
+        check_backends(&config(settings), &Suite::WHOLE).map(drop)
     }
 
     /// Proves `jobs` jobs of five partitions at once, has bellperson verify them, and gives the engine's status.
@@ -58,7 +58,7 @@ mod cuda {
     #[test]
     #[ignore = "needs a GPU or the emulator"]
     fn streamed_and_batched_proofs_are_bellpersons() {
-        assert_eq!(check_streaming(&config(&[]), &|_, _, _| {}), Ok(()));
+        assert_eq!(check_streaming(&config(&[]), &Suite::WHOLE), Ok(()));
     }
 
     #[test]
@@ -127,6 +127,13 @@ mod cuda {
             }
         }
         Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn two_stages_over_the_group_meet_their_definition() -> Result<(), Error> {
+        let mut rig = Rig::open(None, None, &[])?;
+        [4, 1 << 12].into_iter().try_for_each(|size| rig.group_stages(size).map(drop))
     }
 
     #[test]

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 pub use self::check::{Condition, Finding, check_key_pair, check_parameters};
 use crate::backend::contract::Backend;
+use crate::backend::suite::Suite;
 use crate::circuit::cache::load_or_compile;
 use crate::circuit::toy::Toy;
 use crate::config::Config;
@@ -74,26 +75,26 @@ pub fn derive_key(config: &Config, (kind, size): (Kind, SectorSize), report: Rep
     derive::derive(&*backend, &parameters, &circuit, &config.cache_dir, report)
 }
 
-/// Runs every check of the configured devices, and tells their names.
-pub fn self_test(config: &Config, report: Report) -> Result<Vec<String>> {
-    let names = check_backends(config, report)?;
+/// Runs the checks of the configured devices, and tells the devices' names.
+pub fn self_test(config: &Config, suite: &Suite) -> Result<Vec<String>> {
+    let names = check_backends(config, suite)?;
     #[cfg(feature = "cuda")]
     if config.backend == crate::config::BackendKind::Cuda {
-        check_streaming(config, report)?;
+        check_streaming(config, suite)?;
     }
     Ok(names)
 }
 
 /// Runs the backend suite on each configured device, and tells their names.
-pub fn check_backends(config: &Config, report: Report) -> Result<Vec<String>> {
-    let test = |backend: Arc<dyn Backend>| backend::suite::run(&*backend, report).map(|()| backend.info().name);
+pub fn check_backends(config: &Config, suite: &Suite) -> Result<Vec<String>> {
+    let test = |backend: Arc<dyn Backend>| suite.run(&*backend).map(|()| backend.info().name);
     backend::open(config)?.into_iter().map(test).collect()
 }
 
 /// Checks every way of streaming and batching on the first configured card.
 #[cfg(feature = "cuda")]
-pub fn check_streaming(config: &Config, report: Report) -> Result<()> {
-    backend::cuda::check_streaming(&config.into(), report)
+pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
+    backend::cuda::check_streaming(&config.into(), suite)
 }
 
 fn first_backend(config: &Config) -> Result<Arc<dyn Backend>> {

@@ -195,6 +195,11 @@ pub trait Points {
     /// is bellperson's root of unity of order `2 * half` to the power `j`, or `-j` if `inverse`.
     fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()>;
 
+    /// The stages of `half` and of twice that, in their order, if that is quicker than one by one. Tells whether it ran.
+    fn two_stages(&mut self, _half: usize, _: Decimation, _inverse: bool) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Multiplies every point.
     fn multiply(&mut self, factor: Factor) -> Result<()>;
 

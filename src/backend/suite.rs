@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bellperson::groth16::{Parameters, create_proof, generate_random_parameters};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
-use blst::blst_p1_affine;
+use blst::{blst_fr, blst_p1_affine};
 use blstrs::{Bls12, G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use ff::Field;
 use group::Group;
@@ -46,18 +46,37 @@ const CHECKS: [(&str, Check); 7] = [
     ("deriving a key", derived_key),
 ];
 
-/// Runs every check, in a temporary folder, and reports each by its name. The error names the first to fail.
-pub fn run(backend: &dyn Backend, report: Report) -> Result<()> {
-    for (index, (name, check)) in CHECKS.into_iter().enumerate() {
-        report(name, 0, 1);
+/// A run of the checks whose names contain `only`.
+pub struct Suite<'a> {
+    /// Empty for all.
+    pub only: &'a str,
+    /// Is told each one's name, before and after it.
+    pub report: Report<'a>,
+}
+
+impl Suite<'_> {
+    /// Every check, in silence.
+    pub const WHOLE: Suite<'static> = Suite { only: "", report: &silent };
+
+    /// Runs those that every backend must pass. The error names the first to fail.
+    pub fn run(&self, backend: &dyn Backend) -> Result<()> {
+        CHECKS.into_iter().try_for_each(|(name, check)| self.check(name, |folder| check(backend, folder)))
+    }
+
+    /// Runs one in a temporary folder, if it is wanted.
+    pub(super) fn check(&self, name: &str, check: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        if !name.contains(self.only) {
+            return Ok(());
+        }
+        (self.report)(name, 0, 1);
         let folder = tempfile::tempdir().map_err(|error| Error::io(&std::env::temp_dir(), "use it", &error))?;
-        check(backend, folder.path()).map_err(|error| match error {
-            Error::Internal(found) => Error::Internal(format!("backend check {} ({name}): {found}", index + 1)),
+        check(folder.path()).map_err(|error| match error {
+            Error::Internal(found) => Error::Internal(format!("the check of {name}: {found}")),
             other => other,
         })?;
-        report(name, 1, 1);
+        (self.report)(name, 1, 1);
+        Ok(())
     }
-    Ok(())
 }
 
 fn expect(holds: bool, otherwise: impl Display) -> Result<()> {
@@ -86,6 +105,13 @@ fn transforms(backend: &dyn Backend, _: &Path) -> Result<()> {
         }
         backend.ntt(&mut values, true)?;
         expect(values == input, format_args!("the inverse of {size} values is wrong"))?;
+
+        // A product whose words are next to 0 or to the modulus may need one more subtraction than any random one.
+        let edge = |index| Scalar::from(blst_fr { l: [index as u64 / 2, 0, 0, 0] });
+        let edges: Vec<_> = (0..size).map(|index| if index % 2 == 0 { edge(index) } else { -edge(index) }).collect();
+        values.clone_from(&edges);
+        [true, false].into_iter().try_for_each(|inverse| backend.ntt(&mut values, inverse))?;
+        expect(values == edges, format_args!("{size} values next to 0 and to the modulus do not come back"))?;
     }
     Ok(())
 }
@@ -215,21 +241,23 @@ fn prove(key: &dyn Key, witness: &OwnedWitness) -> Result<Sums> {
     Ok(complete(key, vec![run_to_end(key.stage(witness.view())?)?])?[0])
 }
 
-/// Full batches, stopped ones and damaged files, for a backend that streams or batches. `percent` of the
-/// streamed points are in host memory.
+/// Proofs in several chunks, for a backend that streams or batches. `percent` of the streamed points are in host memory.
 #[cfg(feature = "cuda")]
-pub fn batches(backend: &dyn Backend, percent: u64) -> Result<()> {
-    let folder = tempfile::tempdir().map_err(internal)?;
-    let load = |case: &Case, derived| case.load_sharing(backend, derived, percent);
-    let (small, large) = (Toy::new(Mix::Mixed, 45, 13).repeated(2), Toy::new(Mix::Mixed, 350, 14).repeated(3));
-
-    let (case, derived) = Case::own(backend, large.compiled()?, &folder.path().join("large"))?;
-    let keys = [load(&case, None)?.0, load(&case, Some(&derived))?.0];
+pub fn streamed(backend: &dyn Backend, folder: &Path, percent: u64) -> Result<()> {
+    let toy = Toy::new(Mix::Mixed, 350, 14).repeated(3);
+    let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
+    let load = |derived| case.load_sharing(backend, derived, percent);
+    let keys = [load(None)?.0, load(Some(&derived))?.0];
     expect(keys[1].is_derived(), "the derived key is not used")?;
-    case.compare(&[&*keys[0], &*keys[1]], [large, large.with_values(99)], "the larger circuit")?;
-    drop(keys);
+    case.compare(&[&*keys[0], &*keys[1]], [toy, toy.with_values(99)], &format!("{toy:?}"))
+}
 
-    let (case, derived) = Case::own(backend, small.compiled()?, &folder.path().join("small"))?;
+/// Full batches, stopped ones and damaged files, for the same.
+#[cfg(feature = "cuda")]
+pub fn batches(backend: &dyn Backend, folder: &Path, percent: u64) -> Result<()> {
+    let load = |case: &Case, derived| case.load_sharing(backend, derived, percent);
+    let small = Toy::new(Mix::Mixed, 45, 13).repeated(2);
+    let (case, derived) = Case::own(backend, small.compiled()?, folder)?;
     flip_last_bit(&derived)?;
     let (key, footprint) = load(&case, Some(&derived))?;
     expect(!key.is_derived(), "a damaged derived key is used")?;
@@ -365,15 +393,10 @@ fn failures(backend: &dyn Backend, folder: &Path) -> Result<()> {
     expect(matches!(case.load(backend, None), Err(Error::Parameters { .. })), "a point off the curve is loaded")
 }
 
-fn derived_key(backend: &dyn Backend, folder: &Path) -> Result<()> {
+/// The public route against the shortcut of setup.
+pub fn derived_key(backend: &dyn Backend, folder: &Path) -> Result<()> {
     let (case, shortcut) = Case::own(backend, Toy::new(Mix::Mixed, 100, 12).repeated(2).compiled()?, folder)?;
     let public = derive(backend, &case.file, &case.circuit, &folder.join("public"), &silent)?;
     let [shortcut, public] = [shortcut, public].map(|path| std::fs::read(path).map_err(internal));
     expect(shortcut? == public?, "the public route and setup give different keys")
-}
-
-/// The check of deriving a key, alone.
-#[cfg(feature = "cuda")]
-pub fn derives(backend: &dyn Backend) -> Result<()> {
-    derived_key(backend, tempfile::tempdir().map_err(internal)?.path())
 }

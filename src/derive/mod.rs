@@ -22,7 +22,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use self::checkpoint::Checkpoints;
-use crate::backend::contract::{Arithmetic, Decimation, Factor};
+use crate::backend::contract::{Arithmetic, Decimation, Factor, Points};
 use crate::backend::cpu;
 use crate::backend::cpu::point::{Base, Point};
 use crate::circuit::compiled::{B, C, Compiled};
@@ -102,6 +102,20 @@ enum Step {
     Multiply(Factor),
 }
 
+/// Takes the first of some steps, or two at once, and tells how many.
+fn advance(points: &mut dyn Points, steps: &[Step]) -> Result<usize> {
+    if let [Step::Butterflies(half, decimation, inverse), Step::Butterflies(next, ..), ..] = *steps
+        && points.two_stages(half.min(next), decimation, inverse)?
+    {
+        return Ok(2);
+    }
+    match steps[0] {
+        Step::Butterflies(half, decimation, inverse) => points.butterflies(half, decimation, inverse),
+        Step::Multiply(factor) => points.multiply(factor),
+    }
+    .map(|()| 1)
+}
+
 /// A run of steps on one vector: its checkpoint's name, and its name in reports.
 type Part = (&'static str, &'static str);
 
@@ -176,21 +190,27 @@ impl Run<'_> {
     ) -> Result<Vec<u8>> {
         let saved = self.checkpoints.load(name, count * G1_BYTES);
         (self.report)(stage, saved.as_ref().map_or(0, |&(done, _)| done as u64), steps.len() as u64);
-        let (done, mut bytes) = match saved {
+        let (mut done, mut bytes) = match saved {
             Some(saved) => saved,
             None => (0, input(self)?),
         };
         let mut points = self.backend.upload_points(&bytes)?;
-        for (index, &step) in steps.iter().enumerate().skip(done) {
-            match step {
-                Step::Butterflies(half, decimation, inverse) => points.butterflies(half, decimation, inverse)?,
-                Step::Multiply(factor) => points.multiply(factor)?,
-            }
-            if index + 1 < steps.len() && self.checkpoints.is_due() {
+        let mut is_unsaved = false;
+        while done < steps.len() {
+            // The disk takes about as long as a step, and so works beside the next.
+            let (checkpoints, saved) = (&mut self.checkpoints, &mut Ok(()));
+            let taken = self.pool.in_place_scope(|scope| {
+                if is_unsaved {
+                    scope.spawn(|_| *saved = checkpoints.save(name, done, &bytes));
+                }
+                advance(&mut *points, &steps[done..])
+            });
+            done += saved.clone().and(taken)?;
+            is_unsaved = done < steps.len() && self.checkpoints.is_due();
+            if is_unsaved {
                 points.download(&mut bytes)?;
-                self.checkpoints.save(name, index + 1, &bytes)?;
             }
-            (self.report)(stage, index as u64 + 1, steps.len() as u64);
+            (self.report)(stage, done as u64, steps.len() as u64);
         }
         points.download(&mut bytes)?;
         Ok(bytes)

@@ -74,7 +74,7 @@ enum Command {
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Check the backend's arithmetic against bellperson's
-    SelfTest,
+    SelfTest(self_test::Args),
     /// Time parsing, checking and synthesis on one core
     #[command(hide = true)]
     Witness(witness::Args),
@@ -114,7 +114,7 @@ fn run(command: Command, started: Instant) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "ringprover", &mut script);
             std::io::stdout().write_all(&script)?;
         }
-        Command::SelfTest => self_test::run()?,
+        Command::SelfTest(args) => self_test::run(&args)?,
         Command::Witness(args) => witness::run(&args)?,
         Command::Neighbour { threads } => bench::neighbour::run(threads)?,
     }

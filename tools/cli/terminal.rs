@@ -68,6 +68,7 @@ impl Bar {
     pub fn report(&self, stage: &str, done: u64, total: u64) {
         let mut shown = self.stage.lock();
         if (shown.0.as_str(), shown.1) != (stage, total > 0) {
+            log::debug!("{stage}");
             *shown = (stage.to_owned(), total > 0);
             let template = match total {
                 0 => "{spinner:.cyan} {msg} {elapsed:.dim}",

@@ -9,11 +9,10 @@ use super::point::Point;
 use super::*;
 use crate::backend::suite;
 use crate::groth16::params::G1_BYTES;
-use crate::progress::silent;
 
 #[test]
 fn the_backend_suite_passes() {
-    suite::run(&*open(2).unwrap(), &silent).unwrap();
+    suite::Suite::WHOLE.run(&*open(2).unwrap()).unwrap();
 }
 
 #[test]

@@ -50,6 +50,15 @@ impl<'a> CardPoints<'a> {
         self.points.bytes() / G1_BYTES
     }
 
+    /// With the powers of the root of this order, or of its inverse.
+    fn fill_twiddles(&self, order: usize, inverse: bool) -> Result<()> {
+        let squares = std::iter::successors(Some(root(order, inverse)), |power| Some(power.square()));
+        let roots: Vec<_> = squares.take(order.ilog2() as usize).collect();
+        let (low, high) = roots.split_at(roots.len().min(TABLE_BITS));
+        fill_table(&self.stream, self.twiddles.at(0), 1 << low.len(), low, Scalar::ONE)?;
+        fill_table(&self.stream, self.twiddles.at(32 << TABLE_BITS), 1 << high.len(), high, Scalar::ONE)
+    }
+
     /// Lets `queue` work on some ranges of the points, which lie one after another on the card.
     fn with_tile(&mut self, ranges: &[Range<usize>], queue: impl FnOnce(&Stream, &Buffer) -> Result<()>) -> Result<()> {
         let Some(all) = &mut self.on_host else {
@@ -68,12 +77,7 @@ impl<'a> CardPoints<'a> {
 
 impl Points for CardPoints<'_> {
     fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()> {
-        let squares = std::iter::successors(Some(root(2 * half, inverse)), |power| Some(power.square()));
-        let roots: Vec<_> = squares.take(half.ilog2() as usize).collect();
-        let (low, high) = roots.split_at(roots.len().min(TABLE_BITS));
-        fill_table(&self.stream, self.twiddles.at(0), 1 << low.len(), low, Scalar::ONE)?;
-        fill_table(&self.stream, self.twiddles.at(32 << TABLE_BITS), 1 << high.len(), high, Scalar::ONE)?;
-
+        self.fill_twiddles(2 * half, inverse)?;
         // A tile has whole blocks, or the same part of both halves of one.
         let (pairs, in_time, twiddles) =
             (self.tile() / 2, u32::from(decimation == Decimation::Time), self.twiddles.at(0));
@@ -88,6 +92,24 @@ impl Points for CardPoints<'_> {
             })?;
         }
         Ok(())
+    }
+
+    fn two_stages(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<bool> {
+        let (quartets, in_time, twiddles) =
+            (self.tile() / 4, u32::from(decimation == Decimation::Time), self.twiddles.at(0));
+        if half > quartets {
+            return Ok(false);
+        }
+        self.fill_twiddles(4 * half, inverse)?;
+        for start in (0..self.count).step_by(4 * quartets) {
+            self.with_tile(std::slice::from_ref(&(start..start + 4 * quartets)), |stream, points| {
+                (0..quartets).step_by(LAUNCH / 4).try_for_each(|first| {
+                    let grid = Grid::threads((LAUNCH / 4).min(quartets - first), 128);
+                    launch!(stream, "g1_quartets", grid, points.at(0), first, quartets, half, twiddles, in_time)
+                })
+            })?;
+        }
+        Ok(true)
     }
 
     fn multiply(&mut self, factor: Factor) -> Result<()> {

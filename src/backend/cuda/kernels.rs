@@ -33,7 +33,7 @@ pub fn images() -> Vec<Image> {
         image!("g1_add": "g1_add_runs", "g1_add_affine"),
         image!("g1": "g1_decode", "g1_fill_table", "g1_multiples", "g1_fold_pieces", "g1_weigh_buckets",
             "g1_join_stretches", "g1_to_jacobian", "g1_keep_patterns", "g1_fold_patterns"),
-        image!("g1_fft": "g1_butterflies", "g1_scale"),
+        image!("g1_fft": "g1_butterflies", "g1_quartets", "g1_scale"),
         image!("g2": "g2_add_runs", "g2_add_affine", "g2_decode", "g2_fill_table", "g2_multiples", "g2_fold_pieces",
             "g2_weigh_buckets", "g2_join_stretches", "g2_to_jacobian", "g2_keep_patterns", "g2_fold_patterns"),
     ]

@@ -232,21 +232,23 @@ impl Rig {
         (0..repeats).map(once).collect()
     }
 
-    /// The time of the widest stage of a transform over `size` points. One pair is checked.
-    pub fn group_stage(&mut self, size: usize) -> Result<Duration> {
+    /// The time of two stages of a transform over `size` points, the widest in which a warp shares its twiddles.
+    /// One result is checked.
+    pub fn group_stages(&mut self, size: usize) -> Result<Duration> {
         let scalars = self.backend.card.allocate(32 * size)?;
         let (points, seed) = self.points::<G1Projective>(&scalars, size)?;
         let mut native = vec![0u64; 12 * size];
         self.stream.download(&mut native, points.at(0))?;
         let mut vector = self.backend.upload_points(bytemuck::cast_slice(&native))?;
-        let start = Instant::now();
-        vector.butterflies(size / 2, Decimation::Frequency, false)?;
+        let (half, start) = ((size / 128).max(1), Instant::now());
+        vector.two_stages(half, Decimation::Frequency, false)?;
         let time = start.elapsed();
         vector.download(bytemuck::cast_slice_mut(&mut native))?;
         let logarithm = |index: usize| piece(seed, index / PIECE, size, 100)[index % PIECE];
-        let pair = rand::thread_rng().gen_range(0..size / 2);
-        let expected = (logarithm(pair) - logarithm(pair + size / 2)) * power(root(size, false), pair);
+        let place = rand::thread_rng().gen_range(0..half);
+        let [a, b, c, d] = [0, 1, 2, 3].map(|quarter| logarithm(place + quarter * half));
+        let expected = (a - c - (b - d) * root(4, false)) * power(root(4 * half, false), 3 * place);
         let expected = (<G1Projective as group::Group>::generator() * expected).native();
-        if native[12 * (pair + size / 2)..][..12] == expected { Ok(time) } else { Err(wrong("a butterfly over G1")) }
+        if native[12 * (place + 3 * half)..][..12] == expected { Ok(time) } else { Err(wrong("a butterfly over G1")) }
     }
 }

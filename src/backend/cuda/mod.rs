@@ -32,8 +32,8 @@ use std::sync::Arc;
 use self::device::CudaBackend;
 pub use self::options::CudaOptions;
 use super::contract::Backend;
+use super::suite::{self, Suite};
 use crate::error::{Error, Result};
-use crate::progress::Report;
 
 /// A backend for each card named, or for each that the process can see.
 pub fn open(options: &CudaOptions) -> Result<Vec<Arc<dyn Backend>>> {
@@ -59,22 +59,22 @@ pub fn open(options: &CudaOptions) -> Result<Vec<Arc<dyn Backend>>> {
 }
 
 /// Checks every way of streaming and batching on the first card, with a circuit that would need none.
-pub fn check_streaming(options: &CudaOptions, report: Report) -> Result<()> {
+pub fn check_streaming(options: &CudaOptions, suite: &Suite) -> Result<()> {
     // The vectors on the card, the percentages of the points there and of the others in host memory, the
     // most partitions in a sweep, and the chunk.
-    const CASES: [(usize, usize, u64, usize, usize); 4] =
-        [(3, 100, 0, 3, 4096), (2, 10, 100, 1, 1024), (1, 0, 0, 2, 512), (2, 60, 50, 17, 1024)];
-    for (done, (vectors, resident, in_host, batch, chunk)) in (0..).zip(CASES) {
-        report("streaming and batches", done, CASES.len() as u64);
+    const CASES: [(&str, usize, usize, u64, usize, usize); 4] = [
+        ("from the card", 3, 100, 0, 3, 4096),
+        ("from the host", 2, 10, 100, 1, 1024),
+        ("from files", 1, 0, 0, 2, 512),
+        ("from all three", 2, 60, 50, 17, 1024),
+    ];
+    for (source, vectors, resident, in_host, batch, chunk) in CASES {
         let (forced, batch, msm_chunk) = (Some((vectors, resident)), Some(batch), Some(chunk));
-        let backends = open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() })?;
-        super::suite::batches(&*backends[0], in_host).map_err(|error| match error {
-            Error::Internal(found) => Error::Internal(format!("streaming check {}: {found}", done + 1)),
-            other => other,
-        })?;
+        let card = || Ok::<_, Error>(open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() })?.remove(0));
+        suite.check(&format!("sweeps with points {source}"), |folder| suite::streamed(&*card()?, folder, in_host))?;
+        suite.check(&format!("batches with points {source}"), |folder| suite::batches(&*card()?, folder, in_host))?;
     }
-    let without_room = open(&CudaOptions { vram: Some(0), ..options.clone() })?;
-    super::suite::derives(&*without_room[0])?;
-    report("streaming and batches", CASES.len() as u64, CASES.len() as u64);
-    Ok(())
+    suite.check("deriving in tiles", |folder| {
+        suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() })?[0], folder)
+    })
 }
