@@ -1,10 +1,11 @@
 // The additions of an MSM: each run's points are summed into slots (see runs.cuh).
-// The including file defines the field F, NAMED(kernel), the launch bound ADD_BLOCKS, and perhaps STAGED.
+// The including file defines the field F, NAMED(kernel), and the launch bound ADD_BLOCKS.
 #pragma once
 #include "curve.cuh"
 #include "runs.cuh"
 
-constexpr u32 ADD_THREADS = 128;
+// As many as have room for their operands in 48 KiB of shared memory.
+constexpr u32 ADD_THREADS = 128 * sizeof(Fp) / sizeof(F);
 
 static INLINE Affine<F> fetch(const Affine<F>* points, u32 entry) {
     return entry == NONE ? Affine<F>::identity() : points[entry >> 1].negated_if(entry & 1);
@@ -59,11 +60,9 @@ static INLINE const uint4* point_at(const Affine<F>* points, u32 entry) {
 
 namespace {
 
-// Fetches operands well ahead of their use, and without holding registers: into shared memory if STAGED,
-// which has room in G1, and else into the cache.
+// Fetches operands into shared memory, well ahead of their use and without holding registers.
 class Operands {
     static INLINE u32 stride(Operand operand) { return operand <= PREFIX ? 32 : 1; }
-#ifdef STAGED
     static INLINE uint4* place(Operand operand) {
         __shared__ uint4 staged[OPERANDS][PARTS][ADD_THREADS];
         return &staged[operand][0][threadIdx.x];
@@ -75,17 +74,6 @@ class Operands {
     }
     INLINE void await() { finish_copies(); }
     INLINE F get(Operand operand) const { return gather(place(operand), ADD_THREADS); }
-#else
-    const uint4* sources[OPERANDS];
-
-  public:
-    INLINE void order(Operand operand, const uint4* from) {
-        sources[operand] = from;
-        UNROLL for (u32 i = 0; i < PARTS; i++) prefetch(from + i * stride(operand));
-    }
-    INLINE void await() {}
-    INLINE F get(Operand operand) const { return gather(sources[operand], stride(operand)); }
-#endif
 
     INLINE void order_addition(uint4* kept, u32 run, const uint4* point) {
         order(PREFIX, kept_at(kept, run, PREFIX));
@@ -117,7 +105,7 @@ static INLINE F denominator(const F& sum_x, const F& x, uint4* kept, u32 run, co
     return difference;
 }
 
-// Affine additions, six products each. A thread advances many runs by one step with one inversion.
+// Affine additions, six products each. A thread advances many runs by one step with one inverse.
 // It visits them back and forth, so that the pass which uses one step's prefix products also makes
 // the next step's. The number of runs is a multiple of the number of threads.
 KERNEL(ADD_THREADS, ADD_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step, u32 steps, const uint2* schedule,
@@ -154,7 +142,19 @@ KERNEL(ADD_THREADS, ADD_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step, u3
         stride = -stride, run += stride;
         uint2 task = schedule[run];
         operands.order_addition(kept, run, point_at(points, task.x));
-        scatter(inverse, ADD_THREADS, invert(tightened(gather(product, ADD_THREADS))));
+        // An inversion costs the same for one lane as for all. So the warps take turns at inverting for the block.
+        __syncthreads();
+        if (threadIdx.x / 32 == (step + blockIdx.x) % (ADD_THREADS / 32)) {
+            uint4 *const inverses = &running[0][0][threadIdx.x % 32], *const products = &running[1][0][threadIdx.x % 32];
+            F all = gather(products, ADD_THREADS);
+            NO_UNROLL for (u32 other = 32; other < ADD_THREADS; other += 32)
+                scatter(inverses + other, ADD_THREADS, all), all = loose_product(all, gather(products + other, ADD_THREADS));
+            all = invert(tightened(all));
+            NO_UNROLL for (u32 other = ADD_THREADS - 32; other; other -= 32)
+                multiply(inverses + other, all), all = loose_product(all, gather(products + other, ADD_THREADS));
+            scatter(inverses, ADD_THREADS, all);
+        }
+        __syncthreads();
         scatter(product, ADD_THREADS, F::one());
         operands.await();
         NO_UNROLL for (u32 i = 0; i < batch; i++, run += stride) {

@@ -2,5 +2,4 @@
 #define F Fp
 #define NAMED(name) g1_##name
 #define ADD_BLOCKS 3
-#define STAGED
 #include "accumulate.cuh"

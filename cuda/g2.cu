@@ -1,7 +1,7 @@
 // The kernels of G2.
 #define F Fp2
 #define NAMED(name) g2_##name
-#define ADD_BLOCKS 2
+#define ADD_BLOCKS 4
 #include "accumulate.cuh"
 #include "points.cuh"
 #include "reduce.cuh"

@@ -1,5 +1,5 @@
 // Inversion in Fp by Bernstein and Yang's division steps (eprint.iacr.org/2019/266), thirty at a time.
-// It loads the multiplier about as much as twelve products do, where a power would take 460.
+// It loads the multiplier about as much as thirty products do, where a power would take 460.
 #pragma once
 #include "field.cuh"
 

@@ -12,7 +12,7 @@ use super::curve::{Curve, plain};
 use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
 use super::options::CudaOptions;
 use super::results::{Pending, Results};
-use crate::backend::plan::msm::{ADD_BLOCK, Pass, Tuning};
+use crate::backend::plan::msm::{ADD_BLOCK, Pass, Tuning, run_block};
 use crate::backend::plan::windows::Windows;
 use crate::error::{Error, Result};
 use crate::phase::Phase;
@@ -95,7 +95,7 @@ pub struct Msm<G> {
 
 impl<G: Curve> Msm<G> {
     pub fn new(card: &Card, options: &CudaOptions) -> Result<Self> {
-        let resident = |kernel| card.resident_threads(&G::kernel(kernel), ADD_BLOCK);
+        let resident = |kernel| card.resident_threads(&G::kernel(kernel), run_block(G::FIELD));
         let resident = [resident("add_runs")?, resident("add_affine")?];
         let has_slow_memory = card.bytes_per_cycle.is_some_and(|bytes| bytes < AFFINE_BYTES_PER_CYCLE);
         let affine = options.batch_affine.or(has_slow_memory.then_some(false));
@@ -267,7 +267,7 @@ impl Placed {
         then: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<()> {
         let (plan, runs, adding, slots) = (&self.plan, self.runs, self.plan.adding, self.at(self.plan.slots));
-        let (each_run, grid) = (Grid::threads(adding.runs, 256), Grid::threads(adding.threads, ADD_BLOCK));
+        let (each_run, grid) = (Grid::threads(adding.runs, 256), Grid::threads(adding.threads, run_block(G::FIELD)));
         // Only the card knows how many digits are not zero. Launches past the end of the runs do nothing.
         let (end, step) = match adding.affine {
             true => (plan.most_entries.div_ceil(adding.runs), adding.steps),

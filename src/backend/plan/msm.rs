@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::windows::Windows;
 
-/// The threads of a block in the kernels that add points.
+/// The threads of a block in the kernels that add points, but for those of [`run_block`].
 pub const ADD_BLOCK: usize = 128;
 /// The additions in G1 between two pauses: about 30 ms on an H100.
 const PIECE: usize = 100 << 20;
@@ -14,6 +14,11 @@ const BINNED: usize = 1 << 25;
 /// Sets `bytes` aside at `end`, and tells where.
 pub fn take(end: &mut usize, bytes: usize) -> usize {
     std::mem::replace(end, (*end + bytes).next_multiple_of(256))
+}
+
+/// The threads of a block in cuda/accumulate.cuh, for coordinates of this many bytes.
+pub const fn run_block(field: usize) -> usize {
+    ADD_BLOCK * 48 / field
 }
 
 /// What shapes the MSMs of one group on one card.
