@@ -10,6 +10,8 @@ const PROOF: usize = 10;
 const FEW: usize = 4;
 /// The most witnesses in one pattern.
 pub const PATTERN_BITS: usize = 16;
+/// In a smaller domain, sorting by pattern costs more than sharing the additions of resident points saves (an estimate).
+const LEAST_SWEPT: usize = 1 << 24;
 /// Larger buffers gain little, and the kernels wait for the first.
 const MOST_STREAMED: usize = 1 << 24;
 
@@ -122,9 +124,6 @@ impl Demand {
     /// The fastest plan within `room`. If there is none, the smallest.
     pub fn plan(&self, room: usize) -> Plan {
         let whole = self.whole(room);
-        if self.batch.is_none_or(|batch| batch == 1) && self.total(whole) <= room {
-            return self.lay_out(whole);
-        }
         // Two proofs' witnesses, unless they are so large that the memory is better spent on points.
         let lists = self.points.bytes() - G1_BYTES * self.domain;
         let wanted = self.batch.unwrap_or(if 64 * self.lane <= lists { 2 * PROOF } else { 1 });
@@ -132,13 +131,21 @@ impl Demand {
             .map(|(vectors, resident, lanes)| self.least(vectors, resident, lanes.min(wanted), wanted));
         let smallest = || tiers.into_iter().chain([whole]).min_by_key(|&choice| self.total(choice)).unwrap_or(whole);
         let fitting = tiers.into_iter().find(|&choice| self.total(choice) <= room);
-        self.lay_out(fitting.map_or_else(smallest, |least| self.grow(least, wanted, room)))
+        let swept = fitting.map(|least| self.grow(least, wanted, room));
+        let pays = |swept: Choice| self.domain >= LEAST_SWEPT && swept.vectors == 3 && swept.resident == self.points;
+        let batches = wanted > 1 && (self.batch.is_some() || swept.is_some_and(pays));
+        self.lay_out(if !batches && self.total(whole) <= room { whole } else { swept.unwrap_or_else(smallest) })
     }
 
     /// A plan with these choices whatever the room, so that tests reach each path with a small circuit.
     pub fn forced(&self, vectors: usize, resident_percent: usize) -> Plan {
         let batch = self.batch.unwrap_or(1);
-        self.lay_out(self.least(vectors, self.points.bytes() * resident_percent / 100, batch + self.lanes, batch))
+        let least = self.least(vectors, self.points.bytes() * resident_percent / 100, batch + self.lanes, batch);
+        // In the least space, a proof of a thousand rows would take a thousand passes.
+        let chunk = (self.domain / 2).clamp(64, self.most_chunk());
+        let quotient = self.quotient_space(chunk).rest + self.tunings[0].best_bytes(chunk);
+        let working = least.working.max(quotient).max(self.sweep_bytes(chunk, batch, Tuning::best_bytes));
+        self.lay_out(Choice { working, ..least })
     }
 
     fn vector(&self) -> usize {

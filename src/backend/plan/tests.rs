@@ -135,7 +135,9 @@ fn a_full_size_porep_batches_a_whole_proof_on_every_card() {
         (choice.vectors, choice.resident[List::H] * G1_BYTES / GIB, choice.batch.map(|batch| batch >= 10))
     };
     assert_eq!([8, 10, 16].map(shape), [(1, 0, Some(true)), (2, 0, Some(true)), (2, 6, Some(true))]);
-    assert_eq!([22, 48, 78].map(shape), [(2, 12, Some(true)), (3, 12, Some(true)), (3, 12, None)]);
+    assert_eq!([22, 48, 78].map(shape), [(2, 12, Some(true)), (3, 12, Some(true)), (3, 12, Some(true))]);
+    assert_eq!(under(&porep, 78).streamed, 0);
+    assert_eq!(under(&Demand { batch: Some(1), ..porep }, 78).choice.batch, None);
 }
 
 #[test]
