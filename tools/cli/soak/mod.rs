@@ -118,17 +118,16 @@ struct Soak {
 }
 
 fn rounds(args: &Args, soak: &Arc<Soak>, faults: &Faults) -> Result<()> {
-    let (start, patience) = (Instant::now(), Duration::from_secs(args.patience.into()));
-    let (mut tally, mut baseline) = (Tally::default(), None);
+    let (mut tally, mut baseline, patience) = (Tally::default(), None, Duration::from_secs(args.patience.into()));
+    // What is set up on first use, here and in Filecoin's verifier, must be part of the baseline. At full size
+    // this takes as long as a round, so the clock starts after it.
+    each_without_faults(soak, patience, &mut tally)?;
+    let start = Instant::now();
     say!("{}", gauge::HEADER)?;
     for round in 1..=ROUNDS {
         let share = |whole: u64| whole.saturating_mul(round.into()) / u64::from(ROUNDS);
         let until = args.seconds.map(|seconds| start + Duration::from_millis(share(1000 * u64::from(seconds))));
         let jobs = if until.is_some() { u64::MAX } else { share(args.jobs.get()) };
-        // What is set up on first use, here and in Filecoin's verifier, must be part of the baseline.
-        if round == 1 {
-            each_without_faults(soak, patience, &mut tally)?;
-        }
         faults.switch(true);
         let draw = move |soak: &Soak| {
             let is_due = |number| number < jobs && until.is_none_or(|until| Instant::now() < until);
