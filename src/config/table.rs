@@ -70,7 +70,7 @@ pub(super) const TABLE: &[Row] = &[
     row!("RINGPROVER_BATCH_AFFINE", batch_affine, Auto(SWITCH),
         "Whether a card adds points in affine batches: `on`, `off` or `auto`."),
     row!("RINGPROVER_BATCH", batch, Auto(Count(1, 32)),
-        "The most partitions that share one pass over the lists L, A and B. `auto` batches only where they are streamed."),
+        "The most partitions that share one pass over the lists L, A and B. `auto` batches large circuits whose witnesses are mostly bits."),
     row!("RINGPROVER_TIMELINE", timeline, Sink,
         "Where TIMELINE lines go: `stderr`, a file to append to, or `off`."),
 ];
