@@ -50,7 +50,10 @@ fn threads_share_one_partition() {
 fn while_kernels_run_the_other_worker_uploads_and_synthesis_fills_the_ring() {
     let rig = Rig::new(1, &[("RING_SLOTS", "2")]);
     rig.cues.always(At::Run, "a", Act::Stall);
-    let jobs = [rig.start("first", "a", 3), rig.start("second", "a", 3)];
+    let first = rig.start("first", "a", 3);
+    // While one thread checks a job, another may begin the next.
+    rig.await_events("SYNTH_START", 1);
+    let jobs = [first, rig.start("second", "a", 3)];
     // Two slots have served four witnesses, so the workers gave theirs back before their turns.
     rig.await_events("GPU_QUEUE", 4);
     rig.cues.await_count(At::Run, "a", 1);
