@@ -17,7 +17,7 @@ use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
 use crate::circuit::cache;
 use crate::circuit::satisfy::first_unsatisfied_row;
 use crate::error::{Error, Result};
-use crate::flow::interlock::Claim;
+use crate::flow::interlock::{Claim, Turn};
 use crate::flow::ring::Filled;
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::groth16::witness::Witness;
@@ -28,11 +28,13 @@ use crate::timeline::Cause;
 pub fn run(shared: &Shared, seat: &Seat) {
     while let Some(task) = shared.next(seat, |state| state.next_task(seat)) {
         // Either lets go of the keys before the state hears of the end.
-        let ends = match task {
-            Task::Partition(pickup, slot) => vec![partition(shared, seat, pickup, slot)],
-            Task::Sweep(batch) => sweep(shared, seat, batch),
+        let (ends, turn) = match task {
+            Task::Partition(pickup, slot) => partition(shared, seat, pickup, slot),
+            Task::Sweep(batch) => (sweep(shared, seat, batch, None), None),
         };
-        tell(shared, seat, ends);
+        if let Some(batch) = tell(shared, seat, ends, turn.as_ref().map(Turn::claim)) {
+            tell(shared, seat, sweep(shared, seat, batch, turn), None);
+        }
     }
 }
 
@@ -44,8 +46,9 @@ struct End {
     phases: Vec<Interval>,
 }
 
-fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>) {
-    let findings: Vec<_> = shared.change(|state| {
+/// If the worker has `kept` its turn, it takes any sweep that is then due under that claim, before another can.
+fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Option<Batch> {
+    let (findings, batch): (Vec<_>, _) = shared.change(|state| {
         let tell = |End { work, partition, outcome, phases }| {
             let ticket = work.ticket.clone();
             state.after.trash.push(Box::new(work));
@@ -60,7 +63,8 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>) {
             }
             Some((ticket, partition, finding, in_service))
         };
-        ends.into_iter().filter_map(tell).collect()
+        let findings = ends.into_iter().filter_map(tell).collect();
+        (findings, kept.and_then(|claim| state.take_batch_under(seat, claim)))
     });
     for (ticket, partition, finding, in_service) in findings {
         match finding {
@@ -72,6 +76,7 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>) {
             Finding::UnusableDerivedKey(error) => log::warn!("proving without the derived key: {error}"),
         }
     }
+    batch
 }
 
 /// Sets a derived key aside. It took long to make, and a card with one bad memory cell can condemn a good one.
@@ -84,14 +89,25 @@ fn reject(key: &Path) {
     log::warn!("{} gives wrong proofs; {remedy}; run `ringprover params derive` again", key.display());
 }
 
-fn partition(shared: &Shared, seat: &Seat, pickup: Pickup, slot: Filled<RingMemory>) -> End {
+fn partition<'s>(
+    shared: &'s Shared,
+    seat: &Seat,
+    pickup: Pickup,
+    slot: Filled<RingMemory>,
+) -> (Vec<End>, Option<Turn<'s>>) {
     let Pickup { work, partition, set, keys, .. } = &pickup;
     let mut attempt = Attempt { shared, seat, keys, set: *set, work, partition: *partition, phases: Vec::new() };
-    let outcome = guarded(|| attempt.prove(&pickup, slot)).unwrap_or_else(Outcome::Failed);
-    attempt.end(outcome, pickup.examine)
+    let mut turn = None;
+    let outcome = guarded(|| attempt.prove(&pickup, slot, &mut turn)).unwrap_or_else(Outcome::Failed);
+    (vec![attempt.end(outcome, pickup.examine)], turn)
 }
 
-fn sweep(shared: &Shared, seat: &Seat, Batch { keys, parked, rests }: Batch) -> Vec<End> {
+fn sweep<'s>(
+    shared: &'s Shared,
+    seat: &Seat,
+    Batch { keys, parked, rests }: Batch,
+    turn: Option<Turn<'s>>,
+) -> Vec<End> {
     let mut attempts = Vec::new();
     for &Parked { set, ref work, partition, .. } in &parked {
         attempts.push(Attempt { shared, seat, keys: &keys, set, work, partition, phases: Vec::new() });
@@ -101,7 +117,7 @@ fn sweep(shared: &Shared, seat: &Seat, Batch { keys, parked, rests }: Batch) -> 
     let (start, first) = (Instant::now(), &mut attempts[0]);
     let swept = guarded(|| {
         let is_wanted = || parked.iter().any(|parked| parked.work.ticket.still_wanted().is_ok());
-        first.run(first.key().sweep(rests)?, &|| is_wanted().then_some(()).ok_or(Error::Cancelled))
+        first.run(first.key().sweep(rests)?, turn, drop, &|| is_wanted().then_some(()).ok_or(Error::Cancelled))
     });
     let detail = format_args!("worker={},device={},partitions={}", seat.number, seat.device, parked.len());
     shared.timeline.interval("SWEEP", &first.work.ticket.id, detail, start, start.elapsed());
@@ -132,8 +148,8 @@ fn sweep(shared: &Shared, seat: &Seat, Batch { keys, parked, rests }: Batch) -> 
 }
 
 /// A worker's dealings with one partition.
-struct Attempt<'a> {
-    shared: &'a Shared,
+struct Attempt<'s, 'a> {
+    shared: &'s Shared,
     seat: &'a Seat,
     keys: &'a Keys,
     set: SetId,
@@ -142,8 +158,10 @@ struct Attempt<'a> {
     phases: Vec<Interval>,
 }
 
-impl<'a> Attempt<'a> {
-    fn prove(&mut self, pickup: &Pickup, slot: Filled<RingMemory>) -> Result<Outcome> {
+impl<'s, 'a> Attempt<'s, 'a> {
+    /// An urgent partition that will be parked leaves its turn in `kept`. Otherwise a lesser one that waits for the
+    /// same working space would run whole before the sweep.
+    fn prove(&mut self, pickup: &Pickup, slot: Filled<RingMemory>, kept: &mut Option<Turn<'s>>) -> Result<Outcome> {
         let Self { work, partition, set, .. } = *self;
         let (timeline, job) = (&self.shared.timeline, &work.ticket.id);
         let place = format!("worker={},partition={partition}", self.seat.number);
@@ -161,13 +179,15 @@ impl<'a> Attempt<'a> {
         timeline.record("GPU_START", job, format_args!("{place}"));
         let staged = self.stage(witness, pickup.node)?;
         drop(slot);
-        let outcome = match self.run(staged, &|| work.ticket.still_wanted())? {
-            Partial { sums, rest: None } => self.conclude(sums, &written)?,
-            Partial { sums, rest: Some(rest) } => {
-                let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
-                Outcome::Parked(Box::new(Parked { work, partition, set, sums, written, kernels, examined }), rest)
-            }
-        };
+        let keeps = work.ticket.rank.priority().is_urgent() && self.keys.footprints[self.seat.device].batch > 1;
+        let outcome =
+            match self.run(staged, None, |turn| *kept = keeps.then_some(turn), &|| work.ticket.still_wanted())? {
+                Partial { sums, rest: None } => self.conclude(sums, &written)?,
+                Partial { sums, rest: Some(rest) } => {
+                    let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
+                    Outcome::Parked(Box::new(Parked { work, partition, set, sums, written, kernels, examined }), rest)
+                }
+            };
         timeline.record("GPU_END", job, format_args!("{place},gpu_ms={}", start.elapsed().as_millis()));
         Ok(outcome)
     }
@@ -188,13 +208,19 @@ impl<'a> Attempt<'a> {
         Ok(staged)
     }
 
-    /// Runs the kernels while they are `wanted`, and collects their result. Nothing else happens under the
-    /// interlock, not even the recording of waits.
-    fn run<T>(&mut self, mut staged: Box<dyn Staged<T> + '_>, wanted: &dyn Fn() -> Result<()>) -> Result<T> {
+    /// Runs the kernels while they are `wanted`, in the given turn or a new one, and collects their result. Nothing
+    /// else happens before the turn goes to `release`, not even the recording of waits.
+    fn run<T>(
+        &mut self,
+        mut staged: Box<dyn Staged<T> + '_>,
+        turn: Option<Turn<'s>>,
+        release: impl FnOnce(Turn<'s>),
+        wanted: &dyn Fn() -> Result<()>,
+    ) -> Result<T> {
         let (ticket, device) = (&self.work.ticket, &self.shared.devices[self.seat.device]);
         let claim = Claim { priority: ticket.rank.priority() as u8, key: self.set };
         let asked = Instant::now();
-        let mut turn = device.interlock.acquire(claim);
+        let mut turn = turn.unwrap_or_else(|| device.interlock.acquire(claim));
         let mut waits = vec![(asked, asked.elapsed())];
         let result = wanted().and_then(|()| {
             staged.run(&mut || {
@@ -206,7 +232,7 @@ impl<'a> Attempt<'a> {
                 wanted()
             })
         });
-        drop(turn);
+        release(turn);
         // The next worker may share this CPU, and its launches matter more than this one's verifying.
         std::thread::yield_now();
         for (since, took) in waits {

@@ -88,6 +88,11 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
+    /// What it was acquired with.
+    pub fn claim(&self) -> Claim {
+        self.entry.claim
+    }
+
     /// Lets more urgent partitions of other keys run first. Tells whether there were any.
     pub fn offer(&mut self) -> bool {
         let mut turns = self.interlock.turns.lock();

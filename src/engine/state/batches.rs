@@ -11,6 +11,7 @@ use crate::engine::policy::batch::{Capacity, Member, due};
 use crate::engine::policy::order::Rank;
 use crate::engine::policy::plan::Seat;
 use crate::engine::work::Work;
+use crate::flow::interlock::Claim;
 use crate::priority::Priority;
 
 /// A partition whose sums lack what a sweep adds.
@@ -69,6 +70,12 @@ impl State {
             Some(Due { rank, priority, set: id })
         };
         self.sets.iter().filter_map(of_set).min_by_key(|due| due.rank)
+    }
+
+    /// The best sweep that is due, if it may run in a turn with this claim.
+    pub fn take_batch_under(&mut self, seat: &Seat, claim: Claim) -> Option<Batch> {
+        let due = self.due(seat.device).filter(|due| (due.set, due.priority as u8) == (claim.key, claim.priority))?;
+        self.take_batch(seat, due)
     }
 
     pub(super) fn take_batch(&mut self, seat: &Seat, Due { priority, set, .. }: Due) -> Option<Batch> {

@@ -3,7 +3,7 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::fake::{Act, At, BATCH, PATIENCE};
+use super::fake::{Act, At, BATCH, PATIENCE, eventually};
 use super::rig::Rig;
 use crate::{Error, Priority};
 
@@ -56,6 +56,24 @@ fn an_urgent_job_is_swept_alone_past_parked_partitions_and_into_a_running_sweep(
     let urgent = rig.submit(rig.job("urgent", "batched", BATCH).at(Priority::High));
     rig.cues.release_all();
     [urgent, slow].iter().for_each(|job| job.proves());
+    rig.settles();
+}
+
+#[test]
+fn no_lesser_partition_comes_between_an_urgent_job_and_its_sweep() {
+    let rig = Rig::new(1, &[]);
+    [At::Run, At::Sweep].into_iter().for_each(|at| rig.cues.always(at, "batched", Act::Stall));
+    let waiting = |count| eventually("they wait", || rig.core.shared.devices[0].interlock.waiting() == count);
+    let slow = rig.start("slow", "batched", 5);
+    waiting(1);
+    let urgent = rig.submit(rig.job("urgent", "batched", 1).at(Priority::High));
+    waiting(2);
+    rig.cues.release(At::Run, "batched");
+    rig.cues.await_count(At::Sweep, "batched", 1);
+    assert_eq!(rig.cues.count(At::Run, "batched"), 2, "the one that was running, and the urgent one");
+    rig.cues.release_all();
+    [urgent, slow].iter().for_each(|job| job.proves());
+    assert_eq!(sweeps(&rig), [1, 5]);
     rig.settles();
 }
 
@@ -134,7 +152,7 @@ fn a_key_that_fills_the_card_leaves_room_for_the_kept_one_whichever_comes_first(
     let win = rig.submit(rig.job("win", "kept", 1).with(|job| job.kept = true));
     rig.cues.await_count(At::Load, "kept", 1);
     let job = rig.start("job", "greedy", 1);
-    super::fake::eventually("it waits", || job.0.progress().loading.is_some_and(|it| it.stage == "waiting for memory"));
+    eventually("it waits", || job.0.progress().loading.is_some_and(|it| it.stage == "waiting for memory"));
     rig.cues.release_all();
     [win, job].iter().for_each(|job| job.proves());
     assert_eq!(rig.loaded().len(), 2);
