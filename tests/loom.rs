@@ -137,9 +137,9 @@ fn start(card: &Arc<Card>, priority: u8, key: u64) -> thread::JoinHandle<()> {
     let (card, claim) = (card.clone(), Claim { priority, key });
     thread::spawn(move || {
         let mut turn = card.interlock.acquire(claim);
-        card.phase(claim);
+        card.phase(turn.claim());
         turn.offer();
-        card.phase(claim);
+        card.phase(turn.claim());
     })
 }
 
