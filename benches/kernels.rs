@@ -3,6 +3,7 @@
 #[path = "peer/sppark.rs"]
 mod sppark;
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,6 +26,9 @@ struct Options {
     /// Forces batch-affine additions on or off.
     #[arg(long)]
     batch_affine: Option<bool>,
+    /// Takes an MSM this many windows at a time, and sorts the next ones on a second stream during their additions.
+    #[arg(long, value_name = "WINDOWS")]
+    sort_ahead: Option<NonZeroU32>,
     /// A fatbin to use in place of a built-in one, named like `ntt.trial.fatbin`.
     #[arg(long)]
     with: Vec<PathBuf>,
@@ -56,6 +60,7 @@ fn main() -> Result<()> {
     let replacements: Vec<_> = options.with.iter().map(PathBuf::as_path).collect();
     let (mut rig, runs) =
         (Rig::open(options.window, options.batch_affine, &replacements)?, usize::from(options.repeats) + 1);
+    rig.sort_ahead = options.sort_ahead;
     if let Some(path) = &options.peer {
         rig.peer =
             Some(Box::new(sppark::Sppark::open(path).with_context(|| format!("cannot load {}", path.display()))?));

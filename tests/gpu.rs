@@ -131,6 +131,18 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU or the emulator"]
+    fn msms_that_sort_ahead_equal_it_too() -> Result<(), Error> {
+        // Many groups, a few, and one.
+        for (windows, affine) in [(1, false), (12, true), (255, false)] {
+            let mut rig = Rig::open(None, Some(affine), &[])?;
+            rig.sort_ahead = std::num::NonZeroU32::new(windows);
+            rig.msm(false, 1500, 67, 2)?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
     fn two_stages_over_the_group_meet_their_definition() -> Result<(), Error> {
         let mut rig = Rig::open(None, None, &[])?;
         [4, 1 << 12].into_iter().try_for_each(|size| rig.group_stages(size).map(drop))

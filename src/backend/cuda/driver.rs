@@ -17,7 +17,7 @@ use cust::device::{Device, DeviceAttribute};
 use cust::error::CudaResult;
 use cust::event::EventFlags;
 use cust::module::Module;
-use cust::stream::StreamFlags;
+use cust::stream::{StreamFlags, StreamWaitEventFlags};
 use cust::sys;
 use memmap2::MmapMut;
 
@@ -432,6 +432,13 @@ impl Stream {
     pub fn record(&self, event: &Event) -> Result<()> {
         self.card.enter()?;
         tried("record an event", event.event.record(&self.stream))
+    }
+
+    /// Holds back what is queued from now on, until `other` has done what it has now.
+    pub fn follow(&self, other: &Self) -> Result<()> {
+        let event = self.card.event()?;
+        other.record(&event)?;
+        tried("order two streams", self.stream.wait_event(event.event, StreamWaitEventFlags::DEFAULT))
     }
 
     /// Sleeps until the queue is empty.

@@ -1,5 +1,6 @@
 //! Checks and times single kernels at any size, for benches/kernels.rs and the tests.
 
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -34,6 +35,8 @@ pub struct Rig {
     seed: u64,
     /// If there is one, it gets the same G1 MSMs and transforms, and its results are checked too.
     pub peer: Option<Box<dyn Peer>>,
+    /// If set, MSMs take about this many windows at a time, and sort the next ones during their additions.
+    pub sort_ahead: Option<NonZeroU32>,
 }
 
 /// Another library's kernels. They are given addresses on the card, and leave what is there as it is.
@@ -60,7 +63,7 @@ pub struct NttTime {
 pub struct MsmTime {
     /// By the host's clock, from the scalars on the card to the point on the host.
     pub total: Duration,
-    /// The card's time in sorting.
+    /// The card's time in sorting that no additions hide.
     pub sort: Duration,
     /// The peer's total.
     pub peer: Option<Duration>,
@@ -100,7 +103,7 @@ impl Rig {
             &CudaOptions { msm_window: window, batch_affine, ..CudaOptions::default() },
             &images,
         )?;
-        Ok(Self { stream: backend.card.stream(false)?, backend, seed: 0, peer: None })
+        Ok(Self { stream: backend.card.stream(true)?, backend, seed: 0, peer: None, sort_ahead: None })
     }
 
     /// The card's name.
@@ -156,14 +159,19 @@ impl Rig {
         live_percent: usize,
         repeats: usize,
     ) -> Result<Vec<MsmTime>> {
-        let card = self.backend.card.clone();
-        let (values, working) =
-            (card.allocate(32 * count.next_multiple_of(32))?, card.allocate(msm.tuning.best_bytes(count))?);
+        let (card, live) = (self.backend.card.clone(), count * live_percent / 100);
+        let bytes = self.sort_ahead.map_or(msm.tuning.best_bytes(count), |most| {
+            let windows = msm.tuning.windows(live);
+            let group = 0..most.get().min(windows.count());
+            msm.tuning.pass(windows, group, count, live).bytes.max(msm.tuning.least_bytes(count))
+        });
+        let (values, working) = (card.allocate(32 * count.next_multiple_of(32))?, card.allocate(bytes)?);
+        let ahead =
+            self.sort_ahead.map(|_| Ok::<_, Error>((card.stream(false)?, card.allocate(bytes)?))).transpose()?;
         let (points, logarithms) = self.points::<G>(&values, count)?;
         let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
         let space = Space::rest_of(&working, 0);
-        let scalars =
-            Scalars { values: values.at(0), indices: 0, count, live: count * live_percent / 100, factor: Scalar::ONE };
+        let scalars = Scalars { values: values.at(0), indices: 0, count, live, factor: Scalar::ONE };
         let dot = |index, scalars: &[Scalar]| {
             piece(logarithms, index, count, 100).iter().zip(scalars).map(|(x, y)| x * y).sum()
         };
@@ -178,8 +186,14 @@ impl Rig {
             results.clear();
             let (start, mut pause) = (Instant::now(), || Ok(()));
             let mut clock = Clock::start(&self.stream, &mut marks, &mut pause);
-            let pending =
-                msm.multiply(&mut clock, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
+            let (phases, points) = ([Phase::Sort, Phase::MsmH], points.at(0));
+            let pending = match &ahead {
+                None => msm.multiply(&mut clock, phases, points, scalars, space, &mut results)?,
+                Some((side, second)) => {
+                    let spaces = [space, Space::rest_of(second, 0)];
+                    msm.multiply_sorting_ahead((&mut clock, side), phases, points, scalars, spaces, &mut results)?
+                }
+            };
             let (sum, total) = (pending.resolve(results.download(&self.stream)?), start.elapsed());
             let sort = marks.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
             if sum == expected {

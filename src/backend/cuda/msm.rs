@@ -76,6 +76,13 @@ pub struct Scalars {
     pub factor: Scalar,
 }
 
+impl Scalars {
+    fn recode(&self, stream: &Stream, windows: Windows) -> Result<()> {
+        let grid = Grid::threads(self.count, 256);
+        launch!(stream, "sort_recode", grid, self.values, self.count, plain(self.factor), windows.halves())
+    }
+}
+
 /// Where points are summed by their patterns.
 #[derive(Clone, Copy)]
 pub struct Patterns {
@@ -113,7 +120,7 @@ impl<G: Curve> Msm<G> {
         space: Space,
         results: &mut Results,
     ) -> Result<Pending<G>> {
-        let Scalars { values, indices, count, live, factor } = scalars;
+        let Scalars { values, indices, count, live, .. } = scalars;
         let windows = self.tuning.windows(live);
         let pending = results.expect(Some(windows));
         for group in self.tuning.groups(windows, count, live, space.bytes) {
@@ -121,12 +128,46 @@ impl<G: Curve> Msm<G> {
             let digits = pass.digits([values, indices], count, windows, group.start);
             clock.piece(phases[0], |stream| {
                 if group.start == 0 {
-                    let grid = Grid::threads(count, 256);
-                    launch!(stream, "sort_recode", grid, values, count, plain(factor), windows.halves())?;
+                    scalars.recode(stream, windows)?;
                 }
                 pass.sort(stream, digits, group)
             })?;
             pass.add_and_weigh::<G>(clock, phases[1], points, results)?;
+        }
+        Ok(pending)
+    }
+
+    /// The same MSM in two spaces of one size. While a group of windows is added in one, the next is sorted in the
+    /// other, on `side`, which should be less urgent. Only the benchmark of kernels takes this way.
+    pub fn multiply_sorting_ahead(
+        &self,
+        (clock, side): (&mut Clock, &Stream),
+        phases: [Phase; 2],
+        points: Address,
+        scalars: Scalars,
+        spaces: [Space; 2],
+        results: &mut Results,
+    ) -> Result<Pending<G>> {
+        let Scalars { values, indices, count, live, .. } = scalars;
+        let windows = self.tuning.windows(live);
+        let (pending, groups) =
+            (results.expect(Some(windows)), self.tuning.groups(windows, count, live, spaces[0].bytes));
+        let sort = |stream: &Stream, index: usize| {
+            let group = &groups[index];
+            let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), spaces[index % 2])?;
+            pass.sort(stream, pass.digits([values, indices], count, windows, group.start), group.clone()).map(|()| pass)
+        };
+        let mut sorted = None;
+        clock.piece(phases[0], |stream| {
+            scalars.recode(stream, windows)?;
+            sort(stream, 0).map(|pass| sorted = Some(pass))
+        })?;
+        for next in 1.. {
+            let Some(pass) = sorted else { break };
+            side.follow(clock.stream())?;
+            sorted = (next < groups.len()).then(|| sort(side, next)).transpose()?;
+            pass.add_and_weigh::<G>(clock, phases[1], points, results)?;
+            clock.piece(phases[0], |stream| stream.follow(side))?;
         }
         Ok(pending)
     }
