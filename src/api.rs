@@ -20,7 +20,7 @@ use crate::timeline::{Event, Subscription};
 /// A prover, with its threads and the parameters that it has loaded. Any number of threads may call it.
 ///
 /// Dropping it cancels the unfinished jobs, joins its threads and returns its memory. That waits for a
-/// parameter file that is being read.
+/// circuit that is being compiled.
 ///
 /// ```no_run
 /// use ringprover::filecoin::Input;

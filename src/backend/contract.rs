@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
@@ -65,6 +65,21 @@ pub struct Share {
     pub store: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
+/// Raised to end a load early.
+#[derive(Default)]
+pub struct Stop(AtomicBool);
+
+impl Stop {
+    pub fn set(&self, is_raised: bool) {
+        self.0.store(is_raised, Relaxed);
+    }
+
+    /// [`Error::Cancelled`] while it is raised.
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
+
 /// What a [`Key`] is made from. The lengths of the file's lists have been checked against the circuit.
 #[derive(Clone, Copy)]
 pub struct KeySource<'a> {
@@ -83,6 +98,8 @@ pub struct KeySource<'a> {
     pub room: u64,
     /// The same for all cards. [`Backend::footprint`] does not look at it.
     pub share: &'a Share,
+    /// Checked for each piece that is read.
+    pub stop: &'a Stop,
 }
 
 /// One card, or the CPU. Any thread may call it.

@@ -16,7 +16,7 @@ use group::Group;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::contract::{Backend, Encoding, Footprint, Key, KeySource, Partial, Share, Staged, Sums};
+use super::contract::{Backend, Encoding, Footprint, Key, KeySource, Partial, Share, Staged, Stop, Sums};
 use crate::circuit::compile::compile;
 use crate::circuit::compiled::{Codes, Compiled};
 use crate::circuit::synth::{erase, write_witness};
@@ -185,8 +185,16 @@ impl Case {
     ) -> Result<(Box<dyn Key>, Footprint)> {
         fit(&self.file, &self.circuit)?;
         let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
-        let source =
-            KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share: &Share::default() };
+        let source = KeySource {
+            circuit,
+            parameters,
+            derived,
+            layout,
+            lanes: 2,
+            room: u64::MAX,
+            share: &Share::default(),
+            stop: &Stop::default(),
+        };
         let (footprint, before) = (backend.footprint(&source), backend.info());
         let streamed_bytes = footprint.streamed_bytes;
         let share = Share { streamed_bytes, host_bytes: streamed_bytes * percent / 100, ..Share::default() };
@@ -194,6 +202,16 @@ impl Case {
         let allowed = before.peak_bytes.max(before.used_bytes + footprint.device_bytes);
         expect(backend.info().peak_bytes <= allowed, "a key takes more of the card than was planned")?;
         Ok((key, footprint))
+    }
+
+    /// A load that is told to stop at its first piece must end, and hold nothing.
+    fn stops_loading(&self, backend: &dyn Backend, derived: Option<&Path>) -> Result<()> {
+        let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
+        let (share, stop, before) = (&Share::default(), &Stop::default(), backend.info().used_bytes);
+        let source = KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share, stop };
+        let error = backend.load(&source, &|_, _, _| stop.set(true)).err();
+        expect(error == Some(Error::Cancelled), format_args!("a stopped load gives {error:?}"))?;
+        expect(backend.info().used_bytes == before, "a stopped load keeps memory")
     }
 
     fn witness(&self, circuit: impl Circuit<Scalar> + Copy + Send) -> Result<OwnedWitness> {
@@ -396,6 +414,7 @@ fn failures(backend: &dyn Backend, folder: &Path) -> Result<()> {
 /// The public route against the shortcut of setup.
 pub fn derived_key(backend: &dyn Backend, folder: &Path) -> Result<()> {
     let (case, shortcut) = Case::own(backend, Toy::new(Mix::Mixed, 100, 12).repeated(2).compiled()?, folder)?;
+    [None, Some(&*shortcut)].into_iter().try_for_each(|derived| case.stops_loading(backend, derived))?;
     let public = derive(backend, &case.file, &case.circuit, &folder.join("public"), &silent)?;
     let [shortcut, public] = [shortcut, public].map(|path| std::fs::read(path).map_err(internal));
     expect(shortcut? == public?, "the public route and setup give different keys")

@@ -13,7 +13,7 @@ use super::shared::Shared;
 use super::sizing::{Sizing, heap_bytes};
 use super::state::{Keys, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
 use super::threads::{guarded, wide};
-use crate::backend::contract::{Key, KeySource, Share};
+use crate::backend::contract::{Key, KeySource, Share, Stop};
 use crate::circuit::cache::load_or_compile;
 use crate::error::{Error, Result};
 use crate::flow::ring::Ring;
@@ -33,8 +33,10 @@ const PAGE_WORDS: usize = 512;
 const MEASURED_WORDS: std::ops::RangeInclusive<usize> = 8 << 20..=64 << 20;
 
 pub fn run(shared: &Shared, id: SetId) {
-    let (wanted, report) = shared.step(|state| (state.set(id).wanted.clone(), state.set(id).report.clone()));
-    let loader = Loader { shared, id, wanted, report };
+    let loader = shared.step(|state| {
+        let Set { wanted, report, stop, .. } = state.set(id);
+        Loader { shared, id, wanted: wanted.clone(), report: report.clone(), stop: stop.clone() }
+    });
     match guarded(|| loader.load()) {
         Ok(Some(keys)) => shared.change(|state| state.loaded(id, keys)),
         Ok(None) => {}
@@ -55,6 +57,7 @@ struct Loader<'a> {
     id: SetId,
     wanted: Wanted,
     report: Arc<Mutex<Loading>>,
+    stop: Arc<Stop>,
 }
 
 impl Loader<'_> {
@@ -82,8 +85,16 @@ impl Loader<'_> {
             let layout = self.await_set(|set| set.layout)?;
             let slot_words = layout.words().next_multiple_of(PAGE_WORDS);
             let (lanes, parameters) = (shared.plan.lanes(8 * slot_words as u64), &parameters);
-            let key_source =
-                KeySource { circuit: &circuit, parameters, derived, layout, lanes, room: 0, share: &unshared };
+            let key_source = KeySource {
+                circuit: &circuit,
+                parameters,
+                derived,
+                layout,
+                lanes,
+                room: 0,
+                share: &unshared,
+                stop: &self.stop,
+            };
             let sizing = Sizing::new(shared, self.id, key_source, 8 * slot_words as u64)?;
             // A job with a larger witness may have come meanwhile.
             shared.change(|state| {

@@ -12,7 +12,7 @@ use blstrs::Bls12;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::backend::contract::{Backend, Key, KeySource, Share, Sums};
+use crate::backend::contract::{Backend, Key, KeySource, Share, Stop, Sums};
 use crate::backend::cpu;
 use crate::circuit::compiled::Compiled;
 use crate::circuit::toy::{Mix, Toy};
@@ -75,8 +75,9 @@ fn sums(
     witness: Witness,
 ) -> Result<(Box<dyn Key>, Sums)> {
     fit(parameters, circuit)?;
-    let (layout, share) = (witness.layout(), &Share::default());
-    let key = backend.load(&KeySource { circuit, parameters, derived, layout, lanes: 1, room: 0, share }, &silent)?;
+    let (layout, share, stop) = (witness.layout(), &Share::default(), &Stop::default());
+    let key =
+        backend.load(&KeySource { circuit, parameters, derived, layout, lanes: 1, room: 0, share, stop }, &silent)?;
     let mut staged = key.stage(witness)?;
     staged.run(&mut || Ok(()))?;
     let sums = staged.finish()?.0.sums;

@@ -72,16 +72,22 @@ impl CpuKey {
     pub fn load(pool: Arc<Pool>, source: &KeySource, report: Report) -> Result<Self> {
         let KeySource { circuit, parameters, .. } = *source;
         let derived = source.derived.filter(|path| path.exists());
-        let loader = Loader::new(report, point_bytes(source, derived.is_some()));
+        let loader = Loader::new(report, source.stop, point_bytes(source, derived.is_some()));
         let derived = derived.and_then(|path| {
             let read = || -> Result<_> {
                 let file = DerivedFile::open(path, parameters, circuit)?;
                 let l = VariableList::from_variable(loader.derived(&file, List::L)?, 0);
                 Ok(Quotient { h: loader.derived(&file, List::G)?, l, a0: Some(circuit.boolean_rows()) })
             };
-            read().inspect_err(|error| log::warn!("proving without the derived key: {error}")).ok()
+            match read() {
+                Err(error) if error != Error::Cancelled => {
+                    log::warn!("proving without the derived key: {error}");
+                    None
+                }
+                read => Some(read),
+            }
         });
-        let quotient = match derived {
+        let quotient = match derived.transpose()? {
             Some(quotient) => quotient,
             None => {
                 let mut h = loader.standard(parameters, Query::H, 1)?;

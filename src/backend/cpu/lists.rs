@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::msm::{msm, sum};
 use super::pages;
 use super::point::{Base, Point};
+use crate::backend::contract::Stop;
 use crate::circuit::compiled::set_bits;
 use crate::circuit::satisfy::{Assignment, Entry};
 use crate::error::{Error, Result};
@@ -21,14 +22,15 @@ const TASK_WORDS: usize = 1 << 10;
 /// Reads lists in parallel. Points are checked against the curve's equation, not for their subgroup.
 pub struct Loader<'a> {
     report: Report<'a>,
+    stop: &'a Stop,
     done: AtomicU64,
     total: u64,
 }
 
 impl<'a> Loader<'a> {
     /// A loader that reports its way through `total` bytes.
-    pub fn new(report: Report<'a>, total: u64) -> Self {
-        Self { report, done: AtomicU64::new(0), total }
+    pub fn new(report: Report<'a>, stop: &'a Stop, total: u64) -> Self {
+        Self { report, stop, done: AtomicU64::new(0), total }
     }
 
     /// A list of a parameter file, and then `padding` identities.
@@ -76,7 +78,7 @@ impl<'a> Loader<'a> {
                     (self.done.fetch_add(bytes, Relaxed) + bytes).min(self.total),
                     self.total,
                 );
-                Ok(())
+                self.stop.check()
             },
         )?;
         Ok(points)

@@ -113,11 +113,11 @@ impl CardKey {
     ) -> Result<Self> {
         let (circuit, shape, choice) = (source.circuit, source.circuit.shape, plan.choice);
         let (stream, planned) = (card.stream(shape.domain() <= SMALL_DOMAIN)?, demand::points(source));
-        let (loader, copies) = (Loader::new(card, report, planned.bytes()), card.stream(true)?);
+        let (loader, copies) = (Loader::new(card, report, source.stop, planned.bytes()), card.stream(true)?);
         let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| Subset::new(circuit.density(matrix))));
         let (points, (rows, [in_a, in_b])) = rayon::join(|| load_points(&copies, &loader, source, &plan), matrices);
         let (derived, supply, store) = points?;
-        loader.advance(usize::MAX);
+        loader.advance(usize::MAX)?;
         drop(loader);
 
         let lanes = crossbeam::channel::unbounded();

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::driver::{Address, Buffer, Card, Grid, Pinned, Stream, host_memory, launch};
 use super::files::Files;
 use super::transfer::{CHANNEL_BYTES, Channels};
+use crate::backend::contract::Stop;
 use crate::backend::plan::lists::List;
 use crate::error::Result;
 use crate::progress::Report;
@@ -37,26 +38,29 @@ pub struct Loader<'a> {
     card: Arc<Card>,
     channels: Channels,
     report: Report<'a>,
+    stop: &'a Stop,
     done: AtomicU64,
     total: u64,
 }
 
 impl<'a> Loader<'a> {
     /// `total` is the bytes to expect.
-    pub fn new(card: &Arc<Card>, report: Report<'a>, total: usize) -> Self {
+    pub fn new(card: &Arc<Card>, report: Report<'a>, stop: &'a Stop, total: usize) -> Self {
         Self {
             card: card.clone(),
             channels: Channels::new(card, Channels::count_for(total)),
             report,
+            stop,
             done: AtomicU64::new(0),
             total: total as u64,
         }
     }
 
     /// Counts bytes as read. `usize::MAX` ends the stage.
-    pub fn advance(&self, bytes: usize) {
+    pub fn advance(&self, bytes: usize) -> Result<()> {
         let bytes = self.total.min(bytes as u64);
         (self.report)("loading parameters", self.total.min(self.done.fetch_add(bytes, Relaxed) + bytes), self.total);
+        self.stop.check()
     }
 
     /// The first `count` points of a list, on the card.
@@ -71,7 +75,7 @@ impl<'a> Loader<'a> {
         self.channels.each(count, size, |channel, range| {
             let (bytes, place) = (range.len() * size, points.at(range.start * size));
             let read = |host: &mut [u8]| files.read(list, range.start, host);
-            self.advance(bytes);
+            self.advance(bytes)?;
             if files.is_native(list) {
                 return channel.send(place, bytes, read);
             }
@@ -92,7 +96,7 @@ impl<'a> Loader<'a> {
         let mut rest = &mut memory[..];
         let part = |piece: Range<usize>| Some((piece.start, rest.split_off_mut(..piece.len() * list.point_bytes())?));
         pieces(list, points.clone()).filter_map(part).par_bridge().try_for_each(|(first, bytes)| {
-            self.advance(bytes.len());
+            self.advance(bytes.len())?;
             files.read(list, first, bytes)
         })?;
         let memory = self.card.pin_memory(memory);
@@ -106,7 +110,7 @@ impl<'a> Loader<'a> {
     pub fn verify(&self, files: &Files, list: List, points: Range<usize>) -> Result<()> {
         pieces(list, points).par_bridge().try_for_each_init(Vec::new, |bytes, piece| {
             bytes.resize(piece.len() * list.point_bytes(), 0);
-            self.advance(bytes.len());
+            self.advance(bytes.len())?;
             files.read(list, piece.start, bytes)
         })
     }

@@ -41,7 +41,7 @@ pub enum Use {
     /// It is never evicted.
     Kept,
     /// It cannot be evicted yet.
-    Loading,
+    Fixed,
     /// No job needs it. The number orders its last use among the others'.
     Idle(u64),
     /// Its best job has this rank, and so many of its jobs have passed one that waited.
@@ -194,7 +194,7 @@ mod tests {
         };
         assert_eq!([offered(false, 50, Use::Idle(0)), offered(false, 4, Use::Kept)], [90, 96]);
         assert_eq!([offered(true, 90, Use::Idle(0)), offered(true, 50, Use::Idle(0))], [10, 50]);
-        assert_eq!(verdict(10, High, true, &[(90, Use::Loading)]), Verdict::Admit);
+        assert_eq!(verdict(10, High, true, &[(90, Use::Fixed)]), Verdict::Admit);
     }
 
     #[test]
@@ -207,6 +207,6 @@ mod tests {
         assert_eq!(against(Normal, 11, GROUP), Verdict::Evict(vec![0]));
         assert_eq!(against(Normal, 9, GROUP), Verdict::Wait);
         assert_eq!(against(High, 11, GROUP), Verdict::Wait);
-        assert_eq!(verdict(60, High, false, &[(60, Use::Loading)]), Verdict::Wait);
+        assert_eq!(verdict(60, High, false, &[(60, Use::Fixed)]), Verdict::Wait);
     }
 }

@@ -58,12 +58,13 @@ impl State {
                 || set.awaits_reload
                 || (!set.current && set.users.is_empty() && set.keys().is_some());
             self.after.ring |= std::mem::replace(&mut set.draining, draining) != draining;
+            set.stop.set(draining);
         }
         let in_hand = |id: SetId| {
             (self.devices.iter())
                 .any(|on| on.held.iter().any(|held| held.set == id) || on.parked.iter().any(|(it, _)| it.set == id))
         };
-        let id = *self.sets.iter().find(|&(&id, set)| set.draining && !in_hand(id))?.0;
+        let id = *self.sets.iter().find(|&(&id, set)| set.draining && set.keys().is_some() && !in_hand(id))?.0;
         self.recall(id);
         let set = self.set(id);
         let memory = Box::new((std::mem::replace(&mut set.stage, Stage::Leaving), std::mem::take(&mut set.rings)));
@@ -94,7 +95,8 @@ impl State {
     }
 
     /// Gives room to the waiting sets in the order of their best jobs, up to the first for which others
-    /// must go. Tells which those are.
+    /// must go. Tells which those are. A set does not evict while an earlier one waits, or small ones could
+    /// take turns for ever.
     fn admit(&mut self) -> Vec<SetId> {
         let mut waiting: Vec<_> = (self.sets.iter())
             .filter_map(|(&id, set)| match &set.stage {
@@ -103,10 +105,15 @@ impl State {
             })
             .collect();
         waiting.sort_by_key(|&(rank, ..)| rank);
+        let mut is_behind = false;
         for (rank, id, need) in waiting {
             let applicant = Applicant { needs: &need.room, rank, kept: self.sets[&id].wanted.kept };
             match decide(&applicant, &self.residents(), &self.capacity) {
-                Verdict::Wait => continue,
+                Verdict::Wait => {
+                    is_behind = true;
+                    continue;
+                }
+                Verdict::Evict(_) if is_behind && !applicant.kept => continue,
                 Verdict::Evict(victims) => return victims,
                 Verdict::Admit => {
                     let set = self.set(id);
@@ -147,9 +154,11 @@ impl State {
 fn resident(id: SetId, set: &Set) -> Option<Resident<'_>> {
     let usage = match (&set.stage, set.users.first()) {
         (Stage::Loaded(_), _) if set.wanted.kept && set.current => Use::Kept,
-        (Stage::Loaded(_), None) => Use::Idle(set.last_used),
+        (Stage::Loading, _) if set.wanted.kept => Use::Fixed,
+        (Stage::Loaded(_) | Stage::Loading, None) => Use::Idle(set.last_used),
         (Stage::Loaded(_), Some(&best)) => Use::Busy(best, set.passed),
-        (Stage::Loading | Stage::Leaving, _) => Use::Loading,
+        (Stage::Loading, Some(&best)) => Use::Busy(best, 0),
+        (Stage::Leaving, _) => Use::Fixed,
         _ => return None,
     };
     Some(Resident { id, holds: &set.holds, usage })

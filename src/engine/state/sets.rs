@@ -12,7 +12,7 @@ use blstrs::Bls12;
 use parking_lot::Mutex;
 
 use super::State;
-use crate::backend::contract::{Footprint, Key};
+use crate::backend::contract::{Footprint, Key, Stop};
 use crate::circuit::compiled::{Compiled, Shape};
 use crate::circuit::job::CircuitSource;
 use crate::engine::policy::blame::Reload;
@@ -126,6 +126,8 @@ pub struct Set {
     pub rings: Vec<NodeRing>,
     /// What its loader last reported.
     pub report: Arc<Mutex<Loading>>,
+    /// Tells its loader to give up.
+    pub stop: Arc<Stop>,
     /// Its jobs, and the calls that are preloading it.
     pub users: BTreeSet<Rank>,
     pub(super) holds: Room,
@@ -224,6 +226,7 @@ impl State {
             single_span: false,
             rings: Vec::new(),
             report: Arc::default(),
+            stop: Arc::default(),
             users: BTreeSet::from([user]),
             holds: Room::default(),
             current: true,

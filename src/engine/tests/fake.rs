@@ -178,7 +178,7 @@ impl Backend for Card {
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
         let names = [stem(source.parameters.path()), format!("device{}", self.ordinal)];
-        let is_spoilt = self.cues.pass(At::Load, &[&names[0], &names[1]], &mut || Ok(()))?;
+        let is_spoilt = self.cues.pass(At::Load, &[&names[0], &names[1]], &mut || source.stop.check())?;
         let (inner, Footprint { device_bytes: bytes, lanes, .. }) =
             (self.cpu.load(source, report)?, self.footprint(source));
         self.peak.fetch_max(self.used.fetch_add(bytes, SeqCst) + bytes, SeqCst);

@@ -89,6 +89,62 @@ fn an_urgent_circuit_displaces_a_busy_one_whose_job_then_goes_on() {
 }
 
 #[test]
+fn an_urgent_circuit_ends_a_lesser_ones_load_which_then_begins_again() {
+    let rig = Rig::new(1, &[]);
+    rig.cues.always(At::Load, "porep+", Act::Stall);
+    let porep = rig.start("porep", "porep+", 2);
+    rig.cues.await_count(At::Load, "porep+", 1);
+    rig.submit(rig.job("window", "window+", 2).at(Priority::High)).proves();
+    rig.cues.await_count(At::Load, "porep+", 2);
+    rig.cues.release_all();
+    porep.proves();
+    assert_eq!(rig.settles().devices[0].faults, 0);
+}
+
+#[test]
+fn a_load_yields_to_an_equal_only_once_its_jobs_are_cancelled() {
+    let rig = Rig::new(1, &[]);
+    rig.cues.always(At::Load, "a+", Act::Stall);
+    let first = rig.start("first", "a+", 1);
+    rig.cues.await_count(At::Load, "a+", 1);
+    let second = rig.start("second", "b+", 1);
+    eventually("it waits for room", || second.0.progress().loading.unwrap().stage == "waiting for memory");
+    assert!(first.0.cancel());
+    second.proves();
+    assert_eq!((rig.cues.count(At::Load, "a+"), rig.loaded()), (1, vec!["b+".to_owned()]));
+    rig.settles();
+}
+
+#[test]
+fn dropping_the_engine_ends_a_load() {
+    let rig = Rig::new(1, &[]);
+    rig.cues.always(At::Load, "a", Act::Stall);
+    let job = rig.start("job", "a", 1);
+    rig.cues.await_count(At::Load, "a", 1);
+    let dropping = std::thread::spawn(move || drop(rig.core));
+    eventually("the engine is gone", || dropping.is_finished());
+    assert_eq!(job.error(), Error::Cancelled);
+}
+
+#[test]
+fn a_later_small_set_does_not_evict_its_way_past_a_large_one() {
+    let rig = Rig::new(1, &[]);
+    rig.start("idle", "idle", 1).proves();
+    rig.cues.always(At::Collect, "busy", Act::Stall);
+    let mut jobs = vec![rig.start("busy", "busy", 1)];
+    rig.cues.await_count(At::Collect, "busy", 1);
+    for circuit in ["large+", "small"] {
+        let job = rig.start(circuit.trim_end_matches('+'), circuit, 1);
+        eventually("it waits for room", || job.0.progress().loading.is_none_or(|it| it.stage == "waiting for memory"));
+        jobs.push(job);
+    }
+    rig.cues.release_all();
+    jobs.iter().for_each(|job| job.proves());
+    assert_eq!(rig.order_of("GPU_END"), ["idle", "busy", "large", "small"]);
+    rig.settles();
+}
+
+#[test]
 fn a_set_that_can_never_fit_is_refused_with_what_it_needs() {
     let rig = Rig::new(1, &[("MEMORY", "4MiB")]);
     let error = rig.start("job", "huge++", 1).error();
