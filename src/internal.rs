@@ -28,6 +28,11 @@ pub fn count_refusal(engine: &crate::Engine, kind: crate::filecoin::Kind, error:
     engine.0.count_refusal(kind.name(), error);
 }
 
+/// Whether the driver has given up every card, so that only a new process can prove again.
+pub fn has_lost_its_cards(engine: &crate::Engine) -> bool {
+    engine.0.has_lost_its_cards()
+}
+
 /// Starts an engine whose backends suffer `faults`.
 pub fn start_faulty(config: crate::Config, faults: &std::sync::Arc<Faults>) -> crate::Result<crate::Engine> {
     crate::Engine::start_with(config, |backend| crate::backend::faulty::wrap(backend, faults))

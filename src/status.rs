@@ -41,7 +41,7 @@ pub struct DeviceStatus {
     pub name: String,
     /// The card's memory.
     pub total_bytes: u64,
-    /// How much of that the engine may use.
+    /// How much of that the engine may use. It falls if a load finds that another process has taken some.
     pub budget_bytes: u64,
     /// How much it holds now.
     pub used_bytes: u64,

@@ -107,6 +107,12 @@ pub trait Backend: Arithmetic + Send + Sync {
     /// The device and its memory. Answers at once, also while kernels run.
     fn info(&self) -> DeviceInfo;
 
+    /// What it can have now, its own memory included. That is less than its budget if another process has taken
+    /// some since the start. An error means that the driver has given the card up.
+    fn room(&self) -> Result<u64> {
+        Ok(self.info().budget_bytes)
+    }
+
     /// What [`load`](Self::load) would take.
     fn footprint(&self, source: &KeySource) -> Footprint;
 

@@ -147,6 +147,10 @@ impl Backend for Faulty<Arc<dyn Backend>> {
         self.inner.info()
     }
 
+    fn room(&self) -> Result<u64> {
+        self.inner.room()
+    }
+
     fn footprint(&self, source: &KeySource) -> Footprint {
         self.inner.footprint(source)
     }

@@ -44,7 +44,7 @@ pub(super) const TABLE: &[Row] = &[
     row!("RINGPROVER_MEMORY", memory, Auto(Bytes(1 << 20)),
         "The cap on host memory, such as `48GiB`. `auto` is nine tenths of what the cgroup and the system have free."),
     row!("RINGPROVER_VRAM", vram, Auto(Bytes(1 << 20)),
-        "The cap on each card's memory. `auto` follows what is free."),
+        "The cap on each card's memory. `auto` is what is free at the start."),
     row!("RINGPROVER_QUEUE", queue, Auto(Bytes(1 << 10)),
         "The bytes of queued input at which `submit` blocks. `auto` is a sixteenth of the memory cap, up to 2 GiB."),
     row!("RINGPROVER_SYNTH_THREADS", synth_threads, Auto(Count(1, 1024)),

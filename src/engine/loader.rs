@@ -29,6 +29,8 @@ use crate::timeline::{NO_JOB, Text};
 
 /// Slots begin on pages.
 const PAGE_WORDS: usize = 512;
+/// How often a load is tried again after a card's fault, and after finding that others have taken its memory.
+const RETRIES: (u32, u32) = (1, 3);
 /// A node's bandwidth is measured on this much of a new ring. Less would stay in the caches.
 const MEASURED_WORDS: std::ops::RangeInclusive<usize> = 8 << 20..=64 << 20;
 
@@ -189,6 +191,7 @@ impl Loader<'_> {
     }
 
     /// Loads on all its devices at once. A card's own failure leaves the set to the others.
+    /// [`Error::Cancelled`] asks for a new plan and another try.
     fn keys(&self, source: KeySource, sizing: &Sizing) -> Result<Vec<Option<Box<dyn Key>>>> {
         let report = |stage: &str, done, total| self.tell(stage, done, total);
         let (devices, on) = (&sizing.need.devices, |device: usize| KeySource { room: sizing.rooms[device], ..source });
@@ -198,19 +201,46 @@ impl Loader<'_> {
             loads.into_iter().map(|load| load.join().expect("a load catches its panics")).collect()
         });
         let mut on: Vec<_> = self.shared.devices.iter().map(|_| None).collect();
-        let mut failure = None;
+        let (mut failure, mut is_crowded) = (None, false);
         for (&device, result) in devices.iter().zip(results) {
             match result {
                 Ok(key) => on[device] = Some(key),
                 Err(Error::Device(reason)) => {
-                    log::warn!("device {device} could not load {}: {reason}", self.wanted.name);
-                    self.shared.change(|state| state.fault(device, &reason));
-                    failure = Some(Error::Device(reason));
+                    let (was_crowded, reason) = self.explain(device, reason);
+                    (is_crowded, failure) = (is_crowded | was_crowded, Some(Error::Device(reason)));
                 }
                 Err(error) => return Err(error),
             }
         }
-        failure.filter(|_| on.iter().all(Option::is_none)).map_or(Ok(on), Err)
+        let is_nowhere = on.iter().all(Option::is_none);
+        let Some(failure) = failure.filter(|_| is_crowded || is_nowhere) else { return Ok(on) };
+        let tries_again = self.shared.step(|state| {
+            state.set(self.id).failed_loads += 1;
+            let most = if is_crowded { RETRIES.1 } else { RETRIES.0 };
+            state.set(self.id).failed_loads <= most && !state.in_service().is_empty()
+        });
+        match (tries_again, is_nowhere) {
+            (true, _) => Err(Error::Cancelled),
+            (false, true) => Err(failure),
+            (false, false) => Ok(on),
+        }
+    }
+
+    /// Whether a load failed because others have taken the card's memory, and what to say. If not, it is a fault.
+    fn explain(&self, device: usize, reason: String) -> (bool, String) {
+        let room = self.shared.devices[device].backend.room();
+        let is_crowded =
+            room.as_ref().is_ok_and(|&room| self.shared.change(|state| state.is_crowded_out(device, room)));
+        let reason = match room {
+            Ok(room) if is_crowded => format!("{reason}; other users of the card leave only {}", ByteSize(room)),
+            Ok(_) => reason,
+            Err(_) => format!("{reason}; the driver has given the card up until this process is restarted"),
+        };
+        log::warn!("device {device} could not load {}: {reason}", self.wanted.name);
+        if !is_crowded {
+            self.shared.change(|state| state.fault(device, &reason));
+        }
+        (is_crowded, reason)
     }
 
     fn tell_of_streaming(&self, &Share { streamed_bytes, host_bytes, .. }: &Share) {

@@ -225,15 +225,20 @@ impl Core {
         Ok(())
     }
 
+    /// Whether every card has failed, and the driver has given it up for the rest of the process's life.
+    pub fn has_lost_its_cards(&self) -> bool {
+        let have_failed = self.status().devices.iter().all(|device| device.faults > 0);
+        have_failed && self.shared.devices.iter().all(|device| device.backend.room().is_err())
+    }
+
     pub fn status(&self) -> Status {
         let device = |device: &shared::Device| {
-            let DeviceInfo { ordinal, name, total_bytes, budget_bytes, used_bytes, peak_bytes, uploaded_bytes, .. } =
+            let DeviceInfo { ordinal, name, total_bytes, used_bytes, peak_bytes, uploaded_bytes, .. } =
                 device.backend.info();
             DeviceStatus {
                 ordinal,
                 name,
                 total_bytes,
-                budget_bytes,
                 used_bytes,
                 peak_bytes,
                 uploaded_bytes,

@@ -20,6 +20,14 @@ pub struct Sizing {
 impl Sizing {
     /// For the devices that the set fits. If it fits none, the keeper says so.
     pub fn new(shared: &Shared, id: SetId, source: KeySource, slot_bytes: u64) -> Result<Self> {
+        // A card that another process has crowded may have been left since.
+        for (index, device) in shared.devices.iter().enumerate() {
+            if shared.step(|state| state.room(index)) < device.backend.info().budget_bytes
+                && let Ok(room) = device.backend.room()
+            {
+                shared.change(|state| state.set_room(index, room));
+            }
+        }
         let (mut devices, offer, single_span) =
             shared.step(|state| (state.in_service(), state.offer(id), state.set(id).single_span));
         if devices.is_empty() {

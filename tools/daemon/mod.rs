@@ -22,7 +22,7 @@ use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use ipnet::IpNet;
-use ringprover::{Config, TimelineSink};
+use ringprover::{Config, TimelineSink, internal};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -108,10 +108,10 @@ pub fn run(args: Args) -> Result<()> {
     let scraped = Arc::clone(&prover);
     let _scraper = metrics.map(|listener| scrape::start(listener, move || scraped.metrics())).transpose()?;
     let starting = Arc::clone(&prover);
-    thread::Builder::new().name("start".to_owned()).spawn(move || match starting.start(config, &args.preload) {
-        Ok(()) if starting.is_ready() => log::info!("ready"),
-        Ok(()) => log::warn!("taking calls, but not ready for WinningPoSt"),
-        Err(error) => drop(stop.send(Stop::Failure(error))),
+    thread::Builder::new().name("watch".to_owned()).spawn(move || {
+        if let Err(error) = starting.start(config, &args.preload).and_then(|()| watch(&starting)) {
+            let _ = stop.send(Stop::Failure(error));
+        }
     })?;
 
     let reason = stops.recv()?;
@@ -127,6 +127,21 @@ pub fn run(args: Args) -> Result<()> {
         Stop::Signal => Ok(()),
         Stop::Failure(error) => Err(error),
     }
+}
+
+/// Returns when the engine has stopped, or fails when only a restart can bring a card back.
+fn watch(prover: &Prover) -> Result<()> {
+    match prover.is_ready() {
+        true => log::info!("ready"),
+        false => log::warn!("taking calls, but not ready for WinningPoSt"),
+    }
+    while let Some(is_lost) = prover.engine().map(|engine| internal::has_lost_its_cards(&engine)) {
+        if is_lost {
+            bail!("the driver has given up every card after an error; check nvidia-smi, and start the daemon again");
+        }
+        thread::sleep(seconds(1));
+    }
+    Ok(())
 }
 
 fn seconds(count: u32) -> Duration {

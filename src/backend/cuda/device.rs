@@ -37,6 +37,7 @@ pub struct CudaBackend {
     pub(super) tables: Tables,
     pub(super) channels: Channels,
     info: DeviceInfo,
+    sharers: u64,
     options: CudaOptions,
     probe: Mutex<Option<(Buffer, Stream)>>,
 }
@@ -63,6 +64,7 @@ impl CudaBackend {
             tables: Tables::default(),
             channels,
             info,
+            sharers: sharers as u64,
             options: options.clone(),
             probe: Mutex::new(None),
         })
@@ -77,6 +79,11 @@ impl Backend for CudaBackend {
     fn info(&self) -> DeviceInfo {
         let [used_bytes, peak_bytes, uploaded_bytes] = self.card.usage();
         DeviceInfo { used_bytes, peak_bytes, uploaded_bytes, ..self.info.clone() }
+    }
+
+    fn room(&self) -> Result<u64> {
+        let ((free, _), [used, ..]) = (self.card.memory()?, self.card.usage());
+        Ok((used + free / self.sharers).saturating_sub(DRIVER_BYTES / self.sharers).min(self.info.budget_bytes))
     }
 
     fn footprint(&self, source: &KeySource) -> Footprint {

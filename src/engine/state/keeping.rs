@@ -85,6 +85,24 @@ impl State {
         set.is_reloaded = std::mem::take(&mut set.awaits_reload);
     }
 
+    /// What a device has for sets.
+    pub fn room(&self, device: usize) -> u64 {
+        self.capacity.devices[device]
+    }
+
+    pub fn set_room(&mut self, device: usize, room: u64) {
+        self.capacity.devices[device] = room;
+    }
+
+    /// Whether `room` is too little for what a device's sets have been given. If so, they get no more from now on.
+    pub fn is_crowded_out(&mut self, device: usize, room: u64) -> bool {
+        let is_short = room < self.sets.values().map(|set| set.holds.at(Some(device))).sum();
+        if is_short {
+            self.set_room(device, room);
+        }
+        is_short
+    }
+
     fn residents(&self) -> Vec<Resident<'_>> {
         self.sets.iter().filter_map(|(&id, set)| resident(id, set)).collect()
     }

@@ -197,11 +197,11 @@ impl State {
     /// Fills in what the state knows of a status whose devices are already listed.
     pub fn describe(&self, status: &mut Status) {
         [status.completed, status.failed, status.cancelled] = self.totals;
-        for (device, shown) in self.devices.iter().zip(&mut status.devices) {
+        for (index, (device, shown)) in self.devices.iter().zip(&mut status.devices).enumerate() {
             let best = device.held.iter().map(|held| &held.ticket).min_by_key(|ticket| ticket.rank);
             (shown.job, shown.kind) = best.map(|ticket| (ticket.id.clone(), ticket.kind)).unzip();
             (shown.in_service, shown.faults) = (device.health.in_service(), device.health.faults);
-            shown.workers = self.active_workers;
+            (shown.workers, shown.budget_bytes) = (self.active_workers, self.room(index));
         }
         let mut queues = BTreeMap::new();
         for entry in self.jobs.values() {

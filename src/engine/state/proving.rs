@@ -252,17 +252,20 @@ impl State {
     pub fn fault(&mut self, device: usize, reason: &str) -> Finding {
         self.devices[device].health.fault();
         self.unpark_stranded();
-        self.fail_stranded(&format!("the last failed too often and was taken out of service: {reason}"));
+        self.fail_stranded(&format!(
+            "the last failed too often and was taken out of service: {reason}; if that goes on, restart the process"
+        ));
         Finding::Fault(device)
     }
 
-    /// Fails the jobs of each set that no device in service has.
+    /// Fails the jobs of each set that no device in service has. With all of them out, a kept set stays, since
+    /// the next request puts them back.
     pub(super) fn fail_stranded(&mut self, why: &str) {
         let stranded =
             self.sets.iter().filter(|(_, set)| set.keys().is_some_and(|keys| self.able(keys).next().is_none()));
         for id in stranded.map(|(&id, _)| id).collect::<Vec<_>>() {
-            let set = self.set(id);
-            set.current = false;
+            let (are_all_out, set) = (self.in_service().is_empty(), self.set(id));
+            set.current &= set.wanted.kept && are_all_out;
             let error = Error::Device(format!("no card is left for circuit {}, as {why}", set.wanted.name));
             for rank in self.jobs_of(id) {
                 self.end(rank, Err(error.clone()));

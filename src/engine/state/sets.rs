@@ -141,6 +141,8 @@ pub struct Set {
     pub derived_key: Option<PathBuf>,
     /// Whether that has come under suspicion, and is loaded no more.
     pub shuns_derived_key: bool,
+    /// The loads in a row that a card has failed.
+    pub failed_loads: u32,
     /// Whether it has given a wrong result twice, and so is to be loaded again.
     pub(super) awaits_reload: bool,
     /// Whether that has been done, and has not helped so far.
@@ -234,6 +236,7 @@ impl State {
             proven: false,
             derived_key: None,
             shuns_derived_key: false,
+            failed_loads: 0,
             awaits_reload: false,
             is_reloaded: false,
             bus_bound: BTreeSet::new(),
@@ -273,7 +276,7 @@ impl State {
         for (bytes, key) in set.holds.devices.iter_mut().zip(&keys.on) {
             *bytes *= u64::from(key.is_some());
         }
-        (set.stage, set.passed) = (Stage::Loaded(Arc::new(keys)), 0);
+        (set.stage, set.passed, set.failed_loads) = (Stage::Loaded(Arc::new(keys)), 0, 0);
         let began = set.load_began;
         for entry in self.jobs.values_mut().filter(|entry| entry.set == id) {
             entry.timings.loading += began.max(entry.work.ticket.submitted).elapsed();
@@ -281,7 +284,8 @@ impl State {
         self.fail_stranded("none that it was loaded on is in service");
     }
 
-    /// Ends a load that failed, or that nobody wants any more. The next request starts afresh.
+    /// Ends a load that failed, after which the next request starts afresh. One that was cancelled begins again if
+    /// the set has users.
     pub fn not_loaded(&mut self, id: SetId, error: Error) {
         self.recall(id);
         let set = self.set(id);

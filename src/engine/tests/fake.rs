@@ -34,6 +34,8 @@ pub enum At {
     /// For `ring`.
     Register,
     Load,
+    /// When a card is asked for its room.
+    Room,
     Stage,
     /// Under the interlock. A stall here goes on offering pauses.
     Run,
@@ -69,6 +71,8 @@ pub struct Cues {
     planned: Mutex<HashMap<(At, String), (Act, usize)>>,
     seen: Mutex<Vec<Visit>>,
     pub registered: Mutex<Vec<Weak<Region>>>,
+    /// What another process holds of card 0.
+    pub taken: AtomicU64,
 }
 
 impl Cues {
@@ -150,6 +154,10 @@ impl Card {
     pub fn new(cpu: Arc<dyn Backend>, ordinal: u32, cues: Arc<Cues>) -> Self {
         Self { cpu, ordinal, cues, used: Arc::default(), peak: 0.into() }
     }
+
+    fn left(&self) -> u64 {
+        CARD_BYTES - if self.ordinal == 0 { self.cues.taken.load(SeqCst) } else { 0 }
+    }
 }
 
 impl Backend for Card {
@@ -162,6 +170,10 @@ impl Backend for Card {
             peak_bytes,
             ..DeviceInfo::default()
         }
+    }
+
+    fn room(&self) -> Result<u64> {
+        self.cues.pass(At::Room, &[&format!("device{}", self.ordinal)], &mut || Ok(())).map(|_| self.left())
     }
 
     /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny. One that
@@ -181,6 +193,9 @@ impl Backend for Card {
         let is_spoilt = self.cues.pass(At::Load, &[&names[0], &names[1]], &mut || source.stop.check())?;
         let (inner, Footprint { device_bytes: bytes, lanes, .. }) =
             (self.cpu.load(source, report)?, self.footprint(source));
+        if self.left() < CARD_BYTES && self.used.load(SeqCst) + bytes > self.left() {
+            return Err(Error::Device("out of memory".to_owned()));
+        }
         self.peak.fetch_max(self.used.fetch_add(bytes, SeqCst) + bytes, SeqCst);
         Ok(Box::new(CardKey {
             inner,

@@ -1,8 +1,9 @@
 //! Panics, device errors and wrong results.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::SeqCst;
 
-use super::fake::{Act, At};
+use super::fake::{Act, At, CARD_BYTES, eventually};
 use super::rig::Rig;
 use crate::Error;
 
@@ -37,12 +38,70 @@ fn a_card_that_errs_once_is_retried_and_counted() {
 }
 
 #[test]
-fn a_failed_allocation_fails_one_job() {
+fn a_load_that_a_card_fails_is_tried_once_more() {
     let rig = Rig::new(1, &[]);
     rig.cues.times(1, At::Load, "a", device_error());
-    assert!(matches!(rig.start("job", "a", 1).error(), Error::Device(_)));
+    [(); 3].map(|()| rig.start("job", "a", 2)).iter().for_each(|job| job.proves());
+    assert_eq!(rig.settles().devices[0].faults, 1);
+
+    rig.cues.always(At::Load, "a", device_error());
+    assert_eq!(rig.start("job", "a", 1).error(), Error::Device("on cue".to_owned()));
+    rig.cues.release_all();
     rig.start("job", "a", 1).proves();
+    assert_eq!(rig.settles().devices[0].faults, 3);
+}
+
+#[test]
+fn a_card_that_another_process_crowds_is_planned_again_and_not_blamed() {
+    for cards in [1, 2] {
+        let rig = Rig::new(cards, &[]);
+        rig.cues.taken.store(30 << 20, SeqCst);
+        [(); 3].map(|()| rig.start("job", "greedy", 2)).iter().for_each(|job| job.proves());
+        let card = rig.core.status().devices.remove(0);
+        assert_eq!((card.budget_bytes, card.used_bytes, card.faults), (70 << 20, 63 << 20, 0));
+
+        rig.cues.taken.store(0, SeqCst);
+        rig.start("job", "large+", 1).proves();
+        assert_eq!(rig.settles().devices[0].budget_bytes, CARD_BYTES);
+    }
+}
+
+#[test]
+fn on_a_crowded_card_idle_sets_make_room_and_what_cannot_fit_is_refused() {
+    let rig = Rig::new(1, &[]);
+    rig.start("job", "a", 1).proves();
+    rig.cues.taken.store(30 << 20, SeqCst);
+    rig.start("job", "b", 1).proves();
+    assert_eq!(rig.loaded(), ["b"]);
+    let error = rig.start("job", "large+", 1).error();
+    assert!(matches!(error, Error::Memory { available, .. } if available == 70 << 20), "{error}");
+    assert_eq!(rig.settles().devices[0].faults, 0);
+}
+
+#[test]
+fn the_kept_set_outlasts_the_last_cards_time_out_of_service() {
+    let rig = Rig::new(1, &[]);
+    let win = || rig.submit(rig.job("win", "winning-", 1).with(|job| job.kept = true)).proves();
+    win();
+    rig.cues.always(At::Run, "a", device_error());
+    rig.start("job", "a", 4).error();
+    eventually("only the kept set is left", || rig.loaded() == ["winning-"]);
+    assert!(!rig.core.status().devices[0].in_service && !rig.core.has_lost_its_cards());
+    win();
+    assert_eq!(rig.cues.count(At::Load, "winning-"), 1);
     rig.settles();
+}
+
+#[test]
+fn cards_that_the_driver_has_given_up_are_known_and_the_error_asks_for_a_restart() {
+    let rig = Rig::new(2, &[]);
+    let lose = |card| [At::Load, At::Room].into_iter().for_each(|at| rig.cues.always(at, card, device_error()));
+    lose("device0");
+    rig.start("job", "a", 1).proves();
+    assert!(!rig.core.has_lost_its_cards());
+    lose("device1");
+    let error = rig.start("job", "b", 1).error();
+    assert!(error.to_string().contains("until this process is restarted") && rig.core.has_lost_its_cards(), "{error}");
 }
 
 #[test]
