@@ -162,6 +162,19 @@ fn only_a_higher_priority_of_another_key_runs_inside_a_pause() {
 }
 
 #[test]
+fn a_partition_that_holds_up_an_urgent_one_is_not_paused_for_a_lesser() {
+    model(|| {
+        let card = Arc::new(Card::default());
+        let mut turn = card.interlock.acquire(Claim { priority: 0, key: 7 });
+        let urgent = start(&card, 2, 7);
+        let (holds_up, lesser) = (card.interlock.waiting() == 1, start(&card, 1, 8));
+        assert!(!(turn.offer() && holds_up));
+        drop(turn);
+        [urgent, lesser].into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+#[test]
 fn a_waiting_urgent_partition_gets_the_next_pause() {
     model(|| {
         let card = Arc::new(Card::default());

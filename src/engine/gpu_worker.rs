@@ -99,6 +99,7 @@ fn partition<'s>(
     let mut attempt = Attempt { shared, seat, keys, set: *set, work, partition: *partition, phases: Vec::new() };
     let mut turn = None;
     let outcome = guarded(|| attempt.prove(&pickup, slot, &mut turn)).unwrap_or_else(Outcome::Failed);
+    let turn = turn.filter(|_| matches!(outcome, Outcome::Parked(..)));
     (vec![attempt.end(outcome, pickup.examine)], turn)
 }
 

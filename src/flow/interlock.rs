@@ -2,6 +2,7 @@
 //!
 //! One partition's kernels run at a time. Between its phases, the holder offers the card to a waiter of a
 //! higher priority. A key has one working space, so while a partition is paused, no other of its key runs.
+//! It has the priority of the best that it so holds up.
 
 use std::cmp::Reverse;
 
@@ -34,8 +35,12 @@ struct Turns {
 impl Turns {
     /// Names the next holder. The choice is made here, and not by whichever thread wakes first.
     fn pass_on(&mut self) {
-        let may_run =
-            |claim: Claim| self.paused.iter().all(|p| claim.priority > p.claim.priority && claim.key != p.claim.key);
+        // A waiter of the paused key is among those held up, so it never passes.
+        let passes = |claim: Claim, paused: Claim| {
+            let held_up = self.waiting.iter().map(|entry| entry.claim).filter(|other| other.key == paused.key);
+            held_up.chain([paused]).all(|other| claim.priority > other.priority)
+        };
+        let may_run = |claim: Claim| self.paused.iter().all(|paused| passes(claim, paused.claim));
         let best = (self.waiting.iter().enumerate())
             .filter(|(_, entry)| may_run(entry.claim))
             .max_by_key(|(_, entry)| (entry.claim.priority, Reverse(entry.ticket)));
