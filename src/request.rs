@@ -21,6 +21,7 @@ pub struct Request {
     subject: Subject,
     priority: Priority,
     label: Option<String>,
+    heap_bytes: u64,
 }
 
 enum Subject {
@@ -36,7 +37,7 @@ impl From<Input> for Request {
             Kind::Window => Priority::High,
             Kind::PoRep | Kind::Snap => Priority::Normal,
         };
-        Self { subject: Subject::Filecoin(Box::new(input)), priority, label: None }
+        Self { subject: Subject::Filecoin(Box::new(input)), priority, label: None, heap_bytes: 0 }
     }
 }
 
@@ -53,7 +54,14 @@ impl Request {
             subject: Subject::Circuits(custom::statement(circuits, parameters.into())),
             priority: Priority::Normal,
             label: None,
+            heap_bytes: 0,
         }
+    }
+
+    /// Counts this many bytes more against the queue's bound. Give what your own circuits hold behind pointers, such
+    /// as a `Vec`'s content, which the engine cannot see.
+    pub fn heap_bytes(self, heap_bytes: u64) -> Self {
+        Self { heap_bytes, ..self }
     }
 
     /// Replaces the priority that the request has by its kind.
@@ -74,7 +82,7 @@ impl Request {
             Subject::Circuits(statement) => (None, statement?),
         };
         let (kept, kind) = (kind == Some(Kind::Winning), kind.map_or("custom", Kind::name));
-        Ok(Order { statement, priority: self.priority, kind, label: self.label, kept })
+        Ok(Order { statement, priority: self.priority, kind, label: self.label, kept, heap_bytes: self.heap_bytes })
     }
 }
 

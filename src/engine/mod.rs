@@ -123,9 +123,10 @@ impl Core {
 
     /// Queues a job, first waiting for room in its priority's part of the queue.
     pub fn submit(&self, order: Order) -> Result<Handle> {
-        let Order { statement, priority, kind, label, kept } = order;
+        let Order { statement, priority, kind, label, kept, heap_bytes } = order;
         let (shared, submitted) = (&self.shared, Instant::now());
-        let (bytes, available) = (statement.bytes() as u64 + JOB_BYTES, shared.plan.memory_bytes);
+        let (bytes, available) =
+            (heap_bytes.saturating_add(statement.bytes() as u64 + JOB_BYTES), shared.plan.memory_bytes);
         if bytes > available {
             let (what, remedy) = ("the request's input".to_owned(), "raise RINGPROVER_MEMORY".to_owned());
             return Err(Error::Memory { what, needed: bytes, available, remedy });

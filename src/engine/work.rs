@@ -24,6 +24,8 @@ pub struct Order {
     pub label: Option<String>,
     /// Whether it has a deadline of seconds, so that its parameters stay loaded and it is never paced.
     pub kept: bool,
+    /// What it holds beyond the statement's own count.
+    pub heap_bytes: u64,
 }
 
 /// The caller's side of a job. It holds none of the job's memory.

@@ -212,6 +212,7 @@ impl Rig {
             kind: "custom",
             label: Some(script.label.clone()),
             kept,
+            heap_bytes: 0,
         };
         Ok(Running(self.core.submit(order)?, script))
     }

@@ -100,6 +100,23 @@ fn a_full_queue_blocks_ordinary_jobs_but_not_urgent_ones() {
 }
 
 #[test]
+fn what_a_callers_circuits_hold_counts_in_the_queue() {
+    let rig = Rig::new(1, &[]);
+    let (toys, config) = (rig.job("job", "a", 1).toys, rig.core.config());
+    let submit = |bytes| {
+        let request = crate::Request::circuits(toys.clone(), rig.path("a")).heap_bytes(bytes);
+        rig.core.submit(request.into_order(config).unwrap())
+    };
+    rig.cues.always(At::Run, "a", Act::Stall);
+    let job = submit(5 << 20).unwrap();
+    assert!(rig.core.status().queued_bytes >= 5 << 20);
+    assert!(matches!(submit(u64::MAX), Err(Error::Memory { .. })));
+    rig.cues.release_all();
+    job.wait().unwrap();
+    rig.settles();
+}
+
+#[test]
 fn the_governor_parks_synthesis_but_never_a_win() {
     let rig = Rig::new(1, &[("BANDWIDTH", "1KB/s")]);
     // The line is booked for a week.
