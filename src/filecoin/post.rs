@@ -148,11 +148,20 @@ impl PoSt {
                 "the PoSt has {count} vanilla proofs; send at most {most} in this request"
             )));
         }
-        let sector = |(index, encoded): (usize, Vec<u8>)| match wire::from_bincode(&encoded) {
-            Ok((number, comm_r)) => Ok(Sector { number, comm_r, encoded }),
-            Err(problem) => Err(Error::Input(format!("vanilla proof {index} {problem}; generate it again"))),
+        let is_nameless = |proof: &[u8]| proof.len() < size_of::<u64>() || proof.iter().all(|&byte| byte == 0);
+        let nameless: Vec<_> = (0..count).filter(|&index| is_nameless(&proofs[index])).collect();
+        if !nameless.is_empty() {
+            return Err(Error::Input(format!(
+                "the vanilla proofs at positions {nameless:?} are empty or zeroed, and name no sector; generate them \
+                 again, or declare their sectors skipped"
+            )));
+        }
+        // One that is cut inside its commitment fails its check, with the other bad sectors.
+        let sector = |encoded: Vec<u8>| {
+            let head = wire::from_bincode(&encoded).or_else(|_| wire::from_bincode(&encoded).map(|n| (n, [0; 32])));
+            head.map(|(number, comm_r)| Sector { number, comm_r, encoded }).map_err(Error::Internal)
         };
-        let sectors: Vec<_> = proofs.into_iter().enumerate().map(sector).collect::<Result<_>>()?;
+        let sectors: Vec<_> = proofs.into_iter().map(sector).collect::<Result<_>>()?;
         if let Some([before, after]) = sectors.array_windows().find(|[before, after]| before.number >= after.number) {
             return Err(Error::Input(format!(
                 "sector {} follows sector {}, and no verifier would accept that; send each sector once, in ascending order",

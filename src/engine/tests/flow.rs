@@ -90,6 +90,15 @@ fn bad_input_is_refused_before_any_witness_with_every_bad_sector() {
 }
 
 #[test]
+fn bad_sectors_that_only_the_witness_finds_are_all_listed_before_any_upload() {
+    let rig = Rig::new(1, &[]);
+    let job = rig.submit(rig.job("job", "a", 1).with(|job| (job.checks, job.bad_spans) = (Vec::new(), vec![0, 2])));
+    assert!(matches!(job.error(), Error::BadSectors { sectors, .. } if sectors == [0, 2]));
+    assert_eq!(rig.cues.count(At::Stage, "a"), 0);
+    rig.settles();
+}
+
+#[test]
 fn a_cancelled_or_dropped_job_stops_at_the_next_pause() {
     let rig = Rig::new(1, &[]);
     rig.cues.always(At::Run, "a", Act::Stall);

@@ -35,6 +35,8 @@ pub struct Script {
     pub payload: Vec<Vec<u8>>,
     /// The result of each piece of its check.
     pub checks: Vec<Result<()>>,
+    /// The spans that find a bad sector, which has their number.
+    pub bad_spans: Vec<usize>,
     /// Added to the bound on the last span's values.
     pub slack: usize,
     source: Arc<dyn CircuitSource>,
@@ -95,6 +97,9 @@ impl Statement for Script {
 
     fn synthesize(&self, partition: usize, span: usize, writer: &mut WitnessWriter) -> Result<()> {
         self.pass(At::Span)?;
+        if self.bad_spans.contains(&span) {
+            return Err(Error::BadSectors { sectors: vec![span as u64], reason: String::new() });
+        }
         let (toy, witness) = (self.toys[partition].span(), self.toys[partition].witness()?);
         let mut values = witness.view().unpacked().skip(1);
         values.by_ref().take(toy.inputs).filter(|_| span == 0).for_each(|value| writer.input(value));
@@ -197,6 +202,7 @@ impl Rig {
             bytes: 0,
             payload: Vec::new(),
             checks: vec![Ok(()); 2],
+            bad_spans: Vec::new(),
             slack: 0,
             source: custom::source(toy, path),
             cues: self.cues.clone(),

@@ -81,11 +81,12 @@ fn every_bad_sector_is_listed() {
     request.vanilla_proofs[1][200] ^= 1;
     request.vanilla_proofs[2].truncate(1000);
     request.vanilla_proofs[3][8..40].fill(0xff);
+    request.vanilla_proofs[4].truncate(20);
     request.vanilla_proofs[17][8] ^= 1;
     request.vanilla_proofs[39][48..56].fill(0xff);
     let input = Input::from_request(request).unwrap();
     let Err(Error::BadSectors { sectors, reason }) = check(&input) else { panic!("no bad sectors") };
-    assert_eq!(sectors, [1, 2, 3, 17, 39].map(|position| first + position));
+    assert_eq!(sectors, [1, 2, 3, 4, 17, 39].map(|position| first + position));
     assert_eq!(reason, format!("sector {}: path 0 does not hash to its root", first + 1));
 
     let mut request = window(KiB2, 2);
@@ -98,11 +99,12 @@ fn every_bad_sector_is_listed() {
 fn a_bad_request_is_refused() {
     let (window, winning, snap) = (window(KiB2, 3), winning(KiB2), snap(KiB2));
     type Change = fn(&mut SubmitRequest);
-    let cases: [(&SubmitRequest, Change, &str); 15] = [
+    let cases: [(&SubmitRequest, Change, &str); 16] = [
         (&window, |r| r.vanilla_proofs.clear(), "no sectors"),
         (&window, |r| r.vanilla_proofs.swap(0, 1), "ascending"),
         (&window, |r| r.vanilla_proofs[1] = r.vanilla_proofs[0].clone(), "each sector once"),
-        (&window, |r| r.vanilla_proofs[2].clear(), "vanilla proof 2 is cut short"),
+        (&window, |r| r.vanilla_proofs[2].clear(), "positions [2] are empty"),
+        (&window, |r| r.vanilla_proofs[1..].iter_mut().for_each(|proof| proof.fill(0)), "positions [1, 2]"),
         (&window, |r| r.partition_index = 1, "at most 2"),
         (&window, |r| r.registered_proof = 0, "use 5 to 14"),
         (&window, |r| r.sector_size = 8 << 20, "sector_size is for"),
