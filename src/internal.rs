@@ -14,6 +14,7 @@ pub use crate::backend::faulty::{Faults, INJECTED, Injected};
 pub use crate::backend::suite::Suite;
 pub use crate::circuit::toy::{Mix, Toy};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
+pub use crate::filecoin::sample::{Variant, sample_variant};
 pub use crate::memory::heap::keep_no_reserve;
 pub use crate::text::TextEncoding;
 

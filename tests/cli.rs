@@ -12,7 +12,7 @@ use std::time::Duration;
 use bellperson::groth16::generate_random_parameters;
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::{Bls12, Scalar};
-use ringprover::filecoin::{Kind, SectorSize};
+use ringprover::filecoin::{Input, Kind, SectorSize};
 use ringprover::internal::{Mix, Toy, parameter_files};
 use ringprover::{Config, Engine, Request, TimelineSink};
 use serde_json::Value;
@@ -139,6 +139,20 @@ fn a_failure_is_one_line_with_its_exit_code_and_no_file() {
     for line in ["sample post 2KiB -o out", "sample porep 3KiB -o out", "prove a --miner f1abc", "bench a -j 0"] {
         assert_eq!(place.run(line, b"").status.code(), Some(2), "{line}");
     }
+}
+
+#[test]
+fn each_variant_of_porep_has_a_sample_and_only_an_aggregate_needs_its_key() {
+    let place = Place::empty();
+    let partitions = |flag: &str| {
+        place.ok(&format!("sample porep 2KiB {flag} -o c1"));
+        Input::parse(&fs::read(place.path("c1")).unwrap(), None, None).unwrap().partitions()
+    };
+    assert_eq!([partitions("--synthetic"), partitions("--non-interactive")], [1, 13]);
+    place.fails("prove c1", 1, ".srs");
+    place.fails("prove c1 --unaggregated", 1, ".params");
+    place.fails("sample porep 32GiB --synthetic -o out", 2, "sealed whole");
+    place.fails("sample snap 2KiB --non-interactive -o out", 2, "only for porep");
 }
 
 #[test]

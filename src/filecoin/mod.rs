@@ -8,7 +8,7 @@ pub(crate) mod measure;
 mod porep;
 mod post;
 mod request;
-mod sample;
+pub(crate) mod sample;
 mod snap;
 mod source;
 mod spelling;

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ringprover::filecoin::{self, Input, Kind, SectorSize};
+use ringprover::internal::{Variant, sample_variant};
 
+use crate::failure::BadUsage;
 use crate::files::{self, Output};
 use crate::terminal::with_bar;
 
@@ -18,6 +20,10 @@ pub struct Identity {
     /// The sector's number, for a C1 output without lotus-bench's wrapper
     #[arg(long, value_name = "N")]
     sector: Option<u64>,
+
+    /// For a non-interactive PoRep, its partitions' proofs instead of their aggregate
+    #[arg(long)]
+    unaggregated: bool,
 }
 
 fn parse_miner(text: &str) -> Result<u64, &'static str> {
@@ -43,7 +49,9 @@ impl InputFile {
     }
 
     pub fn parse(&self) -> Result<Input> {
-        Input::parse(&self.bytes, self.identity.miner, self.identity.sector).with_context(|| self.name.clone())
+        let Identity { miner, sector, unaggregated } = self.identity;
+        let input = Input::parse(&self.bytes, miner, sector).with_context(|| self.name.clone())?;
+        Ok(if unaggregated { input.unaggregated() } else { input })
     }
 }
 
@@ -65,12 +73,27 @@ pub struct SampleArgs {
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
 
+    /// A synthetic PoRep, of up to 8MiB
+    #[arg(long, conflicts_with = "non_interactive")]
+    synthetic: bool,
+
+    /// A non-interactive PoRep, of up to 8MiB
+    #[arg(long)]
+    non_interactive: bool,
+
     /// Where to write it
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
 
-pub fn sample(SampleArgs { circuit, seed, output }: SampleArgs) -> Result<()> {
+pub fn sample(SampleArgs { circuit, seed, synthetic, non_interactive, output }: SampleArgs) -> Result<()> {
+    let variant = synthetic.then_some(Variant::Synthetic).or(non_interactive.then_some(Variant::NonInteractive));
+    if variant.is_some() && circuit.kind != Kind::PoRep {
+        bail!(BadUsage("--synthetic and --non-interactive are only for porep".to_owned()));
+    }
     let output = Output::create(&output)?;
-    output.write(&with_bar("making a sample", |report| filecoin::sample(circuit.kind, circuit.size, seed, report))?)
+    output.write(&with_bar("making a sample", |report| match variant {
+        Some(variant) => sample_variant(variant, circuit.size, seed, report),
+        None => filecoin::sample(circuit.kind, circuit.size, seed, report),
+    })?)
 }

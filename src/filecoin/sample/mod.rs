@@ -32,12 +32,15 @@ use super::{porep, post};
 use crate::error::{Error, Result};
 use crate::progress::{Report, silent};
 
+/// The largest sector that is really sealed.
+const WHOLE: SectorSize = SectorSize::MiB8;
+
 /// Makes the content of a valid input file for miner 1000. The same seed gives the same bytes.
 ///
 /// A PoRep is a wrapped C1 output, and the other kinds are requests in JSON. A WindowPoSt is one full
 /// partition of distinct sectors. The work runs in the caller's rayon pool.
 pub fn sample(kind: Kind, size: SectorSize, seed: u64, report: Report) -> Result<Vec<u8>> {
-    let mut source = Source::new(seed, size <= SectorSize::MiB8);
+    let mut source = Source::new(seed, size <= WHOLE);
     let file = match kind {
         Kind::PoRep => {
             return wrapped(&Sealed::new(porep::Scheme::new(size.seal_type()), &mut source, report).commit());
@@ -47,6 +50,31 @@ pub fn sample(kind: Kind, size: SectorSize, seed: u64, report: Report) -> Result
         Kind::Winning => to_json(&post(size.winning_type(), 1, &mut source, report)),
     };
     encode(&file)
+}
+
+/// A PoRep whose challenges depend on its sealed sector.
+#[derive(Clone, Copy, Debug)]
+pub enum Variant {
+    /// Synthetic PoRep.
+    Synthetic,
+    /// Non-interactive PoRep.
+    NonInteractive,
+}
+
+/// As [`sample`], for a PoRep of that variant.
+pub fn sample_variant(variant: Variant, size: SectorSize, seed: u64, report: Report) -> Result<Vec<u8>> {
+    if size > WHOLE {
+        return Err(Error::Input(format!(
+            "this variant's challenges depend on the whole sealed sector, and a sample is only sealed whole up to \
+             {WHOLE}; an interactive sample has the same circuit"
+        )));
+    }
+    let [.., synthetic, non_interactive] = size.seal_types();
+    let proof_type = match variant {
+        Variant::Synthetic => synthetic,
+        Variant::NonInteractive => non_interactive,
+    };
+    wrapped(&Sealed::new(porep::Scheme::new(proof_type), &mut Source::new(seed, true), report).commit())
 }
 
 /// Where a sample's content comes from.
