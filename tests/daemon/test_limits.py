@@ -1,6 +1,8 @@
 """Large messages and clients that stall."""
 
+import select
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -27,8 +29,8 @@ class RawClient:
     def close(self) -> None:
         self.socket.close()
 
-    def begin(self, length: int) -> None:
-        """Sends a Prove call's length prefix, and a little of its message."""
+    def begin(self, length: int) -> int:
+        """Sends a Prove call's length prefix, and a little of its message. Returns its stream."""
         stream = self.http.get_next_available_stream_id()
         target = [
             (":method", "POST"),
@@ -39,6 +41,27 @@ class RawClient:
         self.http.send_headers(stream, [*target, ("content-type", "application/grpc")])
         self.http.send_data(stream, b"\0" + length.to_bytes(4, "big") + bytes(100))
         self.socket.sendall(self.http.data_to_send())
+        return stream
+
+    def send(self, stream: int, count: int) -> None:
+        """Sends more of a message, as its credit comes."""
+        while count:
+            step = min(count, self.http.local_flow_control_window(stream), self.http.max_outbound_frame_size)
+            if step:
+                self.http.send_data(stream, bytes(step))
+            else:
+                self.http.receive_data(self.socket.recv(1 << 16))
+            self.socket.sendall(self.http.data_to_send())
+            count -= step
+
+    def trickle(self, stream: int) -> int | None:
+        """Sends one byte, unless the call has been answered with a status."""
+        if select.select([self.socket], [], [], 0.1)[0]:
+            for event in self.http.receive_data(self.socket.recv(1 << 16)):
+                if isinstance(event, h2.events.ResponseReceived):
+                    return int(dict(event.headers)[b"grpc-status"])
+        self.send(stream, 1)
+        return None
 
     def statuses(self) -> Iterator[int]:
         while data := self.socket.recv(1 << 16):
@@ -89,6 +112,19 @@ def test_stalled_and_idle_clients_hold_nobody_up(tmp_path: Path, samples: Sample
         assert daemon.prove(request.submit).status == pb.AwaitProofResponse.FAILED
         assert samples["window"].accepts(daemon.prove(samples["window"].request()))
         assert list(idle[0].statuses()) == [], "the connection that was idle longest has been closed"
+
+
+def test_a_trickling_call_cannot_keep_a_full_buffer(tmp_path: Path, samples: Samples) -> None:
+    with Daemon(tmp_path / "log", "--buffer", "1MiB", "--stall", 3) as daemon, closing(RawClient(daemon)) as client:
+        stream = client.begin(LIMIT)
+        client.send(stream, 3 << 20)
+        request = padded(samples["window"], 4 << 20, "live").submit
+        request.proof_kind = pb.POREP_SEAL_COMMIT
+        call, deadline = daemon.start_proving(request), time.monotonic() + PATIENCE
+        while (status := client.trickle(stream)) is None:
+            assert time.monotonic() < deadline
+        assert status == grpc.StatusCode.UNAVAILABLE.value[0]
+        assert call.result().result.status == pb.AwaitProofResponse.FAILED
 
 
 def test_a_stalled_call_is_ended(tmp_path: Path) -> None:

@@ -234,7 +234,10 @@ impl Connection {
         let Some(Stream { stage: Stage::Receiving(incoming), moved, .. }) = self.streams.get_mut(&id) else {
             return Ok(());
         };
-        *moved = Instant::now();
+        // A trickle must not hold the others up, so a call that overdraws only moves by using up a step of credit.
+        if !incoming.lease.as_ref().is_some_and(Lease::overdraws) {
+            *moved = Instant::now();
+        }
         incoming.extend(data)
     }
 

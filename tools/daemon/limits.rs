@@ -60,6 +60,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// Whether others may be waiting for its end.
+    pub fn overdraws(&self) -> bool {
+        self.overdraws
+    }
+
     /// Takes `bytes` more, if they can be had now.
     pub fn grow(&mut self, bytes: usize) -> bool {
         let mut state = self.pool.state.lock();
