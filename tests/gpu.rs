@@ -78,6 +78,57 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU or the emulator"]
+    fn circuits_that_each_fill_the_cap_alternate_within_it() -> Result<(), Error> {
+        let (folder, mut config) = (tempfile::tempdir().unwrap(), config(&[("RINGPROVER_VRAM", "2MiB")]));
+        config.cache_dir = folder.path().join("cache");
+        let circuits = [Mix::Mixed, Mix::Fields].map(|mix| {
+            let (toy, path) = (Toy::new(mix, 100, 1).repeated(2), folder.path().join(format!("{mix:?}.params")));
+            let parameters = generate_random_parameters::<Bls12, _, _>(toy, &mut rand::thread_rng()).unwrap();
+            parameters.write(File::create(&path).unwrap()).unwrap();
+            (toy, path)
+        });
+        let (engine, mut used) = (Engine::start(config)?, Vec::new());
+        for (seed, (toy, path)) in (0..4).zip(circuits.iter().cycle()) {
+            engine.prove(Request::circuits(vec![toy.with_values(seed)], path))?;
+            let Status { circuits, devices, .. } = engine.status();
+            assert!(circuits.len() == 1 && devices[0].peak_bytes <= 2 << 20, "{circuits:?} {devices:?}");
+            used.push(devices[0].used_bytes);
+        }
+        assert_eq!(used[..2], used[2..]);
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn emulated_memory_that_another_process_takes_leads_to_a_smaller_plan() {
+        const LEFT: u64 = 2 << 20;
+        if std::env::var_os("EMULATOR_LEFT").is_none() {
+            let mut again = Command::new(std::env::current_exe().unwrap());
+            again.args([std::thread::current().name().unwrap(), "--exact", "--ignored"]);
+            let output = again.env("EMULATOR_LEFT", LEFT.to_string()).output().unwrap();
+            let text = String::from_utf8_lossy(&output.stdout);
+            return assert!(text.contains(" 1 passed"), "{text}");
+        }
+        let status = prove(&[], 2).unwrap();
+        assert_eq!((status.devices[0].budget_bytes, status.devices[0].faults), (LEFT, 0));
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn emulated_cards_are_taken_by_the_program_in_the_visible_order_and_the_others_are_not_opened() {
+        let doctor = |gpus| {
+            let mut program = Command::new(env!("CARGO_BIN_EXE_ringprover"));
+            program.args(["doctor", "--json"]).env("RINGPROVER_BACKEND", "cuda").env("RINGPROVER_GPUS", gpus);
+            let output = program.env("CUDA_VISIBLE_DEVICES", "5,3,4").env("EMULATOR_BUSY", "3").output().unwrap();
+            let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+            report["gpus"].as_array().into_iter().flatten().map(|gpu| gpu["name"].clone()).collect::<Vec<_>>()
+        };
+        assert_eq!(doctor("2,0"), ["host emulator 4", "host emulator 5"]);
+        assert!(doctor("auto").is_empty());
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
     fn too_low_a_cap_is_refused_with_one_that_works() {
         let under = |cap: u64| prove(&[("RINGPROVER_VRAM", &format!("{cap}B")), ("RINGPROVER_BATCH", "12")], 1);
         let Err(Error::Memory { needed, remedy, .. }) = under(1 << 20) else { panic!("1 MiB was not refused") };

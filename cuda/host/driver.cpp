@@ -2,6 +2,10 @@
 // tested without a card. It has the calls that the backend makes. Queued work is done as late as it may be,
 // when somebody waits for it, so that a missing wait gives a wrong result.
 // It misses only the PTX of carry.cuh, and races between a kernel's threads.
+//
+// There is one card, or one for each digit of CUDA_VISIBLE_DEVICES, all in one memory. For tests:
+//   EMULATOR_BUSY=N   the card with that digit refuses a context
+//   EMULATOR_LEFT=N   after the first question about memory, another process takes all but N bytes
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -12,14 +16,17 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "launch.h"
 
 using Clock = std::chrono::steady_clock;
 
-enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600 };
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600 };
 constexpr size_t MEMORY = size_t(16) << 30, PAGE = 4096;
+// As in src/backend/cuda/device.rs: memory that shows as free, and that the driver takes for itself.
+constexpr size_t DRIVER = 768 << 20;
 constexpr int MULTIPROCESSOR_COUNT = 16;
 
 struct Stream {
@@ -46,7 +53,7 @@ struct alignas(16) Argument {
 static std::mutex card;
 static std::set<Stream*> streams;
 static std::map<char*, size_t> allocations;
-static size_t allocated;
+static size_t allocated, room = MEMORY;
 static thread_local void* context;
 
 static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -64,21 +71,29 @@ static int copy(char* device, void* to, const void* from, size_t bytes, Stream* 
     return OK;
 }
 
+static std::string visible() {
+    const char* list = getenv("CUDA_VISIBLE_DEVICES");
+    std::string digits;
+    for (char c : std::string(list ? list : "0"))
+        if (c != ',') digits += c;
+    return digits;
+}
+
 static int handle(void** out) { return *out = &card, OK; }
 
 #pragma GCC visibility push(default)
 extern "C" {
 
-int cuInit(unsigned) {
-    const char* visible = getenv("CUDA_VISIBLE_DEVICES");
-    return visible && !*visible ? NO_DEVICE : OK;
-}
+int cuInit(unsigned) { return visible().empty() ? NO_DEVICE : OK; }
 int cuGetErrorString(int, const char** text) { return *text = "the emulator refused", OK; }
-int cuDeviceGetCount(int* count) { return *count = 1, OK; }
+int cuDeviceGetCount(int* count) { return *count = visible().size(), OK; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, OK; }
-int cuDeviceGetName(char* name, int length, int) { return snprintf(name, length, "host emulator"), OK; }
+int cuDeviceGetName(char* name, int length, int device) { return snprintf(name, length, "host emulator %c", visible()[device]), OK; }
 int cuDeviceGetAttribute(int* value, int attribute, int) { return *value = attribute == MULTIPROCESSOR_COUNT ? 2 : 0, OK; }
-int cuDevicePrimaryCtxRetain(void** out, int) { return handle(out); }
+int cuDevicePrimaryCtxRetain(void** out, int device) {
+    const char* busy = getenv("EMULATOR_BUSY");
+    return busy && *busy == visible()[device] ? UNAVAILABLE : handle(out);
+}
 int cuDevicePrimaryCtxRelease_v2(int) { return OK; }
 int cuCtxSetCurrent(void* current) { return context = current, OK; }
 
@@ -92,14 +107,16 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t)
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
     std::lock_guard<std::mutex> lock(card);
-    return *free = MEMORY - allocated, *total = MEMORY, OK;
+    *free = room - allocated + DRIVER, *total = MEMORY + DRIVER;
+    if (const char* left = getenv("EMULATOR_LEFT")) room = strtoull(left, nullptr, 10);
+    return OK;
 }
 
 // New memory holds rubbish, and ends at a page that faults.
 int cuMemAlloc_v2(char** out, size_t bytes) {
     std::lock_guard<std::mutex> lock(card);
     if (!context) return INVALID_CONTEXT;
-    if (bytes > MEMORY - allocated) return OUT_OF_MEMORY;
+    if (bytes > room - allocated) return OUT_OF_MEMORY;
     const size_t usable = round_up(bytes, PAGE);
     char* pages = static_cast<char*>(mmap(nullptr, usable + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     if (pages == MAP_FAILED || mprotect(pages, usable, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;

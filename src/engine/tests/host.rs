@@ -122,6 +122,24 @@ fn async_tasks_finish_when_one_at_a_time_runs_and_the_queue_is_full() {
 }
 
 #[test]
+fn two_engines_prove_at_once_and_one_outlives_the_other() {
+    let rig = Rig::new(1, &[]);
+    let script = rig.job("job", "a", 3);
+    let engines = [(); 2].map(|()| {
+        let mut config = rig.core.config().clone();
+        config.backend = BackendKind::Cpu;
+        Engine::start(config).unwrap()
+    });
+    let submit = |engine: &Engine| engine.submit(Request::circuits(script.toys.clone(), rig.path("a"))).unwrap();
+    let proves = |job: &Job| assert!(script.accepts(job.wait().unwrap().bytes()));
+    engines.each_ref().map(submit).iter().for_each(proves);
+    let (jobs, [first, second]) = (engines.each_ref().map(submit), engines);
+    drop(first);
+    proves(&jobs[1]);
+    assert_eq!(second.status().completed, 2);
+}
+
+#[test]
 fn each_refusal_to_pin_or_bind_is_one_warning() {
     alone(|| {
         let warnings = Warnings::keep();
