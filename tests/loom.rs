@@ -151,7 +151,7 @@ fn only_a_higher_priority_of_another_key_runs_inside_a_pause() {
             claims.map(|(priority, key)| start(&card, priority, key)).into_iter().for_each(|t| t.join().unwrap());
             let mut paused: Vec<(u8, u64)> = Vec::new();
             for Claim { priority, key } in card.log.lock().iter().copied() {
-                if paused.pop_if(|top| *top == (priority, key)).is_none() {
+                if paused.extract_if(.., |it| *it == (priority, key)).count() == 0 {
                     assert!(paused.iter().all(|under| under.0 < priority && under.1 != key));
                     paused.push((priority, key));
                 }

@@ -70,11 +70,11 @@ pub struct Share {
 pub struct Stop(AtomicBool);
 
 impl Stop {
-    pub fn set(&self, is_raised: bool) {
-        self.0.store(is_raised, Relaxed);
+    pub fn raise(&self) {
+        self.0.store(true, Relaxed);
     }
 
-    /// [`Error::Cancelled`] while it is raised.
+    /// [`Error::Cancelled`] once it is raised.
     pub fn check(&self) -> Result<()> {
         if self.0.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }

@@ -209,7 +209,7 @@ impl Case {
         let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
         let (share, stop, before) = (&Share::default(), &Stop::default(), backend.info().used_bytes);
         let source = KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share, stop };
-        let error = backend.load(&source, &|_, _, _| stop.set(true)).err();
+        let error = backend.load(&source, &|_, _, _| stop.raise()).err();
         expect(error == Some(Error::Cancelled), format_args!("a stopped load gives {error:?}"))?;
         expect(backend.info().used_bytes == before, "a stopped load keeps memory")
     }

@@ -20,6 +20,7 @@ use crate::flow::ring::Ring;
 use crate::groth16::params::ParamFile;
 use crate::groth16::verify::Verifier;
 use crate::groth16::{check, derived};
+use crate::memory::heap;
 use crate::memory::region::Region;
 use crate::memory::traffic::Sweep;
 use crate::numa::bind::bind;
@@ -42,7 +43,11 @@ pub fn run(shared: &Shared, id: SetId) {
     match guarded(|| loader.load()) {
         Ok(Some(keys)) => shared.change(|state| state.loaded(id, keys)),
         Ok(None) => {}
-        Err(error) => shared.change(|state| state.not_loaded(id, error)),
+        Err(error) => {
+            shared.change(|state| state.drop_rings(id));
+            heap::release();
+            shared.change(|state| state.not_loaded(id, error));
+        }
     }
 }
 
@@ -195,35 +200,36 @@ impl Loader<'_> {
     fn keys(&self, source: KeySource, sizing: &Sizing) -> Result<Vec<Option<Box<dyn Key>>>> {
         let report = |stage: &str, done, total| self.tell(stage, done, total);
         let (devices, on) = (&sizing.need.devices, |device: usize| KeySource { room: sizing.rooms[device], ..source });
-        let load = |device: usize| wide(|| self.shared.devices[device].backend.load(&on(device), &report));
+        let retries = self.shared.step(|state| state.set(self.id).failed_loads);
+        let load = |device: usize| match wide(|| self.shared.devices[device].backend.load(&on(device), &report)) {
+            Err(Error::Device(reason)) => {
+                self.shared.step(|state| state.set(self.id).failed_loads = retries + 1);
+                let (is_crowded, reason) = self.explain(device, reason);
+                if is_crowded && retries < RETRIES.1 {
+                    // The cards share one copy of what they stream, so the others begin again too.
+                    self.stop.raise();
+                    return Err(Error::Cancelled);
+                }
+                Err(Error::Device(reason))
+            }
+            result => result,
+        };
         let results: Vec<_> = std::thread::scope(|scope| {
             let loads: Vec<_> = devices.iter().map(|&device| scope.spawn(move || load(device))).collect();
             loads.into_iter().map(|load| load.join().expect("a load catches its panics")).collect()
         });
         let mut on: Vec<_> = self.shared.devices.iter().map(|_| None).collect();
-        let (mut failure, mut is_crowded) = (None, false);
+        let mut failure = None;
         for (&device, result) in devices.iter().zip(results) {
             match result {
                 Ok(key) => on[device] = Some(key),
-                Err(Error::Device(reason)) => {
-                    let (was_crowded, reason) = self.explain(device, reason);
-                    (is_crowded, failure) = (is_crowded | was_crowded, Some(Error::Device(reason)));
-                }
+                Err(error @ Error::Device(_)) => failure = Some(error),
                 Err(error) => return Err(error),
             }
         }
-        let is_nowhere = on.iter().all(Option::is_none);
-        let Some(failure) = failure.filter(|_| is_crowded || is_nowhere) else { return Ok(on) };
-        let tries_again = self.shared.step(|state| {
-            state.set(self.id).failed_loads += 1;
-            let most = if is_crowded { RETRIES.1 } else { RETRIES.0 };
-            state.set(self.id).failed_loads <= most && !state.in_service().is_empty()
-        });
-        match (tries_again, is_nowhere) {
-            (true, _) => Err(Error::Cancelled),
-            (false, true) => Err(failure),
-            (false, false) => Ok(on),
-        }
+        let Some(failure) = failure.filter(|_| on.iter().all(Option::is_none)) else { return Ok(on) };
+        let tries_again = retries < RETRIES.0 && self.shared.step(|state| !state.in_service().is_empty());
+        Err(if tries_again { Error::Cancelled } else { failure })
     }
 
     /// Whether a load failed because others have taken the card's memory, and what to say. If not, it is a fault.

@@ -27,26 +27,28 @@ struct Entry {
 struct Turns {
     holder: Option<u64>,
     waiting: Vec<Entry>,
-    /// Those that lent the card, by ascending priority.
+    /// Those that lent the card. Of equals, the last resumes first.
     paused: Vec<Entry>,
     tickets: u64,
 }
 
 impl Turns {
+    /// A paused partition's own priority, or that of the best which waits for its working space.
+    fn inherited(&self, paused: Claim) -> u8 {
+        let held_up = self.waiting.iter().filter(|entry| entry.claim.key == paused.key);
+        held_up.map(|entry| entry.claim.priority).fold(paused.priority, u8::max)
+    }
+
     /// Names the next holder. The choice is made here, and not by whichever thread wakes first.
     fn pass_on(&mut self) {
-        // A waiter of the paused key is among those held up, so it never passes.
-        let passes = |claim: Claim, paused: Claim| {
-            let held_up = self.waiting.iter().map(|entry| entry.claim).filter(|other| other.key == paused.key);
-            held_up.chain([paused]).all(|other| claim.priority > other.priority)
-        };
-        let may_run = |claim: Claim| self.paused.iter().all(|paused| passes(claim, paused.claim));
+        let paused = self.paused.iter().enumerate().map(|(at, entry)| (self.inherited(entry.claim), at)).max();
+        // No waiter is above a paused partition of its own key.
         let best = (self.waiting.iter().enumerate())
-            .filter(|(_, entry)| may_run(entry.claim))
+            .filter(|(_, entry)| paused.is_none_or(|(priority, _)| entry.claim.priority > priority))
             .max_by_key(|(_, entry)| (entry.claim.priority, Reverse(entry.ticket)));
         let next = match best {
             Some((at, _)) => Some(self.waiting.swap_remove(at)),
-            None => self.paused.pop(),
+            None => paused.map(|(_, at)| self.paused.remove(at)),
         };
         self.holder = next.map(|entry| entry.ticket);
     }
@@ -116,5 +118,22 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         self.interlock.turns.lock().pass_on();
         self.interlock.passed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_urgent_waiter_resumes_the_partition_that_holds_it_up() {
+        let entry = |(priority, key)| Entry { claim: Claim { priority, key }, ticket: priority.into() };
+        let (paused, waiting) = ([(0, 7), (1, 8)].map(entry).into(), [(2, 9), (3, 7)].map(entry).into());
+        let mut turns = Turns { paused, waiting, ..Turns::default() };
+        let mut next = || {
+            turns.pass_on();
+            turns.holder
+        };
+        assert_eq!([(); 5].map(|()| next()), [Some(0), Some(3), Some(2), Some(1), None]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::{Condvar, Mutex};
@@ -57,6 +58,10 @@ impl Prover {
     pub fn stop(&self) {
         let engine = self.engine();
         self.advance(State::Stopped);
+        // Other threads hold it for a moment, to read its status.
+        for _ in (0..100).take_while(|_| engine.as_ref().is_some_and(|engine| Arc::strong_count(engine) > 1)) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         engine.and_then(Arc::into_inner).into_iter().for_each(crate::prove::stop);
     }
 

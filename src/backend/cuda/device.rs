@@ -83,7 +83,9 @@ impl Backend for CudaBackend {
 
     fn room(&self) -> Result<u64> {
         let ((free, _), [used, ..]) = (self.card.memory()?, self.card.usage());
-        Ok((used + free / self.sharers).saturating_sub(DRIVER_BYTES / self.sharers).min(self.info.budget_bytes))
+        let (there, budget) = (used + free / self.sharers, self.info.budget_bytes);
+        // The driver has used some of its reserve by now, so only a loss beyond that is another process's doing.
+        Ok(if there >= budget { budget } else { there.saturating_sub(DRIVER_BYTES / self.sharers) })
     }
 
     fn footprint(&self, source: &KeySource) -> Footprint {

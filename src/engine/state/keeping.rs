@@ -45,7 +45,7 @@ impl State {
             self.after.ring = true;
         }
         if let Some((&id, set)) = self.sets.iter_mut().find(|(_, set)| matches!(set.stage, Stage::Cold)) {
-            (set.stage, set.load_began) = (Stage::Compiling, Instant::now());
+            (set.stage, set.load_began, set.stop) = (Stage::Compiling, Instant::now(), Arc::default());
             return Some(Chore::Load(id));
         }
 
@@ -58,7 +58,9 @@ impl State {
                 || set.awaits_reload
                 || (!set.current && set.users.is_empty() && set.keys().is_some());
             self.after.ring |= std::mem::replace(&mut set.draining, draining) != draining;
-            set.stop.set(draining);
+            if draining {
+                set.stop.raise();
+            }
         }
         let in_hand = |id: SetId| {
             (self.devices.iter())

@@ -168,7 +168,7 @@ impl State {
     /// Cancels every job, and tells the threads to stop.
     pub fn close(&mut self) {
         self.closing = true;
-        self.sets.values().for_each(|set| set.stop.set(true));
+        self.sets.values().for_each(|set| set.stop.raise());
         while let Some((&rank, _)) = self.jobs.first_key_value() {
             self.end(rank, Err(Error::Cancelled));
         }

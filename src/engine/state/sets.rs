@@ -126,7 +126,7 @@ pub struct Set {
     pub rings: Vec<NodeRing>,
     /// What its loader last reported.
     pub report: Arc<Mutex<Loading>>,
-    /// Tells its loader to give up.
+    /// Tells its present loader to give up.
     pub stop: Arc<Stop>,
     /// Its jobs, and the calls that are preloading it.
     pub users: BTreeSet<Rank>,
@@ -277,26 +277,35 @@ impl State {
             *bytes *= u64::from(key.is_some());
         }
         (set.stage, set.passed, set.failed_loads) = (Stage::Loaded(Arc::new(keys)), 0, 0);
-        let began = set.load_began;
+        self.book_load(id);
+        self.fail_stranded("none that it was loaded on is in service");
+    }
+
+    fn book_load(&mut self, id: SetId) {
+        let began = self.set(id).load_began;
         for entry in self.jobs.values_mut().filter(|entry| entry.set == id) {
             entry.timings.loading += began.max(entry.work.ticket.submitted).elapsed();
         }
-        self.fail_stranded("none that it was loaded on is in service");
+    }
+
+    /// Has a set's rings freed, which must come before its room is given to another.
+    pub fn drop_rings(&mut self, id: SetId) {
+        self.recall(id);
+        let rings = std::mem::take(&mut self.set(id).rings);
+        self.after.trash.push(Box::new(rings));
     }
 
     /// Ends a load that failed, after which the next request starts afresh. One that was cancelled begins again if
     /// the set has users.
     pub fn not_loaded(&mut self, id: SetId, error: Error) {
-        self.recall(id);
+        self.book_load(id);
         let set = self.set(id);
-        let rings = std::mem::take(&mut set.rings);
         set.holds = Room::default();
         if error == Error::Cancelled {
             set.stage = Stage::Cold;
         } else {
             (set.stage, set.current) = (Stage::Failed(error), false);
         }
-        self.after.trash.push(Box::new(rings));
         self.jobs_of(id).into_iter().for_each(|rank| self.fail_if_doomed(rank));
     }
 

@@ -67,6 +67,18 @@ fn a_card_that_another_process_crowds_is_planned_again_and_not_blamed() {
 }
 
 #[test]
+fn the_other_cards_do_not_finish_a_load_that_must_begin_again() {
+    let rig = Rig::new(2, &[]);
+    rig.cues.taken.store(30 << 20, SeqCst);
+    rig.cues.always(At::Load, "device1", Act::Stall);
+    let job = rig.start("job", "greedy", 2);
+    rig.cues.await_count(At::Load, "device1", 2);
+    rig.cues.release_all();
+    job.proves();
+    assert!(rig.settles().devices.iter().all(|card| card.faults == 0));
+}
+
+#[test]
 fn on_a_crowded_card_idle_sets_make_room_and_what_cannot_fit_is_refused() {
     let rig = Rig::new(1, &[]);
     rig.start("job", "a", 1).proves();
