@@ -6,6 +6,7 @@
 // There is one card, or one for each digit of CUDA_VISIBLE_DEVICES, all in one memory. For tests:
 //   EMULATOR_BUSY=N   the card with that digit refuses a context
 //   EMULATOR_LEFT=N   after the first question about memory, another process takes all but N bytes
+//   EMULATOR_LOST=1   the first launch fails, and so does every later launch, allocation or question about memory
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -23,7 +24,7 @@
 
 using Clock = std::chrono::steady_clock;
 
-enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600 };
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_FAILED = 719 };
 constexpr size_t MEMORY = size_t(16) << 30, PAGE = 4096;
 // As in src/backend/cuda/device.rs: memory that shows as free, and that the driver takes for itself.
 constexpr size_t DRIVER = 768 << 20;
@@ -54,6 +55,7 @@ static std::mutex card;
 static std::set<Stream*> streams;
 static std::map<char*, size_t> allocations;
 static size_t allocated, room = MEMORY;
+static bool is_lost;
 static thread_local void* context;
 
 static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -107,6 +109,7 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t)
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
     std::lock_guard<std::mutex> lock(card);
+    if (is_lost) return LAUNCH_FAILED;
     *free = room - allocated + DRIVER, *total = MEMORY + DRIVER;
     if (const char* left = getenv("EMULATOR_LEFT")) room = strtoull(left, nullptr, 10);
     return OK;
@@ -116,6 +119,7 @@ int cuMemGetInfo_v2(size_t* free, size_t* total) {
 int cuMemAlloc_v2(char** out, size_t bytes) {
     std::lock_guard<std::mutex> lock(card);
     if (!context) return INVALID_CONTEXT;
+    if (is_lost) return LAUNCH_FAILED;
     if (bytes > room - allocated) return OUT_OF_MEMORY;
     const size_t usable = round_up(bytes, PAGE);
     char* pages = static_cast<char*>(mmap(nullptr, usable + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -192,6 +196,7 @@ int cuLaunchKernel(const emulator::Kernel* kernel, u32 x, u32 y, u32, u32 thread
     size_t count = 0;
     while (arguments[count]) count++;
     if (!context) return INVALID_CONTEXT;
+    if ((is_lost = getenv("EMULATOR_LOST"))) return LAUNCH_FAILED;
     if (count != kernel->arguments || threads != kernel->most_threads || !x || !y || y > 65535) return INVALID_VALUE;
     std::vector<Argument> copies(count);
     for (size_t i = 0; i < count; i++) copies[i] = *static_cast<Argument*>(arguments[i]);

@@ -1,12 +1,15 @@
 """Where the daemon listens, whom it serves, and how it ends."""
 
+import os
 import signal
 import stat
+import subprocess
 import tempfile
 from pathlib import Path
 
 import grpc
 import proving_pb2 as pb
+import pytest
 from harness import PATIENCE, Daemon, Sample, code_of, eventually, run
 
 Samples = dict[str, Sample]
@@ -70,6 +73,15 @@ def test_results_expire(tmp_path: Path, samples: Samples) -> None:
 def test_a_failed_preload_ends_the_daemon() -> None:
     failed = run("serve", "--listen", "127.0.0.1:0", "--preload", "snap-64g")
     assert failed.returncode == 1 and "cannot preload snap-64g" in failed.stderr
+
+
+@pytest.mark.skipif("EMULATED" not in os.environ, reason="EMULATED names no folder with the emulator and a CUDA build")
+def test_the_loss_of_its_only_card_ends_the_daemon() -> None:
+    folder = os.environ["EMULATED"]
+    command = [f"{folder}/ringprover", "serve", "--listen", "127.0.0.1:0"]
+    variables = os.environ | {"LD_LIBRARY_PATH": folder, "EMULATOR_LOST": "1", "RINGPROVER_BACKEND": "cuda"}
+    ended = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    assert ended.returncode == 1 and "has given up every card" in ended.stderr.splitlines()[-1], ended.stderr
 
 
 def test_once_ready_the_first_winning_post_waits_for_no_load(tmp_path: Path, samples: Samples) -> None:
