@@ -10,10 +10,11 @@ cd "$(dirname "$0")/.."
 builds=("$@")
 [ $# -gt 0 ] || builds=(cpu cuda)
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-# Always the same path, so that a later run reuses this one's kernels.
 sources=$target/install-check
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch" "$sources"' EXIT
+# Cargo gives every copy of this crate the same outputs, and takes a git source to be unchanged even at a new commit.
+forget() { cargo clean -q --release -p ringprover --target-dir "$target"; }
+trap 'rm -rf "$scratch" "$sources"; forget' EXIT
 fail() { echo "FAILED: $*" >&2 && exit 1; }
 
 rm -rf "$sources"
@@ -25,8 +26,10 @@ tar -xzmf "$sources"/packed/package/ringprover-*.crate -C "$sources/package" --s
 
 # The dependencies come from the checkout's release build, and this crate is not optimised.
 install() {
+  forget
   cargo install --locked --root "$scratch/$1" --target-dir "$target" --message-format json-render-diagnostics \
     --config profile.release.package.ringprover.opt-level=0 "${@:2}" >"$scratch/$1.json"
+  if grep -q '"name":"ringprover".*"fresh":true' "$scratch/$1.json"; then fail "$1: an earlier build was installed"; fi
 }
 for build in "${builds[@]}"; do
   case $build in
