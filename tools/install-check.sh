@@ -21,8 +21,7 @@ rm -rf "$sources"
 git clone -q . "$sources/clone"
 (cd "$sources/clone" && cargo package --locked --no-verify --target-dir "$sources/packed")
 mkdir "$sources/package"
-# Without -m, the archive's fixed dates would make an earlier build look current.
-tar -xzmf "$sources"/packed/package/ringprover-*.crate -C "$sources/package" --strip-components 1
+tar -xzf "$sources"/packed/package/ringprover-*.crate -C "$sources/package" --strip-components 1
 
 # The dependencies come from the checkout's release build, and this crate is not optimised.
 install() {
