@@ -2,6 +2,7 @@
 //
 // The result is a list of entries, `point index << 1 | negate`, and each bucket's offset in it. Zero
 // digits are dropped. Bins and buckets are numbered from the first window of the group being sorted.
+// Several vectors of scalars may share the points. The windows of each then follow those of the one before.
 #include "scan.cuh"
 #include "windows.cuh"
 
@@ -18,6 +19,7 @@ KERNEL(256, 4, sort_recode, Fr* scalars, u32 count, Fr factor, Fr halves) {
 }
 
 struct Digits {
+    // Each vector is padded to 32 scalars.
     const u32* words;
     // Each scalar's point, or null if it is the scalar's own position.
     const u32* points;
@@ -26,17 +28,22 @@ struct Digits {
     u32 group_window;
     // A bin is 2^fine_bits buckets.
     u32 fine_bits;
+    // The windows of one vector.
+    u32 period;
 
     // The digits of a thread's scalars in the tile from `first` on. Without branches, the loads overlap.
     INLINE void get(u32 first, u32 window, i32* digits) const {
+        const u32* vector = words + window / period * first_word((count + 31) / 32 * 32);
+        window %= period;
         UNROLL for (u32 i = 0; i < ITEMS; i++) {
             const u32 scalar = first + i * THREADS + threadIdx.x;
-            digits[i] = windows.digit(words + first_word(min(scalar, count - 1)), 32, window) & -i32(scalar < count);
+            digits[i] = windows.digit(vector + first_word(min(scalar, count - 1)), 32, window) & -i32(scalar < count);
         }
     }
-    INLINE u32 first_bin(u32 window) const {
-        return (windows.first_bucket(window) - windows.first_bucket(group_window)) >> fine_bits;
+    INLINE u32 first_bucket(u32 window) const {
+        return window / period * windows.first_bucket(period) + windows.first_bucket(window % period);
     }
+    INLINE u32 first_bin(u32 window) const { return (first_bucket(window) - first_bucket(group_window)) >> fine_bits; }
 };
 static_assert(sizeof(Digits) == 40);
 

@@ -42,10 +42,12 @@ KERNEL(THREADS, 4, sweep_gather, Subset present, Subset valued, const uint4* poi
     for (u32 i = 0; i < parts; i++) out[size_t(to) * parts + i] = points[size_t(from) * parts + i];
 }
 
-// Writes a witness's scalar for each gathered point. It is 0 where this witness has a bit.
-KERNEL(THREADS, 4, sweep_scalars, Subset valued, Witness witness, Fr* out) {
+// Writes each witness's scalars for the gathered points, `stride` apart. One is 0 where its witness has a bit.
+KERNEL(THREADS, 4, sweep_scalars, Subset valued, const Witness* witnesses, u32 count, u32 stride, Fr* out) {
     const u32 to = valued.rank(), variable = valued.variable();
     if (to == NONE) return;
-    const u64 mask = witness.planes[variable / 64].mask;
-    out[to] = mask >> variable % 64 & 1 ? witness.value(variable, mask) : Fr::zero();
+    for (u32 i = 0; i < count; i++) {
+        const u64 mask = witnesses[i].planes[variable / 64].mask;
+        out[size_t(i) * stride + to] = mask >> variable % 64 & 1 ? witnesses[i].value(variable, mask) : Fr::zero();
+    }
 }

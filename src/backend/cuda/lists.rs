@@ -139,6 +139,7 @@ impl<G: Curve> VariableList<G> {
                 })?;
                 let scalars = Scalars {
                     values: bench.scalars,
+                    vectors: 1,
                     indices: bench.indices,
                     count: values,
                     live: values,

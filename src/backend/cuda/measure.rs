@@ -171,7 +171,7 @@ impl Rig {
         let (points, logarithms) = self.points::<G>(&values, count)?;
         let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
         let space = Space::rest_of(&working, 0);
-        let scalars = Scalars { values: values.at(0), indices: 0, count, live, factor: Scalar::ONE };
+        let scalars = Scalars { values: values.at(0), vectors: 1, indices: 0, count, live, factor: Scalar::ONE };
         let dot = |index, scalars: &[Scalar]| {
             piece(logarithms, index, count, 100).iter().zip(scalars).map(|(x, y)| x * y).sum()
         };

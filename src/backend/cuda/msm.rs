@@ -1,5 +1,7 @@
 //! Multi-scalar multiplication over one chunk of points: sort the digits, add the runs, weigh the buckets.
 //! The card leaves a few points for each window, and the host joins them.
+//!
+//! Several vectors of scalars may share the points. Their windows are then taken as those of one MSM.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -12,7 +14,7 @@ use super::curve::{Curve, plain};
 use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
 use super::options::CudaOptions;
 use super::results::{Pending, Results};
-use crate::backend::plan::msm::{ADD_BLOCK, Pass, Tuning, run_block};
+use crate::backend::plan::msm::{ADD_BLOCK, Pass, Tuning, run_block, vector_bytes};
 use crate::backend::plan::windows::Windows;
 use crate::error::{Error, Result};
 use crate::phase::Phase;
@@ -33,7 +35,7 @@ struct Digits {
     windows: Windows,
     group_window: u32,
     fine_bits: u32,
-    padding: u32,
+    period: u32,
 }
 
 #[derive(Clone, Copy, NoUninit)]
@@ -65,12 +67,14 @@ impl Space {
 /// Scalars on the card, which an MSM overwrites.
 #[derive(Clone, Copy)]
 pub struct Scalars {
-    /// In Montgomery form, with room for a multiple of 32.
+    /// In Montgomery form, one vector after the other, each with room for a multiple of 32.
     pub values: Address,
+    pub vectors: usize,
     /// Each one's point, or null if they are in the points' order.
     pub indices: Address,
+    /// In each vector.
     pub count: usize,
-    /// About how many are not zero.
+    /// About how many of those are not zero.
     pub live: usize,
     /// They are all multiplied by this.
     pub factor: Scalar,
@@ -79,7 +83,10 @@ pub struct Scalars {
 impl Scalars {
     fn recode(&self, stream: &Stream, windows: Windows) -> Result<()> {
         let grid = Grid::threads(self.count, 256);
-        launch!(stream, "sort_recode", grid, self.values, self.count, plain(self.factor), windows.halves())
+        (0..self.vectors).try_for_each(|vector| {
+            let values = self.values + (vector * vector_bytes(self.count)) as u64;
+            launch!(stream, "sort_recode", grid, values, self.count, plain(self.factor), windows.halves())
+        })
     }
 }
 
@@ -110,7 +117,7 @@ impl<G: Curve> Msm<G> {
         Ok(Self { tuning, group: PhantomData })
     }
 
-    /// Queues an MSM. `phases` name its sorting and its additions.
+    /// Queues an MSM. `phases` name its sorting and its additions. See [`Pending::of_vector`] for the results.
     pub fn multiply(
         &self,
         clock: &mut Clock,
@@ -120,10 +127,10 @@ impl<G: Curve> Msm<G> {
         space: Space,
         results: &mut Results,
     ) -> Result<Pending<G>> {
-        let Scalars { values, indices, count, live, .. } = scalars;
+        let Scalars { values, indices, vectors, count, live, .. } = scalars;
         let windows = self.tuning.windows(live);
         let pending = results.expect(Some(windows));
-        for group in self.tuning.groups(windows, count, live, space.bytes) {
+        for group in self.tuning.groups(windows, vectors, count, live, space.bytes) {
             let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), space)?;
             let digits = pass.digits([values, indices], count, windows, group.start);
             clock.piece(phases[0], |stream| {
@@ -148,10 +155,10 @@ impl<G: Curve> Msm<G> {
         spaces: [Space; 2],
         results: &mut Results,
     ) -> Result<Pending<G>> {
-        let Scalars { values, indices, count, live, .. } = scalars;
+        let Scalars { values, indices, vectors, count, live, .. } = scalars;
         let windows = self.tuning.windows(live);
         let (pending, groups) =
-            (results.expect(Some(windows)), self.tuning.groups(windows, count, live, spaces[0].bytes));
+            (results.expect(Some(windows)), self.tuning.groups(windows, vectors, count, live, spaces[0].bytes));
         let sort = |stream: &Stream, index: usize| {
             let group = &groups[index];
             let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), spaces[index % 2])?;
@@ -271,7 +278,7 @@ impl Placed {
 
     fn digits(&self, [words, points]: [Address; 2], count: usize, windows: Windows, group_window: u32) -> Digits {
         let fine_bits = self.plan.sorting.fine_bits;
-        Digits { words, points, count: count as u32, windows, group_window, fine_bits, padding: 0 }
+        Digits { words, points, count: count as u32, windows, group_window, fine_bits, period: windows.count() }
     }
 
     fn sort(&self, stream: &Stream, digits: Digits, group: Range<u32>) -> Result<()> {
@@ -346,7 +353,6 @@ impl Placed {
     ) -> Result<()> {
         let (plan, runs, slots, left) = (&self.plan, self.runs, self.at(self.plan.slots), 2 * self.plan.segments);
         self.add::<G>(clock, phase, points, |stream| {
-            let out = results.place::<G>(stream, left)?;
             let ([mut from, mut to], mut count) =
                 (plan.stretches.map(|at| self.at(at)), plan.buckets() >> plan.stretch_bits);
             launch!(
@@ -370,7 +376,11 @@ impl Placed {
                 )?;
                 std::mem::swap(&mut from, &mut to);
             }
-            launch!(stream, &G::kernel("to_jacobian"), Grid::threads(left, ADD_BLOCK), from, left, out)
+            (0..left).step_by(Results::most::<G>()).try_for_each(|first| {
+                let count = Results::most::<G>().min(left - first);
+                let (from, out) = (from + (4 * G::FIELD * first) as u64, results.place::<G>(stream, count)?);
+                launch!(stream, &G::kernel("to_jacobian"), Grid::threads(count, ADD_BLOCK), from, count, out)
+            })
         })
     }
 }

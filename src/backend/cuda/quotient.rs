@@ -203,6 +203,6 @@ impl Quotient {
 
     /// `count` of the scalars that [`compute`](Self::compute) has left.
     pub fn scalars(&self, values: Address, count: usize) -> Scalars {
-        Scalars { values, indices: 0, count, live: count * self.live_percent / 100, factor: self.factor }
+        Scalars { values, vectors: 1, indices: 0, count, live: count * self.live_percent / 100, factor: self.factor }
     }
 }

@@ -19,7 +19,7 @@ pub struct Results {
 }
 
 impl Results {
-    /// Twice the most that one MSM leaves, which is two points of G2 for each segment.
+    /// Twice the most that one vector of scalars leaves, which is two points of G2 for each segment.
     pub const BYTES: usize = 2 * 2 * 288 * 2 * *Windows::COUNTS.end() as usize;
 
     pub fn new(card: &Arc<Card>) -> Result<Self> {
@@ -34,6 +34,11 @@ impl Results {
     /// An MSM whose points come next. `windows` is `None` for a plain sum.
     pub fn expect<G>(&self, windows: Option<Windows>) -> Pending<G> {
         Pending { at: 8 * self.moved.len() + self.used, windows, group: PhantomData }
+    }
+
+    /// The most points that one place can have.
+    pub fn most<G: Curve>() -> usize {
+        Self::BYTES / (3 * G::FIELD)
     }
 
     /// The place for the next points, which `stream` will write.
@@ -62,6 +67,12 @@ pub struct Pending<G> {
 }
 
 impl<G: Curve> Pending<G> {
+    /// Of an MSM with several vectors of scalars, the part for one of them. `self` is that for the first.
+    pub fn of_vector(&self, vector: usize) -> Self {
+        let points = self.windows.map_or(1, |windows| 2 * windows.first_segment(windows.count()));
+        Self { at: self.at + vector * points * 3 * G::FIELD, ..*self }
+    }
+
     /// The result, given what [`Results::download`] returned.
     pub fn resolve(&self, results: &[u64]) -> G {
         let point = |index: usize| G::from_jacobian(&results[(self.at + index * 3 * G::FIELD) / 8..]);

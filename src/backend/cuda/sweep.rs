@@ -2,8 +2,8 @@
 //!
 //! A point's *pattern* has its variable's bit from each witness. The point is added once, into the total of
 //! its pattern, and at the end the totals are folded into a sum for each witness. The points of variables
-//! that have values are gathered as they pass, so that each witness takes them in one MSM. Those MSMs run
-//! whenever the next chunk is still on its way.
+//! that have values are gathered as they pass, so that one MSM takes them for several witnesses. Those MSMs
+//! run whenever the next chunk is still on its way, and at the end.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -26,6 +26,7 @@ use super::supply::{Chunk, Delivery, Supply};
 use super::witness::OnCard;
 use crate::backend::plan::lists::List;
 use crate::backend::plan::memory::{PATTERN_BITS, SweepSpace};
+use crate::backend::plan::msm::vector_bytes;
 use crate::error::Result;
 
 /// As in cuda/sweep.cu.
@@ -107,7 +108,7 @@ impl Sweeper {
                     _ => pass.list(clock, delivery, self.g1, chunks, |queued| &mut queued.a)?,
                 }
             }
-            pass.settle(clock, || false)
+            pass.settle(clock, None)
         })
     }
 }
@@ -128,7 +129,7 @@ struct Pass<'a> {
     valued: &'a Valued,
     results: &'a mut Results,
     queued: &'a mut [Queued],
-    /// The MSMs that are still to be queued: each of a gathering and a witness.
+    /// The MSMs that are still to be queued: each of a gathering, for the witnesses from one on.
     owed: VecDeque<(Gathering, usize)>,
     /// The bytes of gathered points.
     gathered: usize,
@@ -137,6 +138,11 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn rest(&self) -> Space {
         Space::rest_of(self.working, self.sweeper.space.rest)
+    }
+
+    /// Where a witness is described on the card. The later ones follow it.
+    fn witness(&self, index: usize) -> Address {
+        self.working.at(self.sweeper.space.witnesses + index * size_of::<OnCard>())
     }
 
     /// The variables with values among some, and their number.
@@ -174,10 +180,10 @@ impl Pass<'_> {
             let (present, (valued, count)) = (subset.view(on_card.at(0), &variables), self.valued(list, &variables));
             if self.gathered + count * list.point_bytes() > space.chunk_bytes {
                 self.owe(open.take());
-                self.settle(clock, || false)?;
+                self.settle(clock, None)?;
                 self.gathered = 0;
             }
-            self.settle(clock, || delivery.has(chunk))?;
+            self.settle(clock, Some((delivery, chunk)))?;
 
             let (to, grid) = (self.working.at(space.gathered + self.gathered), Grid::threads(variables.len(), BLOCK));
             delivery.take(clock, (chunk, phase), |clock, points| {
@@ -185,7 +191,7 @@ impl Pass<'_> {
                     launch!(stream, "sweep_gather", grid, present, valued, points, list.point_bytes() / 16, to)
                 })?;
                 groups.iter().try_for_each(|(members, patterns)| {
-                    let witnesses = self.working.at(space.witnesses + members.start * size_of::<OnCard>());
+                    let witnesses = self.witness(members.start);
                     let write = |stream: &Stream| {
                         launch!(
                             stream,
@@ -214,39 +220,50 @@ impl Pass<'_> {
     }
 
     fn owe(&mut self, gathering: Option<Gathering>) {
-        if let Some(gathering) = gathering.filter(|it| self.valued(it.list, &it.variables).1 > 0) {
-            self.owed.extend((0..self.witnesses.len()).map(|witness| (gathering.clone(), witness)));
-        }
+        let gathering = gathering.filter(|it| self.valued(it.list, &it.variables).1 > 0);
+        self.owed.extend(gathering.map(|gathering| (gathering, 0)));
     }
 
-    /// Queues MSMs that are owed, until there is something more pressing.
-    fn settle(&mut self, clock: &mut Clock, pressing: impl Fn() -> bool) -> Result<()> {
-        while !pressing()
-            && let Some((gathering, witness)) = self.owed.pop_front()
+    /// Queues MSMs that are owed: all of them, or short ones until an `awaited` chunk has arrived.
+    fn settle(&mut self, clock: &mut Clock, awaited: Option<(&Delivery, &Chunk)>) -> Result<()> {
+        let Sweeper { g1, g2, space, .. } = self.sweeper;
+        let additions = awaited.map_or(usize::MAX, |_| space.filling_additions());
+        while awaited.is_none_or(|(delivery, chunk)| !delivery.has(chunk))
+            && let Some((gathering, first)) = self.owed.pop_front()
         {
-            if gathering.list == List::B {
-                let part = self.multiply(clock, self.sweeper.g2, &gathering, witness)?;
-                self.queued[witness].b.push(part);
-            } else {
-                let part = self.multiply(clock, self.sweeper.g1, &gathering, witness)?;
-                let Queued { a, c, .. } = &mut self.queued[witness];
-                if gathering.list == List::A { a } else { c }.push(part);
+            let owed = (&gathering, first);
+            let next = match gathering.list {
+                List::B => self.multiply(clock, *g2, owed, additions, |queued| &mut queued.b)?,
+                List::L => self.multiply(clock, *g1, owed, additions, |queued| &mut queued.c)?,
+                _ => self.multiply(clock, *g1, owed, additions, |queued| &mut queued.a)?,
+            };
+            if next < self.witnesses.len() {
+                self.owed.push_front((gathering, next));
             }
         }
         Ok(())
     }
 
+    /// Queues one MSM for the witnesses from `first` on, as many as the space and `additions` allow. Gives the next.
     fn multiply<G: Curve>(
         &mut self,
         clock: &mut Clock,
         msm: Msm<G>,
-        of: &Gathering,
-        witness: usize,
-    ) -> Result<Pending<G>> {
+        (of, first): (&Gathering, usize),
+        additions: usize,
+        sum: fn(&mut Queued) -> &mut Vec<Pending<G>>,
+    ) -> Result<usize> {
         let ((valued, count), phase) = (self.valued(of.list, &of.variables), phases(of.list)[1]);
-        let (values, grid) = (self.working.at(self.sweeper.space.scalars), Grid::threads(of.variables.len(), BLOCK));
-        clock.piece(phase, |stream| launch!(stream, "sweep_scalars", grid, valued, self.witnesses[witness], values))?;
-        let scalars = Scalars { values, indices: 0, count, live: count, factor: Scalar::ONE };
-        msm.multiply(clock, [phase; 2], of.points, scalars, self.rest(), self.results)
+        let (at, stride) = (self.sweeper.space.scalars, vector_bytes(count));
+        let vectors = msm.tuning.together(self.witnesses.len() - first, count, self.working.bytes() - at, additions);
+        let (values, grid) = (self.working.at(at), Grid::threads(of.variables.len(), BLOCK));
+        clock.piece(phase, |stream| {
+            launch!(stream, "sweep_scalars", grid, valued, self.witness(first), vectors, stride / 32, values)
+        })?;
+        let scalars = Scalars { values, vectors, indices: 0, count, live: count, factor: Scalar::ONE };
+        let space = Space::rest_of(self.working, at + vectors * stride);
+        let pending = msm.multiply(clock, [phase; 2], of.points, scalars, space, self.results)?;
+        (0..vectors).for_each(|vector| sum(&mut self.queued[first + vector]).push(pending.of_vector(vector)));
+        Ok(first + vectors)
     }
 }

@@ -1,7 +1,7 @@
 //! What a key keeps on a card, what it streams, and in what chunks.
 
 use super::lists::{Counts, List};
-use super::msm::{Tuning, take};
+use super::msm::{Tuning, take, vector_bytes};
 use crate::groth16::params::{G1_BYTES, G2_BYTES};
 
 /// The partitions of an interactive PoRep. Lanes for this many come before any resident point.
@@ -14,6 +14,8 @@ pub const PATTERN_BITS: usize = 16;
 const LEAST_SWEPT: usize = 1 << 24;
 /// Larger buffers gain little, and the kernels wait for the first.
 const MOST_STREAMED: usize = 1 << 24;
+/// What the bus carries during one addition in G1 (an estimate, for an H100 and 20 GB/s).
+const BUS_BYTES_PER_ADDITION: usize = 6;
 
 /// What a key has to hold, and the settings.
 #[derive(Clone, Copy, Debug)]
@@ -94,8 +96,6 @@ pub struct SweepSpace {
     pub chunk_bytes: usize,
     pub buffers: [usize; 2],
     pub gathered: usize,
-    /// A chunk's patterns, or the scalars of gathered points.
-    pub scalars: usize,
     /// For each group of witnesses, a total for each pattern.
     pub totals: usize,
     pub group_bytes: usize,
@@ -104,7 +104,17 @@ pub struct SweepSpace {
     /// For each list, the variables that have values: a bitmap, and then its ranks.
     pub valued: [usize; 3],
     pub witnesses: usize,
+    /// A chunk's patterns, or the scalars of gathered points. Those of several witnesses may reach into the rest.
+    pub scalars: usize,
     pub rest: usize,
+}
+
+impl SweepSpace {
+    /// The additions in G1 that take about as long as a chunk's way to the card. During more, both buffers
+    /// would fill, and the bus would idle.
+    pub fn filling_additions(&self) -> usize {
+        self.chunk_bytes / BUS_BYTES_PER_ADDITION
+    }
 }
 
 /// The greatest of `least..=most` that `fits`, or else `least`. It is only sure to be the greatest where
@@ -149,7 +159,7 @@ impl Demand {
     }
 
     fn vector(&self) -> usize {
-        32 * self.domain.next_multiple_of(32)
+        vector_bytes(self.domain)
     }
 
     /// The most points in any MSM.
@@ -186,7 +196,7 @@ impl Demand {
     /// The offsets of the indices and of the rest.
     fn whole_space(&self) -> (usize, usize) {
         let values = self.most_chunk().min(self.max_values);
-        let indices = self.vector().max(32 * values.next_multiple_of(32));
+        let indices = self.vector().max(vector_bytes(values));
         (indices, indices + (4 * values + 4).next_multiple_of(256))
     }
 
@@ -231,12 +241,12 @@ impl Demand {
             chunk_bytes,
             buffers: [0; 2].map(|_| take(&mut rest, chunk_bytes)),
             gathered: take(&mut rest, chunk_bytes),
-            scalars: take(&mut rest, 32 * chunk),
             totals: take(&mut rest, group_bytes * batch.div_ceil(PATTERN_BITS)),
             group_bytes,
             pattern_bits,
             valued: [0; 3].map(|_| take(&mut rest, 12 * self.variables.div_ceil(64))),
             witnesses: take(&mut rest, 24 * batch),
+            scalars: take(&mut rest, 32 * chunk),
             rest,
         }
     }

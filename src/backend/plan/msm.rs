@@ -8,12 +8,22 @@ use super::windows::Windows;
 pub const ADD_BLOCK: usize = 128;
 /// The additions in G1 between two pauses: about 30 ms on an H100.
 const PIECE: usize = 100 << 20;
+/// The digits that are sorted in the same time.
+const SORTED: usize = 6 * PIECE;
+/// In field products: adding and sorting a digit, even a bucket's first, and weighing a bucket.
+const DIGIT_COST: usize = 7;
+const BUCKET_COST: usize = 30;
 /// The sort's first pass takes several windows at once while they have no more digits than this.
 const BINNED: usize = 1 << 25;
 
 /// Sets `bytes` aside at `end`, and tells where.
 pub fn take(end: &mut usize, bytes: usize) -> usize {
     std::mem::replace(end, (*end + bytes).next_multiple_of(256))
+}
+
+/// The bytes from one vector of `count` scalars to the next. The sort reads them in groups of 32.
+pub fn vector_bytes(count: usize) -> usize {
+    32 * count.next_multiple_of(32)
 }
 
 /// The threads of a block in cuda/accumulate.cuh, for coordinates of this many bytes.
@@ -45,17 +55,23 @@ pub struct Adding {
 }
 
 impl Tuning {
-    /// The cut with the least work for about this many scalars that are not zero.
+    /// The cut with the least work for about this many scalars that are not zero. Vectors that share a pass
+    /// each have their own buckets, so their number does not matter.
     pub fn windows(&self, scalars: usize) -> Windows {
-        // In field products: adding and sorting a digit, and weighing a bucket.
-        let cost =
-            |windows: &Windows| 7 * scalars * windows.count() as usize + 30 * windows.first_bucket(windows.count());
+        let cost = |windows: &Windows| {
+            DIGIT_COST * scalars * windows.count() as usize + BUCKET_COST * windows.first_bucket(windows.count())
+        };
         let cheapest = || Windows::COUNTS.map(Windows::new).min_by_key(cost).expect("there are counts");
         self.window.map_or_else(cheapest, Windows::of_width)
     }
 
+    /// The additions in G1 that take as long as one in this group.
+    fn weight(&self) -> usize {
+        if self.field == 48 { 1 } else { 3 }
+    }
+
     pub fn adding(&self, entries: usize) -> Adding {
-        let piece = PIECE / if self.field == 48 { 1 } else { 3 };
+        let piece = PIECE / self.weight();
         // A thread's inversion at each step costs about as much as folding one more run. So the batch is
         // the square root of its entries, and it pays from about 16 on.
         let each = entries / self.resident[1];
@@ -89,9 +105,24 @@ impl Tuning {
         (window, self.pass(window, 0..1, count, count))
     }
 
-    /// The fewest groups of windows whose passes each fit in `bytes`, or else single windows.
-    pub fn groups(&self, windows: Windows, count: usize, live: usize, bytes: usize) -> Vec<Range<u32>> {
-        let all = windows.count();
+    /// How many of `vectors`, of `count` scalars each, to take next. `bytes` must hold their scalars and one pass
+    /// over all their windows, which takes no longer than `additions` in G1. A single one is always taken.
+    pub fn together(&self, vectors: usize, count: usize, bytes: usize, additions: usize) -> usize {
+        let windows = self.windows(count);
+        let fits = |&taken: &usize| {
+            let pass = self.pass(windows, 0..taken as u32 * windows.count(), count, count);
+            // The sort is one piece, and so is the weighing.
+            pass.most_entries <= SORTED.min(additions / self.weight())
+                && BUCKET_COST * pass.buckets() <= DIGIT_COST * PIECE / self.weight()
+                && taken * vector_bytes(count) + pass.bytes <= bytes
+        };
+        // Equal shares, since a small last one would cost more for each vector.
+        (1..vectors).map(|passes| vectors.div_ceil(passes)).find(fits).unwrap_or(1)
+    }
+
+    /// The fewest groups of the windows of `vectors` whose passes each fit in `bytes`, or else single windows.
+    pub fn groups(&self, windows: Windows, vectors: usize, count: usize, live: usize, bytes: usize) -> Vec<Range<u32>> {
+        let all = vectors as u32 * windows.count();
         let cut = |parts: u32| (0..parts).map(|part| all * part / parts..all * (part + 1) / parts).collect::<Vec<_>>();
         let fits = |group: &Range<u32>| {
             count * group.len() < 1 << 31 && self.pass(windows, group.clone(), count, live).bytes <= bytes

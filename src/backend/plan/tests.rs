@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::lists::{Counts, List};
 use super::memory::{Demand, ListSpace, PATTERN_BITS, Plan};
-use super::msm::{ADD_BLOCK, Tuning};
+use super::msm::{ADD_BLOCK, Tuning, vector_bytes};
 use crate::groth16::params::G1_BYTES;
 
 const GIB: usize = 1 << 30;
@@ -44,7 +44,7 @@ fn demands() -> impl Strategy<Value = Demand> {
 fn holds_an_msm(tuning: &Tuning, count: usize, live_percent: usize, bytes: usize) -> bool {
     let live = count * live_percent / 100;
     let windows = tuning.windows(live);
-    let groups = tuning.groups(windows, count, live, bytes);
+    let groups = tuning.groups(windows, 1, count, live, bytes);
     groups.iter().cloned().flatten().eq(0..windows.count())
         && groups.into_iter().all(|group| tuning.pass(windows, group, count, live).bytes <= bytes)
 }
@@ -62,7 +62,7 @@ fn holds_every_step(demand: &Demand, plan: &Plan, percent: usize) -> bool {
             }
             ListSpace::Swept(space) => {
                 let count = part(space.chunk_bytes / (2 * tuning.field));
-                holds_an_msm(tuning, count, 100, working - space.rest)
+                holds_an_msm(tuning, count, 100, working - space.scalars - vector_bytes(count))
                     && tuning.patterns(count, space.pattern_bits).1.bytes <= working - space.rest
                     && plan.choice.batch.unwrap().min(PATTERN_BITS) <= space.pattern_bits
             }
@@ -86,6 +86,22 @@ proptest! {
         for tuning in tunings {
             let bytes = tuning.least_bytes(most);
             prop_assert!(holds_an_msm(&tuning, count, live_percent, bytes) && tuning.sum(count).bytes <= bytes);
+        }
+    }
+
+    #[test]
+    fn vectors_that_are_taken_together_fit_in_one_pass(
+        count in (0..25u32).prop_flat_map(|log| 1..=1usize << log),
+        vectors in 1..=32usize,
+        percent in 100..4000usize,
+        tunings in tunings(),
+    ) {
+        for tuning in tunings {
+            let bytes = (vector_bytes(count) + tuning.least_bytes(count)) * percent / 100;
+            let taken = tuning.together(vectors, count, bytes, usize::MAX);
+            let groups = tuning.groups(tuning.windows(count), taken, count, count, bytes - taken * vector_bytes(count));
+            prop_assert!(taken == 1 || (taken <= vectors && groups.len() == 1));
+            prop_assert_eq!(tuning.together(vectors, count, bytes, 0), 1);
         }
     }
 
@@ -138,6 +154,18 @@ fn a_full_size_porep_batches_a_whole_proof_on_every_card() {
     assert_eq!([22, 48, 78].map(shape), [(2, 12, Some(true)), (3, 12, Some(true)), (3, 12, Some(true))]);
     assert_eq!(under(&porep, 78).streamed, 0);
     assert_eq!(under(&Demand { batch: Some(1), ..porep }, 78).choice.batch, None);
+}
+
+#[test]
+fn a_full_size_poreps_witnesses_share_passes_on_every_card() {
+    let porep = demand(1 << 27, 130_170_221, 33_000_000, 1_700_000, card());
+    let together = |cap| {
+        let plan = under(&porep, cap);
+        let ListSpace::Swept(space) = plan.lists else { panic!("{plan:?}") };
+        let bytes = plan.choice.working - space.scalars;
+        [(0, 1_700_000), (1, 1_240_000)].map(|(group, count)| card()[group].together(10, count, bytes, usize::MAX))
+    };
+    assert_eq!([8, 22, 78].map(together), [[5, 4], [5, 5], [10, 10]]);
 }
 
 #[test]

@@ -44,8 +44,9 @@ impl Windows {
         self.bits - 1
     }
 
+    /// Past the last window come those of the next vector of scalars.
     pub fn first_segment(self, window: u32) -> usize {
-        (window + window.min(self.wide)) as usize
+        (window + window / self.count() * self.wide + (window % self.count()).min(self.wide)) as usize
     }
 
     pub fn first_bucket(self, window: u32) -> usize {
