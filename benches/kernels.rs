@@ -3,7 +3,7 @@
 #[path = "peer/sppark.rs"]
 mod sppark;
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU8, NonZeroU32};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,6 +29,12 @@ struct Options {
     /// Takes an MSM this many windows at a time, and sorts the next ones on a second stream during their additions.
     #[arg(long, value_name = "WINDOWS")]
     sort_ahead: Option<NonZeroU32>,
+    /// Gives an MSM this many vectors of scalars over the same points, as a sweep does. Times are for each vector.
+    #[arg(long, value_name = "VECTORS", default_value = "1")]
+    together: NonZeroU8,
+    /// The most working space of an MSM, which then takes fewer windows at a time.
+    #[arg(long, value_name = "MIB")]
+    space: Option<u32>,
     /// A fatbin to use in place of a built-in one, named like `ntt.trial.fatbin`.
     #[arg(long)]
     with: Vec<PathBuf>,
@@ -60,7 +66,8 @@ fn main() -> Result<()> {
     let replacements: Vec<_> = options.with.iter().map(PathBuf::as_path).collect();
     let (mut rig, runs) =
         (Rig::open(options.window, options.batch_affine, &replacements)?, usize::from(options.repeats) + 1);
-    rig.sort_ahead = options.sort_ahead;
+    (rig.sort_ahead, rig.together) = (options.sort_ahead, options.together);
+    rig.space = options.space.map(|mib| (mib as usize) << 20);
     if let Some(path) = &options.peer {
         rig.peer =
             Some(Box::new(sppark::Sppark::open(path).with_context(|| format!("cannot load {}", path.display()))?));
@@ -74,9 +81,10 @@ fn main() -> Result<()> {
         match kind {
             "g1" | "g2" => {
                 let times = rig.msm(kind == "g2", size, parts.next().map_or(Ok(100), str::parse)?.min(100), runs)?;
-                let ours = print(case, "MSM", times.iter().map(|time| time.total));
-                print(case, "of that, sort", times.iter().map(|time| time.sort));
-                compare(case, ours, times.iter().map(|time| time.peer));
+                let each = |time: Duration| time / u32::from(options.together.get());
+                let ours = print(case, "MSM", times.iter().map(|time| each(time.total)));
+                print(case, "of that, sort", times.iter().map(|time| each(time.sort)));
+                compare(case, ours, times.iter().map(|time| time.peer.map(each)));
             }
             "ntt" => {
                 let times = rig.ntt(size, runs)?;

@@ -194,6 +194,21 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU or the emulator"]
+    fn msms_of_several_vectors_give_each_its_own_sum() -> Result<(), Error> {
+        // One pass, with more results than their buffer holds; passes that end within a vector; the least space.
+        for (vectors, space) in [(7, None), (3, Some(400 << 10)), (2, Some(0))] {
+            for affine in [false, true] {
+                let mut rig = Rig::open(None, Some(affine), &[])?;
+                (rig.together, rig.space) = (std::num::NonZeroU8::new(vectors).unwrap(), space);
+                rig.msm(false, 333, 67, 1)?;
+                rig.msm(true, 45, 100, 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
     fn two_stages_over_the_group_meet_their_definition() -> Result<(), Error> {
         let mut rig = Rig::open(None, None, &[])?;
         [4, 1 << 12].into_iter().try_for_each(|size| rig.group_stages(size).map(drop))

@@ -1,6 +1,6 @@
 //! Checks and times single kernels at any size, for benches/kernels.rs and the tests.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU8, NonZeroU32};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::clock::{Clock, Marks};
 use super::curve::{Curve, words};
 use super::device::CudaBackend;
-use super::driver::{self, Buffer, Stream};
+use super::driver::{self, Address, Buffer, Stream};
 use super::kernels;
 use super::msm::{Msm, Scalars, Space};
 use super::multiples::send_scalars;
@@ -21,6 +21,7 @@ use super::ntt::{Finish, Ntt};
 use super::options::CudaOptions;
 use super::results::Results;
 use crate::backend::contract::{Arithmetic, Decimation, Encoding};
+use crate::backend::plan::msm::vector_bytes;
 use crate::error::{Error, Result};
 use crate::groth16::domain::{power, reversed, root};
 use crate::phase::Phase;
@@ -37,6 +38,10 @@ pub struct Rig {
     pub peer: Option<Box<dyn Peer>>,
     /// If set, MSMs take about this many windows at a time, and sort the next ones during their additions.
     pub sort_ahead: Option<NonZeroU32>,
+    /// The vectors of scalars that an MSM takes over the same points.
+    pub together: NonZeroU8,
+    /// If set, an MSM's working space has at most this many bytes, or else the least that it needs.
+    pub space: Option<usize>,
 }
 
 /// Another library's kernels. They are given addresses on the card, and leave what is there as it is.
@@ -58,7 +63,7 @@ pub struct NttTime {
     pub peer: Option<Duration>,
 }
 
-/// One MSM's times.
+/// One MSM's times, for all its vectors.
 #[derive(Clone, Copy, Debug)]
 pub struct MsmTime {
     /// By the host's clock, from the scalars on the card to the point on the host.
@@ -103,7 +108,8 @@ impl Rig {
             &CudaOptions { msm_window: window, batch_affine, ..CudaOptions::default() },
             &images,
         )?;
-        Ok(Self { stream: backend.card.stream(true)?, backend, seed: 0, peer: None, sort_ahead: None })
+        let stream = backend.card.stream(true)?;
+        Ok(Self { stream, backend, seed: 0, peer: None, sort_ahead: None, together: NonZeroU8::MIN, space: None })
     }
 
     /// The card's name.
@@ -111,10 +117,10 @@ impl Rig {
         &self.backend.card.name
     }
 
-    /// Fills a buffer with a new random vector, and sums what `visit` makes of each piece.
+    /// Writes a new random vector, and sums what `visit` makes of each piece.
     fn fill(
         &mut self,
-        buffer: &Buffer,
+        to: Address,
         count: usize,
         live_percent: usize,
         visit: impl Fn(usize, &[Scalar]) -> Scalar + Sync,
@@ -123,7 +129,7 @@ impl Rig {
         let (seed, channels) = (self.seed, &self.backend.channels);
         let send = |index: usize| {
             let scalars = piece(seed, index, count, live_percent);
-            channels.with(|channel| send_scalars(channel, buffer.at(32 * PIECE * index), &scalars))?;
+            channels.with(|channel| send_scalars(channel, to + (32 * PIECE * index) as u64, &scalars))?;
             Ok(visit(index, &scalars))
         };
         (0..count.div_ceil(PIECE)).into_par_iter().map(send).sum()
@@ -132,7 +138,7 @@ impl Rig {
     /// Distinct random points, and the seed of their logarithms.
     fn points<G: Curve>(&mut self, scalars: &Buffer, count: usize) -> Result<(Buffer, u64)> {
         let points = self.backend.card.allocate(2 * G::FIELD * count)?;
-        self.fill(scalars, count, 100, |_, _| Scalar::ZERO)?;
+        self.fill(scalars.at(0), count, 100, |_, _| Scalar::ZERO)?;
         self.backend.tables.multiply::<G>(
             &self.stream,
             scalars.at(0),
@@ -160,27 +166,31 @@ impl Rig {
         repeats: usize,
     ) -> Result<Vec<MsmTime>> {
         let (card, live) = (self.backend.card.clone(), count * live_percent / 100);
-        let bytes = self.sort_ahead.map_or(msm.tuning.best_bytes(count), |most| {
-            let windows = msm.tuning.windows(live);
-            let group = 0..most.get().min(windows.count());
-            msm.tuning.pass(windows, group, count, live).bytes.max(msm.tuning.least_bytes(count))
-        });
-        let (values, working) = (card.allocate(32 * count.next_multiple_of(32))?, card.allocate(bytes)?);
+        let (vectors, stride, windows) =
+            (usize::from(self.together.get()), vector_bytes(count), msm.tuning.windows(live));
+        let all = vectors as u32 * windows.count();
+        let pass = |end: u32| msm.tuning.pass(windows, 0..end.min(all), count, live).bytes;
+        let bytes = self.sort_ahead.map_or(pass(all).max(msm.tuning.best_bytes(count)), |most| pass(most.get()));
+        let bytes = bytes.min(self.space.unwrap_or(usize::MAX)).max(msm.tuning.least_bytes(count));
+        let (values, working) = (card.allocate(vectors * stride)?, card.allocate(bytes)?);
         let ahead =
             self.sort_ahead.map(|_| Ok::<_, Error>((card.stream(false)?, card.allocate(bytes)?))).transpose()?;
         let (points, logarithms) = self.points::<G>(&values, count)?;
         let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
         let space = Space::rest_of(&working, 0);
-        let scalars = Scalars { values: values.at(0), vectors: 1, indices: 0, count, live, factor: Scalar::ONE };
+        let scalars = Scalars { values: values.at(0), vectors, indices: 0, count, live, factor: Scalar::ONE };
         let dot = |index, scalars: &[Scalar]| {
             piece(logarithms, index, count, 100).iter().zip(scalars).map(|(x, y)| x * y).sum()
         };
         let once = |_| {
-            let expected = G::generator() * self.fill(&values, count, live_percent, dot)?;
+            let fill = |vector| Ok(G::generator() * self.fill(values.at(vector * stride), count, live_percent, dot)?);
+            let expected = (0..vectors).map(fill).collect::<Result<Vec<_>>>()?;
             let peer = self.peer.as_ref().filter(|_| G::INDEX == 0).map(|peer| {
-                let answer =
-                    peer.msm(points.at(0), values.at(0), count).filter(|(sum, _)| G::from_jacobian(sum) == expected);
-                answer.map(|(_, time)| time).ok_or_else(|| wrong("the peer's MSM"))
+                let time = |vector: usize| {
+                    let (sum, time) = peer.msm(points.at(0), values.at(vector * stride), count)?;
+                    (G::from_jacobian(&sum) == expected[vector]).then_some(time)
+                };
+                (0..vectors).map(time).sum::<Option<Duration>>().ok_or_else(|| wrong("the peer's MSM"))
             });
             let peer = peer.transpose()?;
             results.clear();
@@ -194,9 +204,11 @@ impl Rig {
                     msm.multiply_sorting_ahead((&mut clock, side), phases, points, scalars, spaces, &mut results)?
                 }
             };
-            let (sum, total) = (pending.resolve(results.download(&self.stream)?), start.elapsed());
+            let left = results.download(&self.stream)?;
+            let sums: Vec<_> = (0..vectors).map(|vector| pending.of_vector(vector).resolve(left)).collect();
+            let total = start.elapsed();
             let sort = marks.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
-            if sum == expected {
+            if sums == expected {
                 Ok(MsmTime { total, sort, peer })
             } else {
                 Err(wrong(&format!("an MSM of {count} points")))
@@ -222,7 +234,7 @@ impl Rig {
             let horner = |index, values: &[Scalar]| {
                 values.iter().rfold(Scalar::ZERO, |sum, value| sum * x + value) * power(x, index * PIECE)
             };
-            let coefficient = self.fill(&buffer, size, 100, horner)?;
+            let coefficient = self.fill(vector, size, 100, horner)?;
             let read = || -> Result<Scalar> {
                 let mut l = [0; 4];
                 self.stream.download(&mut l, buffer.at(32 * place)).map(|()| blst::blst_fr { l }.into())
