@@ -3,7 +3,7 @@
 #[path = "peer/sppark.rs"]
 mod sppark;
 
-use std::num::{NonZeroU8, NonZeroU32};
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -26,9 +26,6 @@ struct Options {
     /// Forces batch-affine additions on or off.
     #[arg(long)]
     batch_affine: Option<bool>,
-    /// Takes an MSM this many windows at a time, and sorts the next ones on a second stream during their additions.
-    #[arg(long, value_name = "WINDOWS")]
-    sort_ahead: Option<NonZeroU32>,
     /// Gives an MSM this many vectors of scalars over the same points, as a sweep does. Times are for each vector.
     #[arg(long, value_name = "VECTORS", default_value = "1")]
     together: NonZeroU8,
@@ -66,7 +63,7 @@ fn main() -> Result<()> {
     let replacements: Vec<_> = options.with.iter().map(PathBuf::as_path).collect();
     let (mut rig, runs) =
         (Rig::open(options.window, options.batch_affine, &replacements)?, usize::from(options.repeats) + 1);
-    (rig.sort_ahead, rig.together) = (options.sort_ahead, options.together);
+    rig.together = options.together;
     rig.space = options.space.map(|mib| (mib as usize) << 20);
     if let Some(path) = &options.peer {
         rig.peer =

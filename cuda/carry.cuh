@@ -1,4 +1,4 @@
-// All inline PTX: arithmetic through the carry flag, and a portable twin of each instruction.
+// Inline PTX for arithmetic through the carry flag and for copies, and a portable twin of each instruction.
 //
 // The flag lives between calls, so every statement is volatile, which keeps their order. `in` says
 // whether a call takes the flag, and must be a constant once loops are unrolled. Every call sets it.
@@ -36,10 +36,13 @@ INLINE u32 opaque(u32 value) { return value ^ unknown_zero; }
 // Starts fetching a line that a later load will want.
 INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
 
-// Starts a copy from global to shared memory. The thread may read it after `finish_copies`.
-INLINE void start_copy(uint4* to, const uint4* from) {
+// Starts a copy from global to shared memory. The thread may read it after `finish_copies`. It should be CACHED if the
+// rest of its sector is wanted by another copy.
+template <bool CACHED> INLINE void start_copy(uint4* to, const uint4* from) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+    const u32 address = __cvta_generic_to_shared(to);
+    if (CACHED) asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(address), "l"(from) : "memory");
+    else asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(address), "l"(from) : "memory");
 #else
     *to = *from;
 #endif
@@ -77,7 +80,7 @@ INLINE u32 opaque(u32 value) { return value; }
 
 INLINE void prefetch(const void*) {}
 
-INLINE void start_copy(uint4* to, const uint4* from) { *to = *from; }
+template <bool> INLINE void start_copy(uint4* to, const uint4* from) { *to = *from; }
 
 INLINE void finish_copies() {}
 

@@ -7,7 +7,7 @@ struct BasePrime {
     static constexpr int N = 12;
     // -1 / modulus, modulo 2^32.
     static constexpr u32 NEG_INVERSE = 0xfffcfffd;
-    static INLINE Words<N> modulus() {
+    static CONSTANT Words<N> modulus() {
         return {{0xffffaaab, 0xb9feffff, 0xb153ffff, 0x1eabfffe, 0xf6b0f624, 0x6730d2a0,
                  0xf38512bf, 0x64774b84, 0x434bacd7, 0x4b1ba7b6, 0x397fe69a, 0x1a0111ea}};
     }

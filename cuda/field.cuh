@@ -43,7 +43,7 @@ template <class Prime> struct alignas(16) Field {
     INLINE Field operator-(const Field& other) const {
         Field difference;
         sub_words<N>(difference.w, w, other.w);
-        repay(difference.w);
+        if (borrowed()) add_words<N>(difference.w, difference.w, Prime::modulus().w);
         return difference;
     }
 
@@ -58,11 +58,6 @@ template <class Prime> struct alignas(16) Field {
 
     // Equal elements have equal samples, and zero's is 0. Others seldom do, so it makes a cheap first test.
     INLINE u32 sample() const { return w[0]; }
-
-    // Adds the modulus to N words if the subtraction just made has borrowed.
-    static INLINE void repay(u32* words) {
-        if (borrowed()) add_words<N>(words, words, Prime::modulus().w);
-    }
 };
 
 using Fp = Field<BasePrime>;
@@ -78,11 +73,13 @@ struct FpWide {
         return out;
     }
 
-    // Modulo p R.
+    // Of products of reduced elements. Adding 2^381 p keeps it positive, and below p R / 4.
     INLINE FpWide operator-(const FpWide& other) const {
+        const Words<12> p = BasePrime::modulus();
         FpWide out;
         sub_words<24>(out.w, w, other.w);
-        Fp::repay(out.w + 12);
+        UNROLL for (int i = 0; i <= 12; i++)
+            out.w[11 + i] = add_carry(out.w[11 + i], (i < 12 ? p.w[i] << 29 : 0) | (i ? p.w[i - 1] >> 3 : 0), i > 0);
         return out;
     }
 

@@ -4,6 +4,7 @@
 // bit-reversed order. `merge` takes coefficients in that order back to values. In both, the butterflies
 // on bit k of the index use twiddle number `index >> (k + 1)`, so one table serves every size and stage.
 // A block works on a tile of 1,024 elements in shared memory, two stages at a time.
+#include "ntt.cuh"
 #include "spread.cuh"
 
 constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4, BLOCKS = 3;
@@ -68,7 +69,6 @@ struct Tile {
     }
 };
 
-// Twiddle 0 is 1. Minus the inverse of any other is its mirror image among those of its bit length.
 template <bool SPLIT, Table TABLE> INLINE void butterfly(Fr& x, Fr& y, const Pass& pass, u32 number) {
     if (SPLIT) {
         if (number) y = y * pass.twiddle<TABLE>(number);
@@ -77,7 +77,7 @@ template <bool SPLIT, Table TABLE> INLINE void butterfly(Fr& x, Fr& y, const Pas
     } else {
         const Fr difference = y - x;
         x = x + y;
-        y = number ? difference * pass.twiddle<TABLE>(number ^ (0x7fffffff >> __clz(number))) : -difference;
+        y = number ? difference * pass.twiddle<TABLE>(mirrored(number)) : -difference;
     }
 }
 
@@ -137,24 +137,6 @@ KERNEL(THREADS, BLOCKS, ntt_split_short, Pass pass, const Fr* in, const Fr* time
     __shared__ Tile tile;
     split<SHORT>(tile, pass, in, times, out);
 }
-
-// What the last pass of a merge makes of each value v: `v * (times - less) + plus`. `less` has a bit for
-// each row. Any of them may be null.
-struct Finish {
-    const Fr* times;
-    const u32* less;
-    const Fr* plus;
-
-    INLINE Fr operator()(Fr value, u32 index) const {
-        if (times) {
-            Fr factor = times[index];
-            if (less && less[index / 32] >> index % 32 & 1) factor = factor - Fr::one();
-            value = value * factor;
-        }
-        return plus ? value + plus[index] : value;
-    }
-};
-static_assert(sizeof(Finish) == 24);
 
 KERNEL(THREADS, BLOCKS, ntt_merge, Pass pass, const Fr* in, Finish finish, Fr* out) {
     __shared__ Tile tile;

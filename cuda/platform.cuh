@@ -10,6 +10,8 @@ using i64 = int64_t;
 
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
+// The compiler may also call it, to fill a table.
+#define CONSTANT __host__ __device__ __forceinline__ constexpr
 // One copy of the function, so that big formulas compile quickly and fit the instruction cache.
 #define CALLED __device__ __noinline__
 #define UNROLL _Pragma("unroll")
@@ -17,9 +19,11 @@ using i64 = int64_t;
 // `threads` a block, with few enough registers that `blocks` of them share a multiprocessor.
 #define KERNEL(threads, blocks, name, ...) \
     extern "C" __global__ void __launch_bounds__(threads, blocks) name(__VA_ARGS__)
-#define DYNAMIC_SHARED(type, name)          \
-    extern __shared__ uint4 shared_bytes[]; \
-    type& name = *reinterpret_cast<type*>(shared_bytes)
+// The shared memory that the launch has asked for. The emulator checks that it has so many bytes.
+template <class T> INLINE T* dynamic_shared(size_t = sizeof(T)) {
+    extern __shared__ uint4 shared_bytes[];
+    return reinterpret_cast<T*>(shared_bytes);
+}
 #else
 #include "host/threads.h"
 #endif

@@ -7,6 +7,7 @@
 // Folds the pieces of each bucket that several runs share. Piece 0 is the bucket's slot. After a launch
 // only the first `width` pieces count, and the next launch has a quarter of that width.
 KERNEL(128, 2, NAMED(fold_pieces), Runs runs, u32 width, Point<F>* slots) {
+    if (width > runs.last_piece()) return;
     const u32 run = thread_index(), length = runs.length();
     if (run >= runs.count || run * length >= runs.total()) return;
     const u32 bucket = runs.first_buckets[run], first_run = runs.offsets[bucket] / length, piece = run - first_run;

@@ -48,14 +48,16 @@ struct Store {
     INLINE void operator()(u32 row, const Fr& value) const { out[row] = value; }
 };
 
-// Multiplies a row's place by its value, less its bit of `less` unless that is null.
+// Multiplies a row's place by its value, less its bit of `less`, and adds its entry of `plus`. Either may be null.
 struct Scale {
     Fr* out;
     const u32* less;
+    const Fr* plus;
 
     INLINE void operator()(u32 row, Fr value) const {
         if (less && less[row / 32] >> row % 32 & 1) value = value - Fr::one();
-        out[row] = out[row] * value;
+        value = out[row] * value;
+        out[row] = plus ? value + plus[row] : value;
     }
 };
 

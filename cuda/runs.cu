@@ -1,11 +1,15 @@
 // The bookkeeping of runs, which both groups share.
 #include "runs.cuh"
 
+// `last_piece` must be 0 before.
 KERNEL(256, 4, runs_begin, Runs runs) {
     const u32 run = thread_index();
     if (run >= runs.count) return;
     const Walk walk(runs, run, 0);
-    if (walk.more()) runs.first_buckets[run] = runs.bucket_of(walk.at, 0);
+    if (!walk.more()) return;
+    const u32 bucket = runs.first_buckets[run] = runs.bucket_of(walk.at, 0);
+    const u32 piece = run - runs.offsets[bucket] / runs.length();
+    if (piece > runs.last_piece() && runs.offsets[bucket + 1] <= walk.end) atomicMax(&runs.last_piece(), piece);
 }
 
 // Lays out `steps` steps of every run for the batch-affine kernel: step by step, so that its reads

@@ -9,11 +9,13 @@ struct Runs {
     const u32* entries;
     // One for each bucket, and then the number of entries.
     const u32* offsets;
-    // The bucket of each run's first entry.
+    // The bucket of each run's first entry, and then `last_piece`.
     u32* first_buckets;
     u32 buckets, count;
 
     INLINE u32 total() const { return offsets[buckets]; }
+    // The highest number that a piece has within its bucket.
+    INLINE u32& last_piece() const { return first_buckets[count]; }
     INLINE u32 length() const { return (total() + count - 1) / count; }
 
     // The bucket of an entry, which is `low` or later, and most often just there.

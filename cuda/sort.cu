@@ -6,7 +6,8 @@
 #include "scan.cuh"
 #include "windows.cuh"
 
-constexpr u32 THREADS = 512, ITEMS = 12, TILE = THREADS * ITEMS, BINS = 2048, OWNED = BINS / THREADS;
+// A block reads a tile at a time.
+constexpr u32 THREADS = 1024, ITEMS = 8, TILE = THREADS * ITEMS, BINS = 2048, OWNED = BINS / THREADS;
 
 // Replaces `count` scalars by the biased form of `scalar * factor / R`. The buffer is padded to 32 of them.
 KERNEL(256, 4, sort_recode, Fr* scalars, u32 count, Fr factor, Fr halves) {
@@ -47,21 +48,46 @@ struct Digits {
 };
 static_assert(sizeof(Digits) == 40);
 
-// Counts each bin's entries. A block takes `span` scalars of one window.
-KERNEL(THREADS, 3, sort_count, Digits digits, u32 span, u32* totals) {
-    __shared__ u32 counts[BINS];
-    const u32 window = digits.group_window + blockIdx.y;
-    for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS) counts[bin] = 0;
-    __syncthreads();
-    for (u32 at = 0; at < span; at += TILE) {
-        i32 digit[ITEMS];
-        digits.get(blockIdx.x * span + at, window, digit);
-        UNROLL for (u32 i = 0; i < ITEMS; i++)
-            if (digit[i]) atomicAdd(&counts[(abs(digit[i]) - 1) >> digits.fine_bits], 1u);
+// How many items a block has for each bin or bucket, and then where the next of them goes.
+struct Tally {
+    u32 of[BINS];
+
+    INLINE void clear() {
+        UNROLL for (u32 i = 0; i < OWNED; i++) of[i * THREADS + threadIdx.x] = 0;
+        __syncthreads();
     }
-    __syncthreads();
+
+    // Counts the digits of `span` scalars by bin.
+    INLINE void count(const Digits& digits, u32 window, u32 first, u32 span) {
+        clear();
+        for (u32 at = 0; at < span; at += TILE) {
+            i32 digit[ITEMS];
+            digits.get(first + at, window, digit);
+            UNROLL for (u32 i = 0; i < ITEMS; i++)
+                if (digit[i]) atomicAdd(&of[(abs(digit[i]) - 1) >> digits.fine_bits], 1u);
+        }
+        __syncthreads();
+    }
+
+    // Replaces the counts by starts, and gives their sum.
+    INLINE u32 scan() {
+        u32 counts[OWNED], sum = 0;
+        UNROLL for (u32 i = 0; i < OWNED; i++) sum += counts[i] = of[OWNED * threadIdx.x + i];
+        Scanned scanned = block_scan<THREADS>(sum);
+        UNROLL for (u32 i = 0; i < OWNED; i++) of[OWNED * threadIdx.x + i] = scanned.before, scanned.before += counts[i];
+        __syncthreads();
+        return scanned.total;
+    }
+};
+
+// Counts each bin's entries. A block takes `span` scalars of one window, and its neighbours take the same scalars, so
+// that those come from the cache.
+KERNEL(THREADS, 1, sort_count, Digits digits, u32 span, u32* totals) {
+    __shared__ Tally tally;
+    const u32 window = digits.group_window + blockIdx.x;
+    tally.count(digits, window, blockIdx.y * span, span);
     for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS)
-        if (counts[bin]) atomicAdd(&totals[digits.first_bin(window) + bin], counts[bin]);
+        if (tally.of[bin]) atomicAdd(&totals[digits.first_bin(window) + bin], tally.of[bin]);
 }
 
 // One block turns the counts in `cursors` into starts, there and in `starts`, which has one more.
@@ -76,96 +102,92 @@ KERNEL(THREADS, 1, sort_starts, u32* cursors, u32 bins, u32* starts, u32* last_o
     if (threadIdx.x == 0) starts[bins] = *last_offset = total;
 }
 
-// A tile of (bucket, entry) pairs is grouped in shared memory first, so that it leaves in runs.
-struct Tile {
-    uint2 pairs[TILE];
-    u32 bins[BINS];
-
-    INLINE void clear() {
-        UNROLL for (u32 i = 0; i < OWNED; i++) bins[OWNED * threadIdx.x + i] = 0;
-        __syncthreads();
-    }
-
-    // Replaces the counts by starts. A thread owns OWNED neighbouring bins, and keeps their counts.
-    INLINE u32 scan(u32* counts) {
-        __syncthreads();
-        u32 sum = 0;
-        UNROLL for (u32 i = 0; i < OWNED; i++) sum += counts[i] = bins[OWNED * threadIdx.x + i];
-        Scanned scanned = block_scan<THREADS>(sum);
-        UNROLL for (u32 i = 0; i < OWNED; i++) bins[OWNED * threadIdx.x + i] = scanned.before, scanned.before += counts[i];
-        __syncthreads();
-        return scanned.total;
-    }
-
-    // Deals each thread's items out by `item.x >> shift`, skipping those with x = NONE. `reserve(i, n)`
-    // gives the place for n items of the thread's i-th bin, and `write(place, item)` stores one.
-    template <class Reserve, class Write> INLINE void deal(const uint2* items, u32 shift, Reserve reserve, Write write) {
-        clear();
-        u32 counts[OWNED], places[OWNED];
-        UNROLL for (u32 i = 0; i < ITEMS; i++)
-            if (items[i].x != NONE) atomicAdd(&bins[items[i].x >> shift], 1u);
-        const u32 total = scan(counts);
-        UNROLL for (u32 i = 0; i < OWNED; i++) places[i] = counts[i] ? reserve(i, counts[i]) : 0;
-        UNROLL for (u32 i = 0; i < ITEMS; i++)
-            if (items[i].x != NONE) pairs[atomicAdd(&bins[items[i].x >> shift], 1u)] = items[i];
-        __syncthreads();
-        UNROLL for (u32 i = 0; i < OWNED; i++) bins[OWNED * threadIdx.x + i] = places[i] + counts[i] - bins[OWNED * threadIdx.x + i];
-        __syncthreads();
-        for (u32 i = threadIdx.x; i < total; i += THREADS) write(bins[pairs[i].x >> shift] + i, pairs[i]);
-        __syncthreads();
-    }
+// Entries in order of their bins, and the bucket of each within its bin.
+struct Binned {
+    u32* entries;
+    uint16_t* buckets;
 };
-static_assert(sizeof(Tile) == 57344);
 
-// Deals the windows from `first_window` on into their bins. `binned` starts with that window's first bin.
-KERNEL(THREADS, 2, sort_coarse, Digits digits, u32 first_window, const u32* starts, u32* cursors, uint2* binned) {
-    DYNAMIC_SHARED(Tile, tile);
-    const u32 window = first_window + blockIdx.y, base = starts[digits.first_bin(first_window)];
-    uint2 items[ITEMS];
-    i32 digit[ITEMS];
-    digits.get(blockIdx.x * TILE, window, digit);
-    UNROLL for (u32 i = 0; i < ITEMS; i++) items[i].y = min(blockIdx.x * TILE + i * THREADS + threadIdx.x, digits.count - 1);
-    if (digits.points) UNROLL for (u32 i = 0; i < ITEMS; i++) items[i].y = digits.points[items[i].y];
-    // A zero digit gives NONE.
-    UNROLL for (u32 i = 0; i < ITEMS; i++) items[i] = {u32(abs(digit[i]) - 1), items[i].y << 1 | (digit[i] < 0)};
-    u32* owned = cursors + digits.first_bin(window) + OWNED * threadIdx.x;
-    tile.deal(
-        items, digits.fine_bits, [&](u32 i, u32 count) { return atomicAdd(owned + i, count) - base; },
-        [&](u32 place, uint2 item) { binned[place] = {item.x & ((1 << digits.fine_bits) - 1), item.y}; });
+// Deals the windows from `first_window` on into their bins. `binned` starts with that window's first bin. A block takes
+// `span` scalars, up to 2^16, and groups them in six bytes of shared memory each, so that they leave in runs.
+KERNEL(THREADS, 1, sort_coarse, Digits digits, u32 first_window, u32 span, const u32* starts, u32* cursors, Binned binned) {
+    __shared__ Tally tally;
+    // Each one's bucket and sign, and its position in the span.
+    u32* const keys = dynamic_shared<u32>(6 * span);
+    uint16_t* const positions = reinterpret_cast<uint16_t*>(keys + span);
+    const u32 window = first_window + blockIdx.y, first = blockIdx.x * span, base = starts[digits.first_bin(first_window)];
+    tally.count(digits, window, first, span);
+
+    // Neighbouring lanes reserve in neighbouring bins, since all blocks wait for these few lines.
+    u32 counts[OWNED], places[OWNED];
+    UNROLL for (u32 i = 0; i < OWNED; i++) {
+        counts[i] = tally.of[i * THREADS + threadIdx.x];
+        places[i] = counts[i] ? atomicAdd(&cursors[digits.first_bin(window) + i * THREADS + threadIdx.x], counts[i]) : 0;
+    }
+    const u32 total = tally.scan();
+    for (u32 at = 0; at < span; at += TILE) {
+        i32 digit[ITEMS];
+        digits.get(first + at, window, digit);
+        UNROLL for (u32 i = 0; i < ITEMS; i++) {
+            if (!digit[i]) continue;
+            const u32 bucket = abs(digit[i]) - 1, place = atomicAdd(&tally.of[bucket >> digits.fine_bits], 1u);
+            keys[place] = bucket << 1 | (digit[i] < 0), positions[place] = at + i * THREADS + threadIdx.x;
+        }
+    }
+    __syncthreads();
+    UNROLL for (u32 i = 0; i < OWNED; i++) {
+        u32& end = tally.of[i * THREADS + threadIdx.x];
+        end = places[i] - base + counts[i] - end;
+    }
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < total; i += THREADS) {
+        const u32 key = keys[i], scalar = first + positions[i], place = tally.of[key >> (digits.fine_bits + 1)] + i;
+        binned.entries[place] = (digits.points ? digits.points[scalar] : scalar) << 1 | (key & 1);
+        binned.buckets[place] = key >> 1 & ((1 << digits.fine_bits) - 1);
+    }
 }
 
-// A block sorts one bin into `entries`, and writes the offsets of its buckets.
-KERNEL(THREADS, 2, sort_fine, const uint2* binned, const u32* starts, u32 first_bin, u32 fine_bits, u32* offsets,
+// A block sorts one bin into `entries`, and writes the offsets of its buckets. It takes them in a few rounds, each of
+// which is put together in `room` words of shared memory. Entries past that are written one by one.
+KERNEL(THREADS, 1, sort_fine, Binned binned, const u32* starts, u32 first_bin, u32 fine_bits, u32 room, u32* offsets,
        u32* entries) {
-    DYNAMIC_SHARED(Tile, tile);
+    constexpr u32 MOST_ROUNDS = 8, AHEAD = 2 * ITEMS;
+    __shared__ Tally tally;
+    u32* const staged = dynamic_shared<u32>(4 * room);
     const u32 bin = first_bin + blockIdx.x, start = starts[bin], count = starts[bin + 1] - start;
-    binned += start - starts[first_bin];
-    uint2 items[ITEMS];
-    const auto load = [&](u32 first) {
-        UNROLL for (u32 i = 0; i < ITEMS; i++) {
-            const u32 at = first + i * THREADS + threadIdx.x;
-            items[i] = at < count ? binned[at] : uint2{NONE, 0};
-        }
+    const u32* const binned_entries = binned.entries + (start - starts[first_bin]);
+    const uint16_t* const binned_buckets = binned.buckets + (start - starts[first_bin]);
+    entries += start;
+    const auto load = [&](const auto* from, u32 first, u32* items) {
+        UNROLL for (u32 i = 0; i < AHEAD; i++) items[i] = first + i * THREADS < count ? from[first + i * THREADS] : NONE;
     };
 
-    tile.clear();
-    for (u32 first = 0; first < count; first += TILE) {
-        load(first);
-        UNROLL for (u32 i = 0; i < ITEMS; i++)
-            if (items[i].x != NONE) atomicAdd(&tile.bins[items[i].x], 1u);
+    u32 bucket[AHEAD], entry[AHEAD];
+    tally.clear();
+    for (u32 first = threadIdx.x; first < count; first += AHEAD * THREADS) {
+        load(binned_buckets, first, bucket);
+        UNROLL for (u32 i = 0; i < AHEAD; i++)
+            if (bucket[i] != NONE) atomicAdd(&tally.of[bucket[i]], 1u);
     }
-    u32 cursor[OWNED];
-    tile.scan(cursor);
-    UNROLL for (u32 i = 0; i < OWNED; i++) {
-        const u32 bucket = OWNED * threadIdx.x + i;
-        cursor[i] = start + tile.bins[bucket];
-        if (bucket >> fine_bits == 0) offsets[(bin << fine_bits) + bucket] = cursor[i];
-    }
-    for (u32 first = 0; first < count; first += TILE) {
-        load(first);
-        if (first + TILE + 16 * threadIdx.x < count && 16 * threadIdx.x < TILE) prefetch(&binned[first + TILE + 16 * threadIdx.x]);
-        tile.deal(
-            items, 0, [&](u32 i, u32 taken) { return (cursor[i] += taken) - taken; },
-            [&](u32 place, uint2 item) { entries[place] = item.y; });
+    __syncthreads();
+    tally.scan();
+    for (u32 i = threadIdx.x; i >> fine_bits == 0; i += THREADS) offsets[(bin << fine_bits) + i] = start + tally.of[i];
+
+    const u32 rounds = min(count / (room - room / 32) + 1, MOST_ROUNDS);
+    for (u32 round = 0; round < rounds; round++) {
+        const u32 low = (round << fine_bits) / rounds, high = ((round + 1) << fine_bits) / rounds;
+        const u32 from = tally.of[low], taken = min(tally.of[high] - from, room);
+        __syncthreads();
+        for (u32 first = threadIdx.x; taken && first < count; first += AHEAD * THREADS) {
+            load(binned_buckets, first, bucket), load(binned_entries, first, entry);
+            UNROLL for (u32 i = 0; i < AHEAD; i++) {
+                if (bucket[i] - low >= high - low) continue;
+                const u32 place = atomicAdd(&tally.of[bucket[i]], 1u);
+                if (place - from < room) staged[place - from] = entry[i];
+                else entries[place] = entry[i];
+            }
+        }
+        __syncthreads();
+        for (u32 i = threadIdx.x; i < taken; i += THREADS) entries[from + i] = staged[i];
     }
 }

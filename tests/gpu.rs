@@ -182,12 +182,12 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU or the emulator"]
-    fn msms_that_sort_ahead_equal_it_too() -> Result<(), Error> {
-        // Many groups, a few, and one.
-        for (windows, affine) in [(1, false), (12, true), (255, false)] {
-            let mut rig = Rig::open(None, Some(affine), &[])?;
-            rig.sort_ahead = std::num::NonZeroU32::new(windows);
-            rig.msm(false, 1500, 67, 2)?;
+    fn an_msm_may_crowd_one_bucket() -> Result<(), Error> {
+        // Its bin takes the sort several rounds, and one of them overflows shared memory.
+        for affine in [false, true] {
+            let mut rig = Rig::open(Some(11), Some(affine), &[])?;
+            rig.ones = true;
+            rig.msm(false, 30_000, 3, 1)?;
         }
         Ok(())
     }
@@ -217,6 +217,19 @@ mod cuda {
     #[test]
     #[ignore = "needs a GPU or the emulator"]
     fn transforms_of_three_passes_meet_their_definition() -> Result<(), Error> {
-        Rig::open(None, None, &[])?.ntt(1 << 20, 1).map(drop)
+        // Two passes on the tensor cores; and one, above a strided pass.
+        let mut rig = Rig::open(None, None, &[])?;
+        [1 << 16, 1 << 18].into_iter().try_for_each(|size| rig.ntt(size, 1).map(drop))
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn the_program_proves_on_an_emulated_card_with_turings_shared_memory() {
+        for only in ["transforms", "our parameters"] {
+            let mut program = Command::new(env!("CARGO_BIN_EXE_ringprover"));
+            let program = program.args(["self-test", only]).env("RINGPROVER_BACKEND", "cuda");
+            let output = program.env("EMULATOR_SHARED", "65536").output().unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        }
     }
 }

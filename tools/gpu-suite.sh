@@ -14,7 +14,7 @@ run() {
     *check) wrapper=(compute-sanitizer --tool "$tool" --error-exitcode 1) ;;
   esac
   # racecheck watches shared memory, which only these kernels have.
-  [ "$tool" != racecheck ] || wrapper+=(--kernel-name 'regex=^(ntt_(split|merge|turn)|sort_|select_|g[12]_add_affine)')
+  [ "$tool" != racecheck ] || wrapper+=(--kernel-name 'regex=^(ntt_(split|merge|turn|matrix)|sort_|select_|g[12]_add_affine)')
   if output=$(RINGPROVER_BACKEND=cuda RINGPROVER_BATCH_AFFINE=$affine "${wrapper[@]}" "$program" self-test "$only" 2>&1); then
     echo "$tool, batch-affine $affine: $(grep -E 'passed|SUMMARY' <<<"$output" | paste -s -d ' ')"
   else

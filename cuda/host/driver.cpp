@@ -28,7 +28,7 @@ enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO
 constexpr size_t MEMORY = size_t(16) << 30, PAGE = 4096;
 // As in src/backend/cuda/device.rs: memory that shows as free, and that the driver takes for itself.
 constexpr size_t DRIVER = 768 << 20;
-constexpr int MULTIPROCESSOR_COUNT = 16;
+constexpr int MULTIPROCESSOR_COUNT = 16, MOST_SHARED_MEMORY = 97;
 
 struct Stream {
     std::deque<std::function<void()>> queue;
@@ -81,6 +81,12 @@ static std::string visible() {
     return digits;
 }
 
+// As on an H100, unless a test asks for another card's.
+static u32 most_shared() {
+    const char* bytes = getenv("EMULATOR_SHARED");
+    return bytes ? atoi(bytes) : 227 << 10;
+}
+
 static int handle(void** out) { return *out = &card, OK; }
 
 #pragma GCC visibility push(default)
@@ -91,7 +97,9 @@ int cuGetErrorString(int, const char** text) { return *text = "the emulator refu
 int cuDeviceGetCount(int* count) { return *count = visible().size(), OK; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, OK; }
 int cuDeviceGetName(char* name, int length, int device) { return snprintf(name, length, "host emulator %c", visible()[device]), OK; }
-int cuDeviceGetAttribute(int* value, int attribute, int) { return *value = attribute == MULTIPROCESSOR_COUNT ? 2 : 0, OK; }
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+    return *value = attribute == MULTIPROCESSOR_COUNT ? 2 : attribute == MOST_SHARED_MEMORY ? most_shared() : 0, OK;
+}
 int cuDevicePrimaryCtxRetain(void** out, int device) {
     const char* busy = getenv("EMULATOR_BUSY");
     return busy && *busy == visible()[device] ? UNAVAILABLE : handle(out);
@@ -104,6 +112,7 @@ int cuModuleUnload(void*) { return OK; }
 int cuModuleGetFunction(const emulator::Kernel** kernel, void*, const char* name) {
     return (*kernel = emulator::find(name)) ? OK : NOT_FOUND;
 }
+int cuFuncGetAttribute(int* value, int, void*) { return *value = 0, OK; }
 int cuFuncSetAttribute(void*, int, int) { return OK; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) { return *blocks = 1, OK; }
 
@@ -175,14 +184,6 @@ int cuEventSynchronize(Event* event) {
     return OK;
 }
 
-int cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
-    std::lock_guard<std::mutex> lock(card);
-    stream->queue.push_back([mark = *event] {
-        while (mark->pending) mark->pending->step();
-    });
-    return OK;
-}
-
 int cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     std::lock_guard<std::mutex> lock(card);
     if ((*start)->pending || (*end)->pending) return NOT_READY;
@@ -198,6 +199,7 @@ int cuLaunchKernel(const emulator::Kernel* kernel, u32 x, u32 y, u32, u32 thread
     if (!context) return INVALID_CONTEXT;
     if ((is_lost = getenv("EMULATOR_LOST"))) return LAUNCH_FAILED;
     if (count != kernel->arguments || threads != kernel->most_threads || !x || !y || y > 65535) return INVALID_VALUE;
+    if (shared_bytes > most_shared()) return INVALID_VALUE;
     std::vector<Argument> copies(count);
     for (size_t i = 0; i < count; i++) copies[i] = *static_cast<Argument*>(arguments[i]);
     stream->queue.push_back([=]() mutable {

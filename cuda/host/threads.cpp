@@ -57,7 +57,7 @@ static void run_block() {
     for (u32 thread = 0; thread < blockDim.x; thread++) {
         void** top = reinterpret_cast<void**>(stacks + STACK_BYTES * (thread + 1));
         top[-2] = reinterpret_cast<void*>(thread_main);
-        saved[thread] = top - 8, finished[thread] = false, shuffles[thread] = 0;
+        saved[thread] = top - 8, finished[thread] = false, exchanges[thread] = 0;
     }
     // The order changes at each barrier, so that a missing one shows.
     bool backwards = blockIdx.x % 2;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #define INLINE inline __attribute__((always_inline))
+#define CONSTANT constexpr
 #define CALLED __attribute__((noinline, unused))
 #define UNROLL _Pragma("GCC unroll 24")
 #define NO_UNROLL
@@ -30,7 +31,7 @@ namespace emulator {
 inline void* dynamic_shared;
 inline size_t dynamic_shared_bytes;
 // How many each thread of the block has made.
-inline u32 shuffles[1024];
+inline u32 exchanges[1024];
 
 struct Kernel {
     u32 most_threads;
@@ -59,27 +60,47 @@ template <class... Arguments, void (*KERNEL)(Arguments...)> struct Adapter<KERNE
     static const bool JOINED(name, _enrolled) =                                                             \
         emulator::enrol(QUOTED(name), {threads, emulator::Adapter<name>::COUNT, emulator::Adapter<name>::call}); \
     static void name(__VA_ARGS__)
-#define DYNAMIC_SHARED(type, name)                                \
-    if (sizeof(type) > emulator::dynamic_shared_bytes) abort(); \
-    type& name = *static_cast<type*>(emulator::dynamic_shared)
+
+template <class T> T* dynamic_shared(size_t bytes = sizeof(T)) {
+    if (bytes > emulator::dynamic_shared_bytes) abort();
+    return static_cast<T*>(emulator::dynamic_shared);
+}
 
 void __syncthreads();
 
-// Every thread of the block must call it, which the kernels do. Calls alternate between two buffers, so
-// that a thread which runs ahead to the next one overwrites nothing that is still to be read.
-inline u32 __shfl_up_sync(u32, u32 value, u32 step) {
-    static u32 values[2][1024];
-    u32* buffer = values[emulator::shuffles[threadIdx.x]++ % 2];
-    buffer[threadIdx.x] = value;
+// Every thread of the block must make these calls, which the kernels do.
+inline void __syncwarp() { __syncthreads(); }
+
+namespace emulator {
+
+struct Offer {
+    u32 w[6];
+};
+
+// What each lane of this warp offers. Calls alternate between two buffers, so that a thread which runs ahead to the next
+// one overwrites nothing that is still to be read.
+inline const Offer* exchange(const Offer& own) {
+    static Offer offers[2][1024];
+    Offer* buffer = offers[exchanges[threadIdx.x]++ % 2];
+    buffer[threadIdx.x] = own;
     __syncthreads();
-    return threadIdx.x % 32 >= step ? buffer[threadIdx.x - step] : value;
+    return buffer + threadIdx.x / 32 * 32;
+}
+
+} // namespace emulator
+
+inline u32 __shfl_up_sync(u32, u32 value, u32 step) {
+    const emulator::Offer* lanes = emulator::exchange({{value}});
+    return threadIdx.x % 32 >= step ? lanes[threadIdx.x % 32 - step].w[0] : value;
 }
 
 using std::min;
 inline u32 atomicAdd(u32* at, u32 value) { return std::exchange(*at, *at + value); }
 inline u32 atomicMin(u32* at, u32 value) { return std::exchange(*at, min(*at, value)); }
+inline u32 atomicMax(u32* at, u32 value) { return std::exchange(*at, std::max(*at, value)); }
 inline u32 __popcll(u64 x) { return __builtin_popcountll(x); }
 inline int __clz(u32 x) { return x ? __builtin_clz(x) : 32; }
+inline u32 __umulhi(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 inline int __ffs(u32 x) { return __builtin_ffs(x); }
 inline u32 __funnelshift_r(u32 low, u32 high, u32 shift) { return u32((u64(high) << 32 | low) >> shift % 32); }
 

@@ -17,11 +17,11 @@ use cust::device::{Device, DeviceAttribute};
 use cust::error::CudaResult;
 use cust::event::EventFlags;
 use cust::module::Module;
-use cust::stream::{StreamFlags, StreamWaitEventFlags};
+use cust::stream::StreamFlags;
 use cust::sys;
 use memmap2::MmapMut;
 
-use super::kernels::{self, Image};
+use super::kernels::Image;
 use crate::error::{Error, Result};
 use crate::memory::region::Region;
 
@@ -67,7 +67,9 @@ pub struct Card {
     context: Context,
     pub name: String,
     pub pci_address: String,
-    multiprocessors: u32,
+    pub multiprocessors: usize,
+    /// The most shared memory that a block can have.
+    pub shared_bytes: usize,
     /// The bytes that its memory moves for each multiprocessor in one of their cycles, if it says.
     pub bytes_per_cycle: Option<f64>,
     used: AtomicU64,
@@ -83,13 +85,19 @@ impl Card {
         let device = tried(&format!("open card {ordinal}"), Device::get_device(ordinal))?;
         let attribute = |attribute| tried("ask for the card's properties", device.get_attribute(attribute));
         let pci = [DeviceAttribute::PciDomainId, DeviceAttribute::PciBusId, DeviceAttribute::PciDeviceId];
-        let multiprocessors = attribute(DeviceAttribute::MultiprocessorCount)? as u32;
+        let multiprocessors = attribute(DeviceAttribute::MultiprocessorCount)? as usize;
+        let (mut shared_bytes, most) =
+            (0, sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+        // SAFETY: `shared_bytes` is a live integer.
+        check("ask for the card's properties", unsafe {
+            sys::cuDeviceGetAttribute(&mut shared_bytes, most, device.as_raw())
+        })?;
         let number = |name| attribute(name).ok().filter(|&number| number > 0).map(f64::from);
         let bytes_per_cycle = || {
             // Each wire carries two bits in a cycle of the memory's clock.
             let bytes =
                 number(DeviceAttribute::MemoryClockRate)? * number(DeviceAttribute::GlobalMemoryBusWidth)? / 4.0;
-            Some(bytes / (number(DeviceAttribute::ClockRate)? * f64::from(multiprocessors)))
+            Some(bytes / (number(DeviceAttribute::ClockRate)? * multiprocessors as f64))
         };
         let mut card = Self {
             functions: HashMap::new(),
@@ -98,6 +106,7 @@ impl Card {
             name: tried("ask for the card's name", device.name())?,
             pci_address: format!("{:04x}:{:02x}:{:02x}.0", attribute(pci[0])?, attribute(pci[1])?, attribute(pci[2])?),
             multiprocessors,
+            shared_bytes: shared_bytes as usize,
             bytes_per_cycle: bytes_per_cycle(),
             used: AtomicU64::new(0),
             peak: AtomicU64::new(0),
@@ -109,16 +118,31 @@ impl Card {
             let module = tried(&action, Module::from_fatbin(&image.code, &[]))?;
             for &name in image.kernels {
                 let function = tried(&action, module.get_function(name))?.to_raw();
-                let shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                // SAFETY: `function` belongs to the live module.
-                check(&action, unsafe {
-                    sys::cuFuncSetAttribute(function, shared, kernels::shared_bytes(name) as i32)
-                })?;
+                check(&action, card.allow_shared(function))?;
                 card.functions.insert(name, function as usize);
             }
             card.modules.push(module);
         }
         Ok(Arc::new(card))
+    }
+
+    /// Lets a launch ask for all the shared memory that the kernel does not have of its own.
+    fn allow_shared(&self, function: sys::CUfunction) -> sys::CUresult {
+        use sys::CUfunction_attribute::{
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+        };
+        let mut own = 0;
+        // SAFETY: `function` belongs to a live module, and `own` is a live integer.
+        unsafe {
+            match sys::cuFuncGetAttribute(&mut own, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function) {
+                sys::CUresult::CUDA_SUCCESS => sys::cuFuncSetAttribute(
+                    function,
+                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    self.shared_bytes as i32 - own,
+                ),
+                failure => failure,
+            }
+        }
     }
 
     /// Makes the card current on this thread.
@@ -142,15 +166,15 @@ impl Card {
         [&self.used, &self.peak, &self.uploaded].map(|bytes| bytes.load(Relaxed))
     }
 
-    /// How many threads of a kernel the card runs at once.
-    pub fn resident_threads(&self, kernel: &str, block: usize) -> Result<usize> {
+    /// How many threads of a kernel the card runs at once, with `shared` bytes of dynamic shared memory.
+    pub fn resident_threads(&self, kernel: &str, block: usize, shared: usize) -> Result<usize> {
         self.enter()?;
         let mut blocks = 0;
         // SAFETY: the function is loaded, and `blocks` is a live integer.
         check("ask for a kernel's occupancy", unsafe {
-            sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, self.function(kernel), block as i32, 0)
+            sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, self.function(kernel), block as i32, shared)
         })?;
-        Ok(blocks.max(1) as usize * block * self.multiprocessors as usize)
+        Ok(blocks.max(1) as usize * block * self.multiprocessors)
     }
 
     /// Memory with any content.
@@ -323,11 +347,12 @@ pub struct Grid {
     blocks: usize,
     layers: usize,
     block: usize,
+    shared: usize,
 }
 
 impl Grid {
     pub fn blocks(blocks: usize, block: usize) -> Self {
-        Self { blocks, layers: 1, block }
+        Self { blocks, layers: 1, block, shared: 0 }
     }
 
     /// At least `threads`, in blocks of `block`.
@@ -338,6 +363,11 @@ impl Grid {
     /// Repeated along y.
     pub fn layers(self, layers: usize) -> Self {
         Self { layers, ..self }
+    }
+
+    /// With dynamic shared memory.
+    pub fn shared(self, bytes: usize) -> Self {
+        Self { shared: bytes, ..self }
     }
 }
 
@@ -371,8 +401,7 @@ impl Stream {
         let mut pointers: Vec<_> =
             arguments.iter().map(|argument| argument.0.as_ptr() as *mut c_void).chain([null_mut()]).collect();
         let (x, y, block) = (grid.blocks as u32, grid.layers as u32, grid.block as u32);
-        let (function, shared, stream) =
-            (self.card.function(kernel), kernels::shared_bytes(kernel), self.stream.as_inner());
+        let (function, shared, stream) = (self.card.function(kernel), grid.shared as u32, self.stream.as_inner());
         // SAFETY: the driver copies each argument before it returns, and none of a kernel's is larger than
         // an `Argument`. The emulator's tests hold their number to each kernel's.
         let status = unsafe {
@@ -432,13 +461,6 @@ impl Stream {
     pub fn record(&self, event: &Event) -> Result<()> {
         self.card.enter()?;
         tried("record an event", event.event.record(&self.stream))
-    }
-
-    /// Holds back what is queued from now on, until `other` has done what it has now.
-    pub fn follow(&self, other: &Self) -> Result<()> {
-        let event = self.card.event()?;
-        other.record(&event)?;
-        tried("order two streams", self.stream.wait_event(event.event, StreamWaitEventFlags::DEFAULT))
     }
 
     /// Sleeps until the queue is empty.

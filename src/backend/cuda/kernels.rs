@@ -26,6 +26,7 @@ pub fn images() -> Vec<Image> {
         image!("rows": "rows_short", "rows_long", "rows_short_scale", "rows_long_scale"),
         image!("ntt": "ntt_fill_table", "ntt_split", "ntt_split_short", "ntt_merge", "ntt_turn", "ntt_turn_short",
             "ntt_unwrap", "ntt_combine", "ntt_mirror"),
+        image!("ntt_matrix": "ntt_matrix_split", "ntt_matrix_merge"),
         image!("select": "select_points"),
         image!("sweep": "sweep_patterns", "sweep_gather", "sweep_scalars"),
         image!("sort": "sort_recode", "sort_count", "sort_starts", "sort_coarse", "sort_fine"),
@@ -37,9 +38,4 @@ pub fn images() -> Vec<Image> {
         image!("g2": "g2_add_runs", "g2_add_affine", "g2_decode", "g2_fill_table", "g2_multiples", "g2_fold_pieces",
             "g2_weigh_buckets", "g2_join_stretches", "g2_to_jacobian", "g2_keep_patterns", "g2_fold_patterns"),
     ]
-}
-
-/// The dynamic shared memory of a kernel. The sort's tile fits every card since Turing.
-pub fn shared_bytes(kernel: &str) -> u32 {
-    if matches!(kernel, "sort_coarse" | "sort_fine") { 57_344 } else { 0 }
 }

@@ -1,6 +1,6 @@
 //! Checks and times single kernels at any size, for benches/kernels.rs and the tests.
 
-use std::num::{NonZeroU8, NonZeroU32};
+use std::num::NonZeroU8;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -36,8 +36,8 @@ pub struct Rig {
     seed: u64,
     /// If there is one, it gets the same G1 MSMs and transforms, and its results are checked too.
     pub peer: Option<Box<dyn Peer>>,
-    /// If set, MSMs take about this many windows at a time, and sort the next ones during their additions.
-    pub sort_ahead: Option<NonZeroU32>,
+    /// Whether the scalars that are not random are 1 instead of 0, so that they crowd one bucket.
+    pub ones: bool,
     /// The vectors of scalars that an MSM takes over the same points.
     pub together: NonZeroU8,
     /// If set, an MSM's working space has at most this many bytes, or else the least that it needs.
@@ -68,7 +68,7 @@ pub struct NttTime {
 pub struct MsmTime {
     /// By the host's clock, from the scalars on the card to the point on the host.
     pub total: Duration,
-    /// The card's time in sorting that no additions hide.
+    /// The card's time in sorting.
     pub sort: Duration,
     /// The peer's total.
     pub peer: Option<Duration>,
@@ -78,15 +78,17 @@ fn wrong(what: &str) -> Error {
     Error::Internal(format!("{what} is wrong"))
 }
 
-/// Piece `index` of a random vector, about `live_percent` of whose entries are not zero.
-fn piece(seed: u64, index: usize, count: usize, live_percent: usize) -> Vec<Scalar> {
+const ALL: (usize, Scalar) = (100, Scalar::ZERO);
+
+/// Piece `index` of a random vector, about `live_percent` of whose entries are not `other`.
+fn piece(seed: u64, index: usize, count: usize, (live_percent, other): (usize, Scalar)) -> Vec<Scalar> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     rng.set_stream(index as u64);
     // Any words below the modulus are the Montgomery form of some scalar, whose digits span all windows.
     let mut random = || {
         let (l, dice): ([u64; 4], u16) = rng.r#gen();
         let scalar = blst::blst_fr { l: [l[0], l[1], l[2], l[3] >> 2] }.into();
-        if usize::from(dice) % 100 < live_percent { scalar } else { Scalar::ZERO }
+        if usize::from(dice) % 100 < live_percent { scalar } else { other }
     };
     (index * PIECE..count.min((index + 1) * PIECE)).map(|_| random()).collect()
 }
@@ -109,7 +111,7 @@ impl Rig {
             &images,
         )?;
         let stream = backend.card.stream(true)?;
-        Ok(Self { stream, backend, seed: 0, peer: None, sort_ahead: None, together: NonZeroU8::MIN, space: None })
+        Ok(Self { stream, backend, seed: 0, peer: None, ones: false, together: NonZeroU8::MIN, space: None })
     }
 
     /// The card's name.
@@ -126,9 +128,9 @@ impl Rig {
         visit: impl Fn(usize, &[Scalar]) -> Scalar + Sync,
     ) -> Result<Scalar> {
         self.seed += 1;
-        let (seed, channels) = (self.seed, &self.backend.channels);
+        let (seed, ones, channels) = (self.seed, self.ones, &self.backend.channels);
         let send = |index: usize| {
-            let scalars = piece(seed, index, count, live_percent);
+            let scalars = piece(seed, index, count, (live_percent, Scalar::from(u64::from(ones))));
             channels.with(|channel| send_scalars(channel, to + (32 * PIECE * index) as u64, &scalars))?;
             Ok(visit(index, &scalars))
         };
@@ -169,18 +171,15 @@ impl Rig {
         let (vectors, stride, windows) =
             (usize::from(self.together.get()), vector_bytes(count), msm.tuning.windows(live));
         let all = vectors as u32 * windows.count();
-        let pass = |end: u32| msm.tuning.pass(windows, 0..end.min(all), count, live).bytes;
-        let bytes = self.sort_ahead.map_or(pass(all).max(msm.tuning.best_bytes(count)), |most| pass(most.get()));
+        let bytes = msm.tuning.pass(windows, 0..all, count, live).bytes.max(msm.tuning.best_bytes(count));
         let bytes = bytes.min(self.space.unwrap_or(usize::MAX)).max(msm.tuning.least_bytes(count));
         let (values, working) = (card.allocate(vectors * stride)?, card.allocate(bytes)?);
-        let ahead =
-            self.sort_ahead.map(|_| Ok::<_, Error>((card.stream(false)?, card.allocate(bytes)?))).transpose()?;
         let (points, logarithms) = self.points::<G>(&values, count)?;
         let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
         let space = Space::rest_of(&working, 0);
         let scalars = Scalars { values: values.at(0), vectors, indices: 0, count, live, factor: Scalar::ONE };
         let dot = |index, scalars: &[Scalar]| {
-            piece(logarithms, index, count, 100).iter().zip(scalars).map(|(x, y)| x * y).sum()
+            piece(logarithms, index, count, ALL).iter().zip(scalars).map(|(x, y)| x * y).sum()
         };
         let once = |_| {
             let fill = |vector| Ok(G::generator() * self.fill(values.at(vector * stride), count, live_percent, dot)?);
@@ -196,14 +195,8 @@ impl Rig {
             results.clear();
             let (start, mut pause) = (Instant::now(), || Ok(()));
             let mut clock = Clock::start(&self.stream, &mut marks, &mut pause);
-            let (phases, points) = ([Phase::Sort, Phase::MsmH], points.at(0));
-            let pending = match &ahead {
-                None => msm.multiply(&mut clock, phases, points, scalars, space, &mut results)?,
-                Some((side, second)) => {
-                    let spaces = [space, Space::rest_of(second, 0)];
-                    msm.multiply_sorting_ahead((&mut clock, side), phases, points, scalars, spaces, &mut results)?
-                }
-            };
+            let pending =
+                msm.multiply(&mut clock, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
             let left = results.download(&self.stream)?;
             let sums: Vec<_> = (0..vectors).map(|vector| pending.of_vector(vector).resolve(left)).collect();
             let total = start.elapsed();
@@ -270,7 +263,7 @@ impl Rig {
         vector.two_stages(half, Decimation::Frequency, false)?;
         let time = start.elapsed();
         vector.download(bytemuck::cast_slice_mut(&mut native))?;
-        let logarithm = |index: usize| piece(seed, index / PIECE, size, 100)[index % PIECE];
+        let logarithm = |index: usize| piece(seed, index / PIECE, size, ALL)[index % PIECE];
         let place = rand::thread_rng().gen_range(0..half);
         let [a, b, c, d] = [0, 1, 2, 3].map(|quarter| logarithm(place + quarter * half));
         let expected = (a - c - (b - d) * root(4, false)) * power(root(4 * half, false), 3 * place);

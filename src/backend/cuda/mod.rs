@@ -19,6 +19,7 @@ mod options;
 mod quotient;
 mod results;
 mod rows;
+mod sort;
 mod staged;
 mod store;
 mod subset;

@@ -14,29 +14,15 @@ use super::curve::{Curve, plain};
 use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
 use super::options::CudaOptions;
 use super::results::{Pending, Results};
+use super::sort::{Digits, sort};
 use crate::backend::plan::msm::{ADD_BLOCK, Pass, Tuning, run_block, vector_bytes};
 use crate::backend::plan::windows::Windows;
 use crate::error::{Error, Result};
 use crate::phase::Phase;
 
-/// As in cuda/sort.cu.
-const SORT_BLOCK: usize = 512;
-const SORT_TILE: usize = 12 * SORT_BLOCK;
-/// Batch-affine additions move about 480 bytes each. They only pay where the memory can move this many bytes
+/// Batch-affine additions move about 460 bytes each. They only pay where the memory can move this many bytes
 /// in a multiprocessor's cycle: an H100 has 13, an RTX 3090 under 7, and an RTX 4090 has 3.
 const AFFINE_BYTES_PER_CYCLE: f64 = 8.0;
-
-#[derive(Clone, Copy, NoUninit)]
-#[repr(C)]
-struct Digits {
-    words: Address,
-    points: Address,
-    count: u32,
-    windows: Windows,
-    group_window: u32,
-    fine_bits: u32,
-    period: u32,
-}
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
@@ -48,7 +34,12 @@ struct Runs {
     count: u32,
 }
 
-const _: () = assert!(size_of::<Digits>() == 40 && size_of::<Runs>() == 32);
+const _: () = assert!(size_of::<Runs>() == 32);
+
+/// The dynamic shared memory of the batch-affine kernel: a `Warp::Exchange` of cuda/warp.cuh for each warp.
+fn exchange_bytes<G: Curve>() -> usize {
+    2176 * run_block(G::FIELD) / 32
+}
 
 /// Working space on the card.
 #[derive(Clone, Copy)]
@@ -109,8 +100,8 @@ pub struct Msm<G> {
 
 impl<G: Curve> Msm<G> {
     pub fn new(card: &Card, options: &CudaOptions) -> Result<Self> {
-        let resident = |kernel| card.resident_threads(&G::kernel(kernel), run_block(G::FIELD));
-        let resident = [resident("add_runs")?, resident("add_affine")?];
+        let resident = |kernel, shared| card.resident_threads(&G::kernel(kernel), run_block(G::FIELD), shared);
+        let resident = [resident("add_runs", 0)?, resident("add_affine", exchange_bytes::<G>())?];
         let has_slow_memory = card.bytes_per_cycle.is_some_and(|bytes| bytes < AFFINE_BYTES_PER_CYCLE);
         let affine = options.batch_affine.or(has_slow_memory.then_some(false));
         let tuning = Tuning { field: G::FIELD, resident, window: options.msm_window, affine };
@@ -132,7 +123,7 @@ impl<G: Curve> Msm<G> {
         let pending = results.expect(Some(windows));
         for group in self.tuning.groups(windows, vectors, count, live, space.bytes) {
             let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), space)?;
-            let digits = pass.digits([values, indices], count, windows, group.start);
+            let digits = Digits { words: values, points: indices, count, windows };
             clock.piece(phases[0], |stream| {
                 if group.start == 0 {
                     scalars.recode(stream, windows)?;
@@ -140,41 +131,6 @@ impl<G: Curve> Msm<G> {
                 pass.sort(stream, digits, group)
             })?;
             pass.add_and_weigh::<G>(clock, phases[1], points, results)?;
-        }
-        Ok(pending)
-    }
-
-    /// The same MSM in two spaces of one size. While a group of windows is added in one, the next is sorted in the
-    /// other, on `side`, which should be less urgent. Only the benchmark of kernels takes this way.
-    pub fn multiply_sorting_ahead(
-        &self,
-        (clock, side): (&mut Clock, &Stream),
-        phases: [Phase; 2],
-        points: Address,
-        scalars: Scalars,
-        spaces: [Space; 2],
-        results: &mut Results,
-    ) -> Result<Pending<G>> {
-        let Scalars { values, indices, vectors, count, live, .. } = scalars;
-        let windows = self.tuning.windows(live);
-        let (pending, groups) =
-            (results.expect(Some(windows)), self.tuning.groups(windows, vectors, count, live, spaces[0].bytes));
-        let sort = |stream: &Stream, index: usize| {
-            let group = &groups[index];
-            let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), spaces[index % 2])?;
-            pass.sort(stream, pass.digits([values, indices], count, windows, group.start), group.clone()).map(|()| pass)
-        };
-        let mut sorted = None;
-        clock.piece(phases[0], |stream| {
-            scalars.recode(stream, windows)?;
-            sort(stream, 0).map(|pass| sorted = Some(pass))
-        })?;
-        for next in 1.. {
-            let Some(pass) = sorted else { break };
-            side.follow(clock.stream())?;
-            sorted = (next < groups.len()).then(|| sort(side, next)).transpose()?;
-            pass.add_and_weigh::<G>(clock, phases[1], points, results)?;
-            clock.piece(phases[0], |stream| stream.follow(side))?;
         }
         Ok(pending)
     }
@@ -217,7 +173,7 @@ impl<G: Curve> Msm<G> {
         let pass = Placed::new(pass, space)?;
         clock.piece(phase, |stream| {
             write(stream)?;
-            pass.sort(stream, pass.digits([patterns.words, 0], count, window, 0), 0..1)
+            pass.sort(stream, Digits { words: patterns.words, points: 0, count, windows: window }, 0..1)
         })?;
         pass.add::<G>(clock, phase, points, |stream| {
             let grid = Grid::threads(pass.plan.buckets(), ADD_BLOCK);
@@ -276,34 +232,8 @@ impl Placed {
         self.start + offset as u64
     }
 
-    fn digits(&self, [words, points]: [Address; 2], count: usize, windows: Windows, group_window: u32) -> Digits {
-        let fine_bits = self.plan.sorting.fine_bits;
-        Digits { words, points, count: count as u32, windows, group_window, fine_bits, period: windows.count() }
-    }
-
     fn sort(&self, stream: &Stream, digits: Digits, group: Range<u32>) -> Result<()> {
-        let (plan, Runs { entries, offsets, buckets, .. }) = (&self.plan, self.runs);
-        let (cursors, starts, binned) = (self.at(plan.cursors), self.at(plan.starts), self.at(plan.binned));
-        let tiles = (digits.count as usize).div_ceil(SORT_TILE);
-        // Long spans save atomics on the totals, and short ones fill the card.
-        let span = (tiles / 256).clamp(1, 16);
-        stream.fill(cursors, 0, plan.sorting.bins)?;
-        let grid = Grid::blocks(tiles.div_ceil(span), SORT_BLOCK).layers(group.len());
-        launch!(stream, "sort_count", grid, digits, span * SORT_TILE, cursors)?;
-        let last_offset = offsets + 4 * u64::from(buckets);
-        launch!(stream, "sort_starts", Grid::blocks(1, SORT_BLOCK), cursors, plan.sorting.bins, starts, last_offset)?;
-
-        let bin = |window| {
-            (digits.windows.first_bucket(window) - digits.windows.first_bucket(group.start)) >> digits.fine_bits
-        };
-        for first in group.clone().step_by(plan.sorting.together) {
-            let end = group.end.min(first + plan.sorting.together as u32);
-            let grid = Grid::blocks(tiles, SORT_BLOCK).layers((end - first) as usize);
-            launch!(stream, "sort_coarse", grid, digits, first, starts, cursors, binned)?;
-            let grid = Grid::blocks(bin(end) - bin(first), SORT_BLOCK);
-            launch!(stream, "sort_fine", grid, binned, starts, bin(first), digits.fine_bits, offsets, entries)?;
-        }
-        Ok(())
+        sort(stream, (&self.plan, self.start), digits, group)
     }
 
     /// Leaves each bucket's sum in its slot, and lets `then` queue what becomes of them.
@@ -324,6 +254,7 @@ impl Placed {
         for first in (0..end).step_by(step) {
             clock.piece(phase, |stream| {
                 if first == 0 {
+                    stream.fill(runs.first_buckets + 4 * u64::from(runs.count), 0, 1)?;
                     launch!(stream, "runs_begin", each_run, runs)?;
                 }
                 if !adding.affine {
@@ -331,6 +262,7 @@ impl Placed {
                 }
                 let (schedule, kept) = (self.at(plan.schedule), self.at(plan.kept));
                 launch!(stream, "runs_schedule", each_run, runs, first, step, self.at(plan.run_buckets), schedule)?;
+                let grid = grid.shared(exchange_bytes::<G>());
                 launch!(stream, &G::kernel("add_affine"), grid, runs, first, step, schedule, points, kept, slots)
             })?;
         }

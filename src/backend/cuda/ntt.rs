@@ -1,11 +1,11 @@
-//! Transforms on the card. cuda/ntt.cu explains splitting and merging.
+//! Transforms on the card. cuda/ntt.cu explains splitting and merging, and cuda/ntt_matrix.cu the upper passes.
 
 use blstrs::Scalar;
 use bytemuck::NoUninit;
 use ff::{Field, PrimeField};
 
 use super::curve::words;
-use super::driver::{Address, Buffer, Grid, Stream, launch};
+use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
 use crate::error::Result;
 use crate::groth16::domain::{power, root};
 
@@ -13,6 +13,10 @@ use crate::groth16::domain::{power, root};
 const TILE_BITS: u32 = 10;
 const TILE: usize = 1 << TILE_BITS;
 const BLOCK: usize = TILE / 4;
+/// As in cuda/ntt_matrix.cu.
+const MATRIX_STAGES: u32 = 6;
+const MATRIX_BLOCK: usize = 256;
+const MATRIX_BYTES: usize = 147_456;
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
@@ -52,6 +56,9 @@ pub struct Ntt {
     _twiddles: Buffer,
     /// From the highest bits to the lowest.
     passes: Vec<Pass>,
+    /// So many of the first run on the tensor cores.
+    matrix_passes: usize,
+    matrix_grid: Grid,
     /// Whether the last pass makes most of its twiddles from two entries of the table.
     is_short: bool,
 }
@@ -61,6 +68,14 @@ fn table_bits(size: usize, short: bool) -> (u32, u32) {
     let all = (size.max(TILE) / 2).ilog2();
     let first = if short { all.saturating_sub(4).max(TILE_BITS - 1) } else { all };
     (first, all - first)
+}
+
+/// The passes that run on the tensor cores, in a vector of `2^log_size` elements.
+fn matrix_passes(card: &Card, log_size: u32) -> u32 {
+    // Below bit 9, few tiles share the work of making a twiddle's matrix. That hardly shows in a small transform,
+    // which so takes every path of a large one.
+    let lowest = if log_size > 16 { 9 } else { 4 };
+    if card.shared_bytes < MATRIX_BYTES { 0 } else { log_size.saturating_sub(lowest) / MATRIX_STAGES }
 }
 
 /// The lowest bit whose stage has spread twiddles (see cuda/spread.cuh), and how many those are.
@@ -76,7 +91,7 @@ impl Ntt {
         (32 << first) + (32 << second) + 4 * 32 * spread(size, short).1
     }
 
-    /// A `short` table of twiddles is a sixteenth of the size, and costs an H100 about a seventh more time.
+    /// A `short` table of twiddles is a sixteenth of the size, and costs a little more time.
     pub fn new(stream: &Stream, size: usize, short: bool) -> Result<Self> {
         let (twiddles, (table_bits, second)) =
             (stream.card().allocate(Self::bytes(size, short))?, table_bits(size, short));
@@ -104,14 +119,27 @@ impl Ntt {
             spread_from,
             spread_count,
         };
-        let mut low = if log_size == TILE_BITS + 1 { TILE_BITS - 1 } else { log_size.min(TILE_BITS) };
+        let matrix_passes = matrix_passes(stream.card(), log_size);
+        let matrix_from = log_size - matrix_passes * MATRIX_STAGES;
+        let mut low = if matrix_from == TILE_BITS + 1 { TILE_BITS - 1 } else { matrix_from.min(TILE_BITS) };
         let mut passes = vec![pass(0, low)];
         while low < log_size {
-            let stages = (log_size - low) / (log_size - low).div_ceil(TILE_BITS - 1);
+            let stages = match matrix_from.saturating_sub(low) {
+                0 => MATRIX_STAGES,
+                left => left / left.div_ceil(TILE_BITS - 1),
+            };
             passes.insert(0, pass(low, stages));
             low += stages;
         }
-        Ok(Self { size, _twiddles: twiddles, passes, is_short: second > 0 })
+        let matrix_grid = Grid::blocks(stream.card().multiprocessors, MATRIX_BLOCK).shared(MATRIX_BYTES);
+        Ok(Self {
+            size,
+            _twiddles: twiddles,
+            passes,
+            matrix_passes: matrix_passes as usize,
+            matrix_grid,
+            is_short: second > 0,
+        })
     }
 
     fn grid(&self) -> Grid {
@@ -137,6 +165,10 @@ impl Ntt {
     fn split_by(&self, stream: &Stream, passes: &[Pass], from: Address, times: Address, to: Address) -> Result<()> {
         passes.iter().enumerate().try_for_each(|(index, &pass)| {
             let (from, times) = if index == 0 { (from, times) } else { (to, 0) };
+            if index < self.matrix_passes && times == 0 {
+                let Pass { twiddles, log_size, low, .. } = pass;
+                return launch!(stream, "ntt_matrix_split", self.matrix_grid, twiddles, log_size, low, from, to);
+            }
             let kernel = if self.is_short && pass.low == 0 { "ntt_split_short" } else { "ntt_split" };
             launch!(stream, kernel, self.grid(), pass, from, times, to)
         })
@@ -145,6 +177,20 @@ impl Ntt {
     fn merge_by(&self, stream: &Stream, passes: &[Pass], values: Address, finish: Finish, to: Address) -> Result<()> {
         passes.iter().enumerate().rev().try_for_each(|(index, &pass)| {
             let (finish, to) = if index == 0 { (finish, to) } else { (Finish::default(), values) };
+            if index < self.matrix_passes {
+                let Pass { twiddles, log_size, low, .. } = pass;
+                return launch!(
+                    stream,
+                    "ntt_matrix_merge",
+                    self.matrix_grid,
+                    twiddles,
+                    log_size,
+                    low,
+                    values,
+                    finish,
+                    to
+                );
+            }
             launch!(stream, "ntt_merge", self.grid(), pass, values, finish, to)
         })
     }

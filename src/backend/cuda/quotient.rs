@@ -170,20 +170,29 @@ impl Quotient {
         let evaluate = |clock: &mut Clock, matrix, to| {
             clock.piece(Phase::Rows, |stream| rows.evaluate(stream, matrix, witness, to))
         };
-        let scale = |clock: &mut Clock, matrix, to, less| {
-            clock.piece(Phase::Rows, |stream| rows.scale(stream, matrix, witness, to, less))
+        let scale = |clock: &mut Clock, matrix, to, less, plus| {
+            clock.piece(Phase::Rows, |stream| rows.scale(stream, matrix, witness, [to, less, plus]))
         };
         let turned = |clock: &mut Clock, matrix, to, powers| {
             evaluate(clock, matrix, to)?;
             clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [to; 3], powers, Finish::default()))
         };
         match &self.basis {
+            Basis::Derivative { a0 } if to_keep != first => {
+                evaluate(clock, A, to_keep)?;
+                evaluate(clock, B, first)?;
+                clock.piece(Phase::Ntt, |stream| {
+                    ntt.turn(stream, [to_keep; 3], 0, Finish { times: first, ..Finish::default() })
+                })?;
+                clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [first; 3], 0, Finish::default()))?;
+                scale(clock, A, first, a0.at(0), to_keep)
+            }
             Basis::Derivative { a0 } => {
                 turned(clock, A, to_keep, 0)?;
-                scale(clock, B, to_keep, 0)?;
+                scale(clock, B, to_keep, 0, 0)?;
                 second.keep(clock, first)?;
                 turned(clock, B, first, 0)?;
-                scale(clock, A, first, a0.at(0))?;
+                scale(clock, A, first, a0.at(0), 0)?;
                 second.combine(clock, (first, ntt.size), Combination::Add)
             }
             Basis::Powers { there, back } => {
@@ -194,7 +203,7 @@ impl Quotient {
                 clock.piece(Phase::Ntt, |stream| ntt.split(stream, first, 0, to_keep))?;
                 second.keep(clock, first)?;
                 evaluate(clock, A, first)?;
-                scale(clock, B, first, 0)?;
+                scale(clock, B, first, 0, 0)?;
                 clock.piece(Phase::Ntt, |stream| ntt.split(stream, first, 0, first))?;
                 second.combine(clock, (first, ntt.size), Combination::Unwrap(back.at(0)))
             }

@@ -100,12 +100,19 @@ impl Rows {
 
     /// Queues the evaluation of matrix [`A`] or [`B`] over the whole domain.
     pub fn evaluate(&self, stream: &Stream, matrix: usize, witness: OnCard, out: Address) -> Result<()> {
-        self.queue(stream, ["rows_short", "rows_long"], matrix, witness, [out, 0])
+        self.queue(stream, ["rows_short", "rows_long"], matrix, witness, [out, 0, 0])
     }
 
-    /// The same, but multiplies what is at `out` by each row's value, less its bit at `less` unless that is null.
-    pub fn scale(&self, stream: &Stream, matrix: usize, witness: OnCard, out: Address, less: Address) -> Result<()> {
-        self.queue(stream, ["rows_short_scale", "rows_long_scale"], matrix, witness, [out, less])
+    /// The same, but multiplies what is at `out` by each row's value, less its bit at `less`, and adds what is at
+    /// `plus`. Either may be null. Past the last row, `plus` is taken to be zero.
+    pub fn scale(
+        &self,
+        stream: &Stream,
+        matrix: usize,
+        witness: OnCard,
+        [out, less, plus]: [Address; 3],
+    ) -> Result<()> {
+        self.queue(stream, ["rows_short_scale", "rows_long_scale"], matrix, witness, [out, less, plus])
     }
 
     fn queue(
@@ -114,7 +121,7 @@ impl Rows {
         kernels: [&str; 2],
         matrix: usize,
         witness: OnCard,
-        to: [Address; 2],
+        to: [Address; 3],
     ) -> Result<()> {
         for &Part { block, rows, long_rows, long_count } in &self.parts[matrix] {
             let grid = |tiles: usize| Grid::blocks(tiles * block.instance_count as usize, BLOCK);

@@ -160,7 +160,7 @@ pub struct Sorting {
     pub bins: usize,
     /// The windows that are dealt into bins at once, and the most digits that they have.
     pub together: usize,
-    binned: usize,
+    pub binned: usize,
 }
 
 /// One sort and one round of additions. The last fields are offsets in the working space.
@@ -182,7 +182,8 @@ pub struct Pass {
     pub offsets: usize,
     pub cursors: usize,
     pub starts: usize,
-    pub binned: usize,
+    /// The entries in their bins, and their buckets.
+    pub binned: [usize; 2],
     pub first_buckets: usize,
     pub slots: usize,
     pub run_buckets: usize,
@@ -208,13 +209,13 @@ impl Pass {
         let (entries, offsets) = (take(&mut lasting, 4 * most_entries), take(&mut lasting, 4 * (buckets + 1)));
         let mut sort = lasting;
         let (cursors, starts) = (take(&mut sort, 4 * sorting.bins), take(&mut sort, 4 * (sorting.bins + 1)));
-        let binned = take(&mut sort, 8 * sorting.binned);
+        let binned = [4, 2].map(|bytes| take(&mut sort, bytes * sorting.binned));
         let mut sums = lasting;
         let (first_buckets, slots) =
-            (take(&mut sums, 4 * adding.runs), take(&mut sums, point * (buckets + adding.runs)));
+            (take(&mut sums, 4 * (adding.runs + 1)), take(&mut sums, point * (buckets + adding.runs)));
         let mut add = sums;
         let (run_buckets, schedule) = (take(&mut add, 4 * affine_runs), take(&mut add, 8 * adding.steps * affine_runs));
-        let kept = take(&mut add, 3 * tuning.field * affine_runs);
+        let kept = take(&mut add, 2 * tuning.field * affine_runs);
         let mut weigh = sums;
         let stretches = [0, 1].map(|level| take(&mut weigh, 2 * point * (buckets >> stretch_bits >> level)));
 
