@@ -61,12 +61,16 @@ template <class F> struct Point {
             *this = p;
             return;
         }
-        const F other_x = p.x * zz, other_y = p.y * zzz;
-        x = x * p.zz, y = y * p.zzz, zz = zz * p.zz, zzz = zzz * p.zzz;
+        F other_x = p.x, other_y = p.y;
+        if (!is_affine()) other_x = other_x * zz, other_y = other_y * zzz;
+        if (!p.is_affine()) x = x * p.zz, y = y * p.zzz, zz = zz * p.zz, zzz = zzz * p.zzz;
         finish_sum(other_x - x, other_y - y);
     }
 
   private:
+    // As the batch-affine kernel leaves its sums.
+    INLINE bool is_affine() const { return zz == F::one() && zzz == F::one(); }
+
     // Out of line, since a sum almost never meets its own point.
     static CALLED Point twice(Point p) { return p.doubled(); }
 

@@ -183,6 +183,10 @@ impl Pass<'_> {
                 self.settle(clock, None)?;
                 self.gathered = 0;
             }
+            if self.owed.is_empty() && !delivery.has(chunk) {
+                let early = open.take_if(|open| self.is_worth_an_msm(open));
+                self.owe(early);
+            }
             self.settle(clock, Some((delivery, chunk)))?;
 
             let (to, grid) = (self.working.at(space.gathered + self.gathered), Grid::threads(variables.len(), BLOCK));
@@ -217,6 +221,15 @@ impl Pass<'_> {
             self.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
         }
         Ok(())
+    }
+
+    /// Whether part of a list should fill a wait, though a smaller MSM costs more for each point. The first half is,
+    /// and the next quarter, so that little is left when the last chunk has come.
+    fn is_worth_an_msm(&self, Gathering { list, variables, .. }: &Gathering) -> bool {
+        let valued = &self.valued[index(*list)];
+        let [before, through, all] =
+            [variables.start, variables.end, 64 * valued.bits.len()].map(|end| valued.rank(end));
+        through - before >= (all - through).max(all / 5)
     }
 
     fn owe(&mut self, gathering: Option<Gathering>) {

@@ -14,8 +14,8 @@ pub const PATTERN_BITS: usize = 16;
 const LEAST_SWEPT: usize = 1 << 24;
 /// Larger buffers gain little, and the kernels wait for the first.
 const MOST_STREAMED: usize = 1 << 24;
-/// What the bus carries during one addition in G1 (an estimate, for an H100 and 20 GB/s).
-const BUS_BYTES_PER_ADDITION: usize = 6;
+/// What the bus carries during one addition in G1 on an H100 with PCIe 5. Slower cards have slower buses too.
+const BUS_BYTES_PER_ADDITION: usize = 12;
 
 /// What a key has to hold, and the settings.
 #[derive(Clone, Copy, Debug)]
