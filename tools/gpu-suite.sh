@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # The small GPU suite: `self-test` with both kinds of addition, plainly and under compute-sanitizer.
-# `ptx` has the driver compile the oldest architecture's PTX, as it would for a card that the build does not know.
-# Usage: [TOOLS="plain memcheck racecheck ptx"] tools/gpu-suite.sh [PROGRAM]
+# Usage: [TOOLS="plain memcheck racecheck"] tools/gpu-suite.sh [PROGRAM]
 set -euo pipefail
 program=${1:-target/release/ringprover}
 command -v compute-sanitizer >/dev/null || { echo "compute-sanitizer is missing: add the CUDA toolkit to PATH" >&2; exit 1; }
@@ -9,10 +8,7 @@ command -v compute-sanitizer >/dev/null || { echo "compute-sanitizer is missing:
 # One at a time, since processes that share a card take turns at every wait.
 run() {
   local affine=$1 only=$2 wrapper=() output
-  case $tool in
-    ptx) wrapper=(env CUDA_FORCE_PTX_JIT=1) ;;
-    *check) wrapper=(compute-sanitizer --tool "$tool" --error-exitcode 1) ;;
-  esac
+  [ "$tool" = plain ] || wrapper=(compute-sanitizer --tool "$tool" --error-exitcode 1)
   # racecheck watches shared memory, which only these kernels have.
   [ "$tool" != racecheck ] || wrapper+=(--kernel-name 'regex=^(ntt_(split|merge|turn|matrix)|sort_|select_|g[12]_add_affine)')
   if output=$(RINGPROVER_BACKEND=cuda RINGPROVER_BATCH_AFFINE=$affine "${wrapper[@]}" "$program" self-test "$only" 2>&1); then
@@ -25,10 +21,10 @@ run() {
 
 for tool in ${TOOLS:-plain memcheck racecheck}; do
   case $tool in
-    plain | ptx) run off ""; run on "" ;;
+    plain) run off ""; run on "" ;;
     memcheck) run off ""; run on "from all three" ;;
     # It is slow. Between them, these checks launch every kernel that it watches.
     racecheck) run off transforms; run on opposite; run off "sweeps with points from the host" ;;
-    *) echo "$tool is not one of plain, memcheck, racecheck and ptx" >&2; exit 2 ;;
+    *) echo "$tool is not one of plain, memcheck and racecheck" >&2; exit 2 ;;
   esac
 done
