@@ -31,6 +31,19 @@ mod cuda {
         check_backends(&config(settings), &Suite::WHOLE).map(drop)
     }
 
+    /// Runs the current test again with a variable of the emulator, unless this is that run.
+    fn passes_in_a_process_with(variable: &str, value: u64) -> bool {
+        if std::env::var_os(variable).is_some() {
+            return false;
+        }
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again.args([std::thread::current().name().unwrap(), "--exact", "--ignored"]);
+        let output = again.env(variable, value.to_string()).output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert!(text.contains(" 1 passed"), "{text}");
+        true
+    }
+
     /// Proves `jobs` jobs of five partitions at once, has bellperson verify them, and gives the engine's status.
     fn prove(settings: &[(&str, &str)], jobs: u64) -> Result<Status, Error> {
         let (folder, toy) = (tempfile::tempdir().unwrap(), Toy::new(Mix::Mixed, 100, 1).repeated(2));
@@ -102,12 +115,8 @@ mod cuda {
     #[ignore = "needs the emulator"]
     fn emulated_memory_that_another_process_takes_leads_to_a_smaller_plan() {
         const LEFT: u64 = 2 << 20;
-        if std::env::var_os("EMULATOR_LEFT").is_none() {
-            let mut again = Command::new(std::env::current_exe().unwrap());
-            again.args([std::thread::current().name().unwrap(), "--exact", "--ignored"]);
-            let output = again.env("EMULATOR_LEFT", LEFT.to_string()).output().unwrap();
-            let text = String::from_utf8_lossy(&output.stdout);
-            return assert!(text.contains(" 1 passed"), "{text}");
+        if passes_in_a_process_with("EMULATOR_LEFT", LEFT) {
+            return;
         }
         let status = prove(&[], 2).unwrap();
         assert_eq!((status.devices[0].budget_bytes, status.devices[0].faults), (LEFT, 0));
@@ -224,12 +233,13 @@ mod cuda {
 
     #[test]
     #[ignore = "needs the emulator"]
-    fn the_program_proves_on_an_emulated_card_with_turings_shared_memory() {
-        for only in ["transforms", "our parameters"] {
-            let mut program = Command::new(env!("CARGO_BIN_EXE_ringprover"));
-            let program = program.args(["self-test", only]).env("RINGPROVER_BACKEND", "cuda");
-            let output = program.env("EMULATOR_SHARED", "65536").output().unwrap();
-            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    fn an_emulated_card_with_turings_shared_memory_transforms_and_proves() -> Result<(), Error> {
+        if passes_in_a_process_with("EMULATOR_SHARED", 64 << 10) {
+            return Ok(());
         }
+        // It has no room for the tensor cores' passes, so this takes two strided ones, as at full size.
+        Rig::open(None, None, &[])?.ntt(1 << 20, 1)?;
+        let check = |only| check_backends(&config(&[]), &Suite { only, ..Suite::WHOLE }).map(drop);
+        ["transforms", "our parameters"].into_iter().try_for_each(check)
     }
 }
