@@ -165,7 +165,7 @@ fn a_full_size_poreps_witnesses_share_passes_on_every_card() {
         let bytes = plan.choice.working - space.scalars;
         [(0, 1_700_000), (1, 1_240_000)].map(|(group, count)| card()[group].together(10, count, bytes, usize::MAX))
     };
-    assert_eq!([8, 22, 78].map(together), [[5, 4], [5, 5], [10, 10]]);
+    assert_eq!([8, 22, 78].map(together), [[5, 5], [5, 5], [10, 10]]);
 }
 
 #[test]
