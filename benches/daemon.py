@@ -61,7 +61,9 @@ def daemon(program: str, log: Path) -> Iterator[str]:
     command = [program, "serve", "--listen", "127.0.0.1:0", "--grace", "0"]
     with log.open("w") as stderr:
         # The port comes from a log line, which the caller's own filter might hide.
-        process = subprocess.Popen(command, stderr=stderr, env=os.environ | {"RUST_LOG": "info"})
+        # As in `bench`: any key will do, and the card is the daemon's own.
+        variables = {"RINGPROVER_TEST_PARAMETERS": "allow", "RINGPROVER_VRAM": "all"} | dict(os.environ)
+        process = subprocess.Popen(command, stderr=stderr, env=variables | {"RUST_LOG": "info"})
     try:
         while not (found := re.search(r"listening on (\S+)\n", log.read_text())):
             if process.poll() is not None:

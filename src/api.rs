@@ -48,7 +48,7 @@ impl Engine {
         // On other threads than the caller's, whose CPU mask and CUDA context are not ours to use or change.
         let (topology, backends) =
             wide(|| Ok((Topology::of_process(config.synthetic), crate::backend::open(&config)?)))?;
-        Core::start(config, topology, Limits::of_process(), backends.into_iter().map(wrap).collect()).map(Self)
+        Core::start(config, topology, Box::new(Limits::of_process), backends.into_iter().map(wrap).collect()).map(Self)
     }
 
     /// Makes a proof and verifies it.

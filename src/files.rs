@@ -1,12 +1,14 @@
 //! Files that appear whole or not at all.
 
-use std::fs::{self, File, Permissions};
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt, fchown};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::{Builder, TempPath};
 
@@ -14,7 +16,11 @@ use crate::error::{Error, Result};
 
 const PREFIX: &str = ".ringprover-";
 const SUFFIX: &str = ".partial";
-const MODE: u32 = 0o666;
+/// A forged key or circuit can leak a witness, so only its owner may write one, whatever the umask.
+const STORED_MODE: u32 = 0o644;
+const OTHERS_WRITE: u32 = 0o022;
+/// The drafts that have a name. Whoever makes a name that is to go at once holds the lock meanwhile.
+static NAMED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 /// An empty file that is younger than this may be one that its writer is about to lock.
 const GRACE: Duration = Duration::from_secs(3600);
 
@@ -30,22 +36,40 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// An empty draft of `path`, whose folder is made if need be.
+    /// An empty draft of a key or a cache entry, whose folder is made if need be.
     pub fn new(path: &Path) -> Result<Self> {
         let folder = folder_of(path);
-        fs::create_dir_all(folder).map_err(|error| Error::io(folder, "create the folder", &error))?;
-        sweep(folder);
-        match unnamed(folder) {
+        make_folder(folder).map_err(|error| Error::io(folder, "create the folder", &error))?;
+        Self::with_mode(path, STORED_MODE)
+    }
+
+    /// An empty draft of a user's file. It gets the owner and the mode of any file that it is to replace.
+    pub fn of_output(path: &Path) -> Result<Self> {
+        let Ok(old) = fs::metadata(path) else { return Self::with_mode(path, 0o666) };
+        let draft = Self::with_mode(path, 0o600)?;
+        let chown = |owner| fchown(&draft.file, owner, Some(old.gid()));
+        // What the old group might do is not for another.
+        let kept = if chown(Some(old.uid())).or_else(|_| chown(None)).is_ok() { 0o777 } else { 0o707 };
+        // A file system that refuses this has one mode for all its files.
+        let _ = draft.file.set_permissions(Permissions::from_mode(old.mode() & kept));
+        Ok(draft)
+    }
+
+    fn with_mode(path: &Path, mode: u32) -> Result<Self> {
+        sweep(folder_of(path));
+        match unnamed(folder_of(path), mode) {
             Some(file) => Ok(Self::locked(path, None, file)),
-            None => Self::named(path),
+            None => Self::named(path, mode),
         }
     }
 
-    fn named(path: &Path) -> Result<Self> {
-        let folder = folder_of(path);
-        let (file, name) = (temporary().permissions(Permissions::from_mode(MODE)).tempfile_in(folder))
-            .map_err(|error| Error::io(folder, "create a file in it", &error))?
+    fn named(path: &Path, mode: u32) -> Result<Self> {
+        let mut named = NAMED.lock();
+        let (file, name) = (temporary().permissions(Permissions::from_mode(mode)).tempfile_in(folder_of(path)))
+            .map_err(|error| Error::io(folder_of(path), "create a file in it", &error))?
             .into_parts();
+        named.retain(|earlier| earlier.exists());
+        named.insert(name.to_path_buf());
         Ok(Self::locked(path, Some(name), file))
     }
 
@@ -82,6 +106,7 @@ impl Draft {
 
     /// Gives it its name, in place of any file that has that.
     pub fn replace(mut self) -> Result<()> {
+        let _named = NAMED.lock();
         let link = || Ok(temporary().make_in(folder_of(&self.path), |name| link(&self.file, name))?.into_temp_path());
         (self.name.take().map_or_else(link, Ok))
             .and_then(|name| name.persist(&self.path).map_err(|failure| failure.error))
@@ -137,6 +162,82 @@ pub fn sweep(folder: &Path) {
     }
 }
 
+/// Removes the drafts that have a name, and holds up all others for ever. For a process that is about to die.
+pub fn discard_drafts() {
+    let named = NAMED.lock();
+    named.iter().for_each(|name| _ = fs::remove_file(name));
+    std::mem::forget(named);
+}
+
+/// Makes a folder for keys or cache entries, and those above it.
+pub fn make_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)
+}
+
+/// Opens a file or a folder of the cache, and takes any right to write it from its group and from others. Fails if
+/// somebody else could have forged it: if those rights stay, or if a stranger has put it in a folder that is open to all.
+pub fn open_trusted(path: &Path) -> io::Result<File> {
+    let refusal = |why: &str| Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
+    let file = File::open(path)?;
+    let (found, folder) = (file.metadata()?, fs::metadata(folder_of(path))?);
+    if folder.mode() & OTHERS_WRITE != 0
+        && ![0, folder.uid(), rustix::process::geteuid().as_raw()].contains(&found.uid())
+    {
+        return refusal("another user has put it in a folder that others may write; use a cache of your own");
+    }
+    if found.mode() & OTHERS_WRITE != 0
+        && let Err(error) = file.set_permissions(Permissions::from_mode(found.mode() & !OTHERS_WRITE))
+        && error.kind() != io::ErrorKind::ReadOnlyFilesystem
+    {
+        return refusal("others may write it; have its owner run `chmod go-w` on it");
+    }
+    Ok(file)
+}
+
+/// Tells one state of a file from the next: it changes when the file is written, or another takes its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    inode: (u64, u64),
+    length: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    /// That of the file which has this name now.
+    pub fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().as_ref().map(Self::from)
+    }
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        Self { inode: (file.dev(), file.ino()), length: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+}
+
+/// Where a path leads, also if its end, or what a link in it points to, does not exist yet.
+pub fn resolved(path: &Path) -> PathBuf {
+    /// As many as Linux follows.
+    const MOST_LINKS: usize = 40;
+    fn follow(mut at: PathBuf, path: &Path, links: &mut usize) -> PathBuf {
+        for part in path.components() {
+            match part {
+                Component::ParentDir => _ = at.pop(),
+                Component::CurDir => {}
+                _ => match fs::read_link(at.join(part)) {
+                    Ok(target) if *links < MOST_LINKS => {
+                        *links += 1;
+                        at = follow(at, &target, links);
+                    }
+                    _ => at.push(part),
+                },
+            }
+        }
+        at
+    }
+    follow(std::env::current_dir().unwrap_or_default(), path, &mut 0)
+}
+
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -149,10 +250,11 @@ fn temporary() -> Builder<'static, 'static> {
 
 /// A file without a name, if it can be given one later. That is tried on another first, since a refusal
 /// after an hour's writing would be too late.
-fn unnamed(folder: &Path) -> Option<File> {
+fn unnamed(folder: &Path, mode: u32) -> Option<File> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let open = || rustix::fs::open(folder, flags, Mode::from_raw_mode(MODE)).ok().map(File::from);
+    let open = || rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok().map(File::from);
     let trial = open()?;
+    let _named = NAMED.lock();
     temporary().make_in(folder, |name| link(&trial, name)).ok()?;
     open()
 }

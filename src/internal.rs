@@ -5,7 +5,7 @@
 pub use crate::admin::check_streaming;
 pub use crate::admin::{
     Condition, Finding, check_backends, check_key_pair, check_parameters, derive_key, make_test_parameters,
-    make_toy_parameters, parameter_files, self_test,
+    make_toy_parameters, parameter_files, refused_keys, self_test,
 };
 pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]
@@ -15,6 +15,7 @@ pub use crate::backend::suite::Suite;
 pub use crate::circuit::toy::{Mix, Toy};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::filecoin::sample::{Variant, sample_variant};
+pub use crate::files::{Draft, discard_drafts, make_folder, resolved};
 pub use crate::memory::heap::keep_no_reserve;
 pub use crate::text::TextEncoding;
 
@@ -22,6 +23,23 @@ pub use crate::text::TextEncoding;
 /// parameters. It cannot have more threads or workers than it started with.
 pub fn retune(engine: &crate::Engine, config: &crate::Config) -> crate::Result<()> {
     engine.0.retune(config)
+}
+
+/// Has `RINGPROVER_VRAM=auto` leave room for the GPU tasks of the host that the engine serves.
+pub fn beside_host(config: &mut crate::Config) {
+    config.beside_host = true;
+}
+
+/// [`filecoin::verify`](crate::filecoin::verify) for a measurement, which takes any key.
+pub fn verify_measured(input: &crate::filecoin::Input, proof: &[u8]) -> crate::Result<bool> {
+    crate::filecoin::verify_allowing(input, proof, true)
+}
+
+/// The environment's settings for a measurement. It hands no proof to a network, and so takes any key.
+pub fn measuring_config() -> crate::Result<crate::Config> {
+    let mut config = crate::Config::from_env()?;
+    config.test_parameters = true;
+    Ok(config)
 }
 
 /// Counts a request that could not be read as a failed job, in the engine's status and metrics.

@@ -9,7 +9,7 @@ use blstrs::Scalar;
 
 use crate::circuit::custom;
 use crate::circuit::job::Statement;
-use crate::config::{Config, WitnessSource};
+use crate::config::Config;
 use crate::engine::Order;
 use crate::error::Result;
 use crate::filecoin::{Input, Kind};
@@ -76,9 +76,7 @@ impl Request {
 
     pub(crate) fn into_order(self, config: &Config) -> Result<Order> {
         let (kind, statement) = match self.subject {
-            Subject::Filecoin(input) => {
-                (Some(input.kind()), input.statement(&config.parameter_dir, config.witness == WitnessSource::Stock)?)
-            }
+            Subject::Filecoin(input) => (Some(input.kind()), input.statement(config)?),
             Subject::Circuits(statement) => (None, statement?),
         };
         let (kept, kind) = (kind == Some(Kind::Winning), kind.map_or("custom", Kind::name));

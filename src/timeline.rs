@@ -98,7 +98,7 @@ pub(crate) struct Text<'a>(pub &'a str);
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.bytes().take(MAX_TEXT_BYTES).try_for_each(|byte| {
-            if byte.is_ascii_alphanumeric() || b"._:/-".contains(&byte) {
+            if byte.is_ascii_alphanumeric() || b"._:/-~".contains(&byte) {
                 f.write_char(byte.into())
             } else {
                 write!(f, "%{byte:02X}")

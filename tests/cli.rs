@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
@@ -82,6 +82,14 @@ impl Place {
         child.wait_with_output().unwrap()
     }
 
+    /// Runs a shell script in which `$0` is the program, and tells whether it succeeded.
+    fn shell(&self, script: &str) -> bool {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, env!("CARGO_BIN_EXE_ringprover")]).current_dir(self.0.path());
+        shell.env("RINGPROVER_BACKEND", "cpu").env("FIL_PROOFS_PARAMETER_CACHE", self.path("parameters"));
+        shell.env("RINGPROVER_CACHE", self.path("cache")).output().unwrap().status.success()
+    }
+
     /// The stdout of a command that must succeed.
     #[track_caller]
     fn ok(&self, line: &str) -> String {
@@ -138,6 +146,88 @@ fn a_failure_is_one_line_with_its_exit_code_and_no_file() {
     place.fails("bench a --compare b", 2, "bench --json");
     for line in ["sample post 2KiB -o out", "sample porep 3KiB -o out", "prove a --miner f1abc", "bench a -j 0"] {
         assert_eq!(place.run(line, b"").status.code(), Some(2), "{line}");
+    }
+}
+
+#[test]
+fn an_output_never_replaces_an_input_a_key_or_a_read_only_file() {
+    let place = Place::new();
+    fs::hard_link(place.path("a"), place.path("hard")).unwrap();
+    symlink("a", place.path("soft")).unwrap();
+    fs::create_dir(place.path("proofs")).unwrap();
+    for name in ["locked", "proofs/1.proof", "log.json"] {
+        fs::write(place.path(name), "TIMELINE,1,GPU_START,a,worker=0\n").unwrap();
+    }
+    for name in ["locked", "proofs/1.proof"] {
+        fs::set_permissions(place.path(name), fs::Permissions::from_mode(0o444)).unwrap();
+    }
+    let key = format!("prove a -o {}", place.parameter_files()[0].display());
+    let replacing =
+        ["prove a -o a", "prove a -o hard", "prove a -o soft", "bench b a --save a", "waterfall log.json -o log.json"];
+    let logging = ["RINGPROVER_TIMELINE=a prove a", "RINGPROVER_TIMELINE=log.json prove a -o log.json"];
+    for line in replacing.into_iter().chain(logging).chain([&*key]) {
+        place.fails(line, 2, "would destroy");
+    }
+    for line in ["prove a -o locked", "sample window 2KiB -o locked", "bench a --out proofs"] {
+        place.fails(line, 2, "read-only");
+    }
+    place.fails("bench a --out /proc", 2, "cannot write /proc/0.proof");
+    assert!(!place.shell(r#""$0" prove - -o a <a"#) && !place.shell(r#""$0" prove a >&-"#));
+    assert!(FILES.iter().all(|(file, content)| fs::read(place.path(file)).unwrap() == *content));
+}
+
+#[test]
+fn an_output_keeps_its_mode_its_link_and_what_a_stream_already_has() {
+    let place = Place::new();
+    let sample = fs::read(place.path("a")).unwrap();
+    assert_eq!(place.ok("sample window 2KiB -o -").as_bytes(), sample);
+    let script = r#"s() { "$0" sample window 2KiB -o "$1"; }
+        { s /dev/stdout; s -; } >all && s /dev/stdout >>all && s /dev/fd/3 3>>all && s /dev/stderr 2>>all"#;
+    assert!(place.shell(script) && fs::read(place.path("all")).unwrap() == sample.repeat(5));
+
+    symlink("private", place.path("link")).unwrap();
+    place.ok("sample window 2KiB --seed 1 -o link");
+    fs::set_permissions(place.path("private"), fs::Permissions::from_mode(0o640)).unwrap();
+    place.ok("sample window 2KiB -o link");
+    assert!(place.path("link").is_symlink() && fs::read(place.path("private")).unwrap() == sample);
+    assert_eq!(place.path("private").metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert!(!place.path("-").exists());
+}
+
+#[test]
+fn nothing_in_the_cache_is_writable_by_others_whatever_the_umask() {
+    let place = Place::empty();
+    assert!(place.shell(r#"umask 0; "$0" setup window 2KiB --dir parameters --derived"#));
+    let files = [place.list(""), place.list("cache"), place.list("parameters")].concat();
+    let open = files.iter().filter(|file| place.path(file).metadata().unwrap().permissions().mode() & 0o022 != 0);
+    assert_eq!((files.len(), open.count()), (7, 0));
+}
+
+#[test]
+fn a_real_sector_gets_a_test_key_only_when_that_is_asked_for() {
+    let place = Place::empty();
+    place.ok("sample winning 32GiB -o a");
+    let missing = String::from_utf8(place.run("prove a", b"").stderr).unwrap();
+    assert!(missing.contains("fetch-params 32GiB") && !missing.contains("setup"), "{missing}");
+
+    place.ok("setup winning 32GiB --dir parameters");
+    place.ok("RINGPROVER_TEST_PARAMETERS=allow prove a -o a.proof");
+    assert_eq!(place.ok("RINGPROVER_TEST_PARAMETERS=allow verify a a.proof"), "valid\n");
+    let files = parameter_files(Kind::Winning, SectorSize::GiB32, &place.path("parameters"));
+    for (line, file) in ["prove a -o out", "verify a a.proof"].into_iter().zip(&files) {
+        place.fails(line, 1, "RINGPROVER_TEST_PARAMETERS=allow");
+        place.fails(line, 1, file.to_str().unwrap());
+    }
+    assert!(place.ok("doctor").contains("not the key that Filecoin has published"));
+    assert_eq!(place.json("bench a -n 1 --json --verify")["accepted_by_filecoin"], 1);
+}
+
+#[test]
+fn setup_refuses_filecoins_default_folder_by_any_name() {
+    let place = Place::empty();
+    symlink("/var/tmp", place.path("link")).unwrap();
+    for dir in ["/var/tmp/filecoin-proof-parameters/", "link/none/../filecoin-proof-parameters"] {
+        place.fails(&format!("{FULL_DISK}setup window 2KiB --dir {dir}"), 2, "default folder");
     }
 }
 

@@ -15,7 +15,8 @@ use filecoin_proofs::{FallbackPoStSectorProof, SectorShape2KiB};
 use filecoin_proofs_api::RegisteredPoStProof::*;
 use filecoin_proofs_api::RegisteredSealProof::*;
 use filecoin_proofs_api::{
-    PartitionProofBytes, PublicReplicaInfo, RegisteredUpdateProof, StorageProofsError, post, seal, update,
+    PartitionProofBytes, PrivateReplicaInfo, PublicReplicaInfo, RegisteredUpdateProof, StorageProofsError, post, seal,
+    update,
 };
 use ringprover::filecoin::{self, Input, Kind, SectorSize, prover_id};
 use ringprover::internal::parameter_files;
@@ -129,8 +130,7 @@ fn window_post_of_sectors_that_filecoin_seals_whole_and_by_partition() {
     let (numbers, replica) = ([3, 5, 8].map(Into::into), folder.path().join("replica"));
     let comm_r = seal::fauxrep(StackedDrg2KiBV1_1, folder.path(), &replica).unwrap();
     for proof_type in [StackedDrgWindow2KiBV1, StackedDrgWindow2KiBV1_2] {
-        let private =
-            filecoin_proofs_api::PrivateReplicaInfo::new(proof_type, comm_r, folder.path().into(), replica.clone());
+        let private = PrivateReplicaInfo::new(proof_type, comm_r, folder.path().into(), replica.clone());
         let challenges = post::generate_fallback_sector_challenges(proof_type, &randomness, &numbers, prover).unwrap();
         let vanilla =
             numbers.map(|n| post::generate_single_vanilla_proof(proof_type, n, &private, &challenges[&n]).unwrap());
@@ -146,6 +146,16 @@ fn window_post_of_sectors_that_filecoin_seals_whole_and_by_partition() {
         let alone = Input::window_partition(proof_type, randomness, prover, vanilla[2..].to_vec(), 1).unwrap();
         assert_eq!([&last, &whole[..192]].map(|proof| filecoin::verify(&alone, proof)), [Ok(true), Ok(false)]);
 
+        let mut files = BTreeMap::from(numbers.map(|number| (number, private.clone())));
+        let proof = &compat::post::generate_window_post(&randomness, &files, prover).unwrap()[0].1;
+        assert!(compat::post::verify_window_post(&randomness, &[(proof_type, proof)], &replicas, prover).unwrap());
+        let missing = PrivateReplicaInfo::new(proof_type, comm_r, folder.path().join("gone"), replica.clone());
+        files.insert(numbers[1], missing);
+        let error = compat::post::generate_window_post(&randomness, &files, prover).unwrap_err();
+        assert!(
+            matches!(error.downcast_ref(), Some(StorageProofsError::FaultySectors(sectors)) if *sectors == [numbers[1]])
+        );
+
         let mut damaged = vanilla.clone();
         [0, 2].iter().for_each(|&index| damaged[index][200] ^= 1);
         let error =
@@ -153,6 +163,33 @@ fn window_post_of_sectors_that_filecoin_seals_whole_and_by_partition() {
         assert!(matches!(error.downcast_ref(), Some(Error::BadSectors { sectors, .. }) if *sectors == [3, 8]));
         assert!(matches!(error.downcast_ref(), Some(StorageProofsError::FaultySectors(sectors)) if sectors.len() == 2));
     }
+}
+
+#[test]
+fn compat_takes_randomness_as_filecoins_crate_does() {
+    common::config(Kind::Winning);
+    let (proof_type, prover, folder) = (StackedDrgWinning2KiBV1, prover_id(MINER), tempfile::tempdir().unwrap());
+    let replica = folder.path().join("replica");
+    let comm_r = seal::fauxrep(StackedDrg2KiBV1_1, folder.path(), &replica).unwrap();
+    let files =
+        BTreeMap::from([(7.into(), PrivateReplicaInfo::new(proof_type, comm_r, folder.path().into(), replica))]);
+    let with_bit_254 = [0x41; 32];
+    let proof = &compat::post::generate_winning_post(&with_bit_254, &files, prover).unwrap()[0].1;
+    let replicas = BTreeMap::from([(7.into(), PublicReplicaInfo::new(proof_type, comm_r))]);
+    assert!(post::verify_winning_post(&with_bit_254, proof, &replicas, prover).unwrap());
+    let refusal = compat::post::generate_winning_post(&[0xff; 32], &files, prover).unwrap_err();
+    assert!(matches!(refusal.downcast_ref(), Some(Error::Input(_))), "{refusal}");
+}
+
+#[test]
+fn compat_verifies_no_real_sector_with_test_keys() {
+    let dir = common::config(Kind::Window).parameter_dir;
+    let [small, real] = [SectorSize::KiB2, SectorSize::GiB64].map(|size| parameter_files(Kind::Window, size, &dir));
+    std::fs::copy(&small[1], &real[1]).unwrap();
+    let proofs = [(StackedDrgWindow64GiBV1_2, &[0; 192][..])];
+    let refusal = compat::post::verify_window_post(&[0; 32], &proofs, &BTreeMap::new(), prover_id(MINER)).unwrap_err();
+    std::fs::remove_file(&real[1]).unwrap();
+    assert!(refusal.to_string().contains("RINGPROVER_TEST_PARAMETERS"), "{refusal}");
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl Machine {
 }
 
 fn main() -> Result<()> {
-    let (args, config) = (Args::parse(), Config::from_env()?);
+    let (args, config) = (Args::parse(), ringprover::internal::measuring_config()?);
     let backend = open_backends(&config)?.swap_remove(0);
     let machine =
         Machine { nodes: Topology::of_process(false).nodes, has_card: backend.info().ordinal.is_some(), backend };

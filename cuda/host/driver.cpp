@@ -5,6 +5,7 @@
 //
 // There is one card, or one for each digit of CUDA_VISIBLE_DEVICES, all in one memory. For tests:
 //   EMULATOR_BUSY=N   the card with that digit refuses a context
+//   EMULATOR_MEMORY=N the card has N bytes for the backend, instead of 16 GiB
 //   EMULATOR_LEFT=N   after the first question about memory, another process takes all but N bytes
 //   EMULATOR_LOST=1   the first launch fails, and so does every later launch, allocation or question about memory
 #include <stdio.h>
@@ -25,8 +26,9 @@
 using Clock = std::chrono::steady_clock;
 
 enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_FAILED = 719 };
-constexpr size_t MEMORY = size_t(16) << 30, PAGE = 4096;
-// As in src/backend/cuda/device.rs: memory that shows as free, and that the driver takes for itself.
+static const size_t MEMORY = getenv("EMULATOR_MEMORY") ? strtoull(getenv("EMULATOR_MEMORY"), nullptr, 10) : size_t(16) << 30;
+constexpr size_t PAGE = 4096;
+// As in src/backend/plan/budget.rs: memory that shows as free, and that the driver takes for itself.
 constexpr size_t DRIVER = 768 << 20;
 constexpr int MULTIPROCESSOR_COUNT = 16, MOST_SHARED_MEMORY = 97;
 

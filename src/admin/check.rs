@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 use rayon::prelude::*;
-use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
 use super::parameter_files;
 use crate::error::{Error, Result};
+use crate::filecoin::published::digest_for;
 use crate::filecoin::{Kind, SectorSize};
 use crate::groth16::check::{key_beside, on_curve};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
@@ -51,23 +51,17 @@ pub struct Finding {
 /// Examines each `.params`, `.vk` and `.srs` file in `dir`. With `thorough` it reads every byte: a published
 /// file must have its digest, and any other must consist of points of the curve.
 pub fn check_parameters(dir: &Path, thorough: bool, report: Report) -> Result<Vec<Finding>> {
-    check_against(&published, dir, thorough, report)
+    check_against(&digest_for, dir, thorough, report)
 }
 
 /// Checks that a circuit's two files are from one setup, if both are there.
 pub fn check_key_pair(kind: Kind, size: SectorSize, dir: &Path) -> Result<()> {
     let [lists, key] = parameter_files(kind, size, dir);
-    ParamFile::open(&lists).map_or(Ok(()), |file| key_beside(&file, published(&key)))
+    ParamFile::open(&lists).map_or(Ok(()), |file| key_beside(&file, digest_for(&key)))
 }
 
 /// The first 16 bytes of the BLAKE2b-512 digest that a file of this name should have.
 pub(super) type Digests<'a> = &'a (dyn Fn(&Path) -> Option<[u8; 16]> + Sync);
-
-/// Filecoin's [`Digests`].
-pub(super) fn published(path: &Path) -> Option<[u8; 16]> {
-    let name = path.file_name()?.to_str()?;
-    hex::FromHex::from_hex(&PARAMETERS.get(name).or_else(|| SRS_PARAMETERS.get(name))?.digest).ok()
-}
 
 pub(super) fn check_against(digests: Digests, dir: &Path, thorough: bool, report: Report) -> Result<Vec<Finding>> {
     let entries = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

@@ -31,6 +31,8 @@ pub struct DeviceInfo {
     pub total_bytes: u64,
     /// How much of that the backend may use.
     pub budget_bytes: u64,
+    /// Whether that leaves the host's own tasks no room, so that it is to be given back whenever no job is left.
+    pub is_borrowed: bool,
     /// How much it holds now.
     pub used_bytes: u64,
     /// The most that it has held.

@@ -8,6 +8,7 @@ use blstrs::{Bls12, Scalar};
 
 use super::compiled::{Compiled, Shape};
 use crate::error::Result;
+use crate::groth16::params::ParamFile;
 use crate::groth16::witness::{Span, WitnessWriter};
 use crate::progress::Report;
 
@@ -25,9 +26,14 @@ pub trait CircuitSource: Send + Sync {
         None
     }
 
-    /// The published digest of the verifying key, if there is one. Another key earns a warning.
-    fn published_digest(&self) -> Option<[u8; 16]> {
-        None
+    /// Opens the parameter file.
+    fn open(&self) -> Result<ParamFile> {
+        ParamFile::open(&self.parameters())
+    }
+
+    /// Whether proofs may be made with this file. `test_parameters` is the setting of that name.
+    fn admit(&self, _parameters: &ParamFile, _test_parameters: bool) -> Result<()> {
+        Ok(())
     }
 
     /// Records the circuit. This is slow, so the result is cached.

@@ -95,6 +95,8 @@ pub struct Setting {
 pub struct Config {
     /// `FIL_PROOFS_PARAMETER_CACHE`: the folder of Filecoin's parameter files, which is only read.
     pub parameter_dir: PathBuf,
+    /// `RINGPROVER_TEST_PARAMETERS`: whether keys that Filecoin has not published may be used at 32 and 64 GiB.
+    pub test_parameters: bool,
     /// `RINGPROVER_CACHE`: the folder of compiled circuits and derived keys.
     pub cache_dir: PathBuf,
     /// `RINGPROVER_BACKEND`: what does the arithmetic.
@@ -105,7 +107,7 @@ pub struct Config {
     pub gpu_workers: usize,
     /// `RINGPROVER_MEMORY`: the cap on host memory, in bytes.
     pub memory: Option<u64>,
-    /// `RINGPROVER_VRAM`: the cap on each card's memory, in bytes.
+    /// `RINGPROVER_VRAM`: the cap on each card's memory, in bytes. `u64::MAX` is spelt `all`.
     pub vram: Option<u64>,
     /// `RINGPROVER_QUEUE`: the bytes of input at which `submit` blocks.
     pub queue: Option<u64>,
@@ -142,6 +144,8 @@ pub struct Config {
     pub(crate) unknown: Vec<String>,
     /// Whether `HWLOC_SYNTHETIC` makes hwloc describe another machine than this one.
     pub(crate) synthetic: bool,
+    /// Whether the engine serves a host that runs GPU tasks of its own, for which `vram: None` leaves room.
+    pub(crate) beside_host: bool,
 }
 
 impl Default for Config {
@@ -150,6 +154,7 @@ impl Default for Config {
         let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
         Self {
             parameter_dir: "/var/tmp/filecoin-proof-parameters".into(),
+            test_parameters: false,
             cache_dir: caches.unwrap_or_else(|| "/var/cache".into()).join("ringprover"),
             backend: if cfg!(feature = "cuda") { BackendKind::Cuda } else { BackendKind::Cpu },
             gpus: None,
@@ -174,6 +179,7 @@ impl Default for Config {
             unknown: Vec::new(),
             // hwloc reads this variable whether or not the settings come from the environment.
             synthetic: std::env::var_os("HWLOC_SYNTHETIC").is_some_and(|value| !value.is_empty()),
+            beside_host: false,
         }
     }
 }
@@ -188,6 +194,12 @@ impl Config {
         let config = Self::from_variables(std::env::vars_os())?;
         config.unknown.iter().for_each(|complaint| log::warn!("{complaint}"));
         Ok(config)
+    }
+
+    /// `RINGPROVER_TEST_PARAMETERS` alone, for calls that have no engine and that no other setting concerns.
+    pub(crate) fn test_parameters_from_env() -> Result<bool> {
+        let variable = std::env::vars_os().filter(|(name, _)| name == "RINGPROVER_TEST_PARAMETERS");
+        Ok(Self::from_variables(variable)?.test_parameters)
     }
 
     pub(crate) fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self> {
@@ -288,6 +300,8 @@ mod tests {
         assert_eq!((config.synth_threads, config.gpu_workers), (None, 2));
         assert_eq!(config.timeline, Some(TimelineSink::File("/tmp/Run.log".into())));
 
+        assert_eq!(read(&[("RINGPROVER_VRAM", "All")]).unwrap().vram, Some(u64::MAX));
+
         let shown = config.settings();
         let again = read(&shown.iter().map(|setting| (setting.name, &*setting.value)).collect::<Vec<_>>()).unwrap();
         assert_eq!(Config { given: config.given.clone(), ..again }, config);
@@ -303,6 +317,8 @@ mod tests {
             ("RINGPROVER_NODES", "3-1"),
             ("RINGPROVER_BANDWIDTH", "0GB/s"),
             ("RINGPROVER_BACKEND", "open\ncl"),
+            ("RINGPROVER_TEST_PARAMETERS", "1"),
+            ("RINGPROVER_TIMELINE", "-"),
         ] {
             let message = read(&[(name, value)]).unwrap_err().to_string();
             assert!(message.starts_with(name) && !message.contains('\n'), "{message}");

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use super::value::{Auto, Bytes, Count, Folder, List, Rate, Sink, Spelling, Words};
+use super::value::{All, Auto, Bytes, Count, Folder, List, Rate, Sink, Spelling, Words};
 use super::{BackendKind, Config, WitnessSource};
 
 /// One setting.
@@ -33,6 +33,8 @@ const SWITCH: Words<bool> = Words(&[("on", true), ("off", false)]);
 pub(super) const TABLE: &[Row] = &[
     row!("FIL_PROOFS_PARAMETER_CACHE", parameter_dir, Folder,
         "The folder of Filecoin's parameter files. It is only read."),
+    row!("RINGPROVER_TEST_PARAMETERS", test_parameters, Words(&[("refuse", false), ("allow", true)]),
+        "`refuse` or `allow` keys that Filecoin has not published, at 32 and 64 GiB. The network rejects their proofs."),
     row!("RINGPROVER_CACHE", cache_dir, Folder,
         "The folder of compiled circuits and derived keys. All of it can be rebuilt."),
     row!("RINGPROVER_BACKEND", backend, Words(&[("cuda", BackendKind::Cuda), ("cpu", BackendKind::Cpu)]),
@@ -43,8 +45,8 @@ pub(super) const TABLE: &[Row] = &[
         "The workers that take turns on each card."),
     row!("RINGPROVER_MEMORY", memory, Auto(Bytes(1 << 20)),
         "The cap on host memory, such as `48GiB`. `auto` is nine tenths of what the cgroup and the system have free."),
-    row!("RINGPROVER_VRAM", vram, Auto(Bytes(1 << 20)),
-        "The cap on each card's memory. `auto` is what is free at the start."),
+    row!("RINGPROVER_VRAM", vram, Auto(All(Bytes(1 << 20))),
+        "The cap on each card's memory. `all` is what is free at the start. So is `auto`, but in `serve` and `compat` it leaves room for the host's GPU tasks."),
     row!("RINGPROVER_QUEUE", queue, Auto(Bytes(1 << 10)),
         "The bytes of queued input at which `submit` blocks. `auto` is a sixteenth of the memory cap, up to 2 GiB."),
     row!("RINGPROVER_SYNTH_THREADS", synth_threads, Auto(Count(1, 1024)),

@@ -38,6 +38,22 @@ impl<S: Spelling> Spelling for Auto<S> {
     }
 }
 
+/// A size, or `all` for no limit.
+pub(super) struct All(pub Bytes);
+
+impl Spelling for All {
+    type Value = u64;
+    fn read(&self, text: &OsStr) -> Option<u64> {
+        if word(text)? == "all" { Some(u64::MAX) } else { self.0.read(text) }
+    }
+    fn show(&self, &bytes: &u64) -> String {
+        if bytes == u64::MAX { "all".to_owned() } else { self.0.show(&bytes) }
+    }
+    fn wanted(&self) -> String {
+        format!("{}, or all", self.0.wanted())
+    }
+}
+
 /// One of a few words.
 pub(super) struct Words<T: 'static>(pub &'static [(&'static str, T)]);
 
@@ -159,7 +175,7 @@ impl Spelling for Sink {
     type Value = Option<TimelineSink>;
     fn read(&self, text: &OsStr) -> Option<Self::Value> {
         match word(text).as_deref() {
-            Some("") => None,
+            Some("" | "-") => None,
             Some("off") => Some(None),
             Some("stderr") => Some(Some(TimelineSink::Stderr)),
             _ => Some(Some(TimelineSink::File(text.into()))),

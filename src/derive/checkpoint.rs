@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -32,8 +32,9 @@ impl<'a> Checkpoints<'a> {
     /// Opens or makes the folder.
     pub fn open(cache_dir: &Path, binding: &Binding, interval: Duration, pool: &'a ThreadPool) -> Result<Self> {
         let folder = folder(cache_dir, binding);
-        let lock = (std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock"))))
-            .map_err(|error| Error::io(&folder, "keep checkpoints in it", &error))?;
+        let lock = (files::make_folder(&folder)
+            .and_then(|()| File::options().append(true).create(true).mode(0o644).open(folder.join("lock"))))
+        .map_err(|error| Error::io(&folder, "keep checkpoints in it", &error))?;
         // A process that has just ended its run has removed the file, whose lock then keeps nobody out.
         let is_held = matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock));
         if is_held || lock.metadata().is_ok_and(|file| file.nlink() == 0) {
@@ -54,6 +55,28 @@ impl<'a> Checkpoints<'a> {
         {
             left.close();
         }
+    }
+
+    /// Notes what the work starts from, and drops checkpoints that started from something else.
+    pub fn continue_from(&mut self, origin: u64) -> Result<()> {
+        const NAME: &str = "origin";
+        let (origin, noted) = (origin.to_le_bytes(), self.load(NAME, size_of::<u64>()));
+        if noted.as_ref().is_some_and(|(_, noted)| *noted == origin) {
+            return Ok(());
+        }
+        if noted.is_some() {
+            log::warn!(
+                "the parameter file has changed since {} was written, so its work is redone",
+                self.folder.display()
+            );
+            let failed = |error| Error::io(&self.folder, "remove its checkpoints", &error);
+            for entry in std::fs::read_dir(&self.folder).map_err(failed)?.flatten() {
+                if entry.file_name() != "lock" && entry.file_name() != NAME {
+                    std::fs::remove_file(entry.path()).map_err(failed)?;
+                }
+            }
+        }
+        self.save(NAME, 0, &origin)
     }
 
     /// Whether enough work has been done since the last save.
@@ -79,8 +102,8 @@ impl<'a> Checkpoints<'a> {
     /// The steps and the `bytes` of points that were stored under a name, if they are intact.
     pub fn load(&self, name: &str, bytes: usize) -> Option<(usize, Vec<u8>)> {
         let path = self.folder.join(name);
-        let mut file = File::open(&path).ok()?;
-        let mut read = || -> io::Result<_> {
+        let read = || -> io::Result<_> {
+            let mut file = files::open_trusted(&path)?;
             let (mut header, mut front, mut points) = (vec![0; self.header.len()], [0u64; 2], vec![0; bytes]);
             for part in [&mut header, bytemuck::cast_slice_mut(&mut front), &mut points] {
                 file.read_exact(part)?;
@@ -90,7 +113,9 @@ impl<'a> Checkpoints<'a> {
             }
             Ok((front[0] as usize, points))
         };
-        read().inspect_err(|error| log::warn!("{} is unusable ({error}), so its work is redone", path.display())).ok()
+        let complain =
+            |error: &io::Error| log::warn!("{} is unusable ({error}), so its work is redone", path.display());
+        path.exists().then(read)?.inspect_err(complain).ok()
     }
 
     /// Frees the space of a checkpoint that has been superseded, if it exists.

@@ -11,22 +11,23 @@
 
 mod checkpoint;
 mod fold;
+mod lists;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use blstrs::{Fp, Scalar};
+use blstrs::Scalar;
 use ff::Field;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use self::checkpoint::Checkpoints;
+use self::lists::Lists;
 use crate::backend::contract::{Arithmetic, Decimation, Factor, Points};
 use crate::backend::cpu;
-use crate::backend::cpu::point::{Base, Point};
 use crate::circuit::compiled::{B, C, Compiled};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::groth16::check::fit;
 use crate::groth16::derived::{Binding, CHUNK_POINTS, DerivedFile, DerivedWriter, List};
 use crate::groth16::domain::{reversed, size_inverse};
@@ -66,14 +67,19 @@ fn derive_with(
                 Checkpoints::clear(cache_dir, &binding, pool);
                 return Ok(path);
             }
+            // A key that cannot be read may well be sound.
+            Err(error @ Error::Io { .. }) => return Err(error),
             Err(_) => log::warn!("{} is damaged or of another version, so it is derived again", path.display()),
         }
     }
     // G, the sums and the vector that is being transformed.
     let held = (2 * circuit.shape.domain() + circuit.shape.variables()) * G1_BYTES;
     Limits::of_process().require("deriving this key", held as u64)?;
-    let checkpoints = Checkpoints::open(cache_dir, &binding, interval, pool)?;
-    let mut run = Run { backend, parameters, circuit, pool, checkpoints, report };
+    let mut checkpoints = Checkpoints::open(cache_dir, &binding, interval, pool)?;
+    report("reading the parameters", 0, 0);
+    let source = pool.install(|| Lists::new(parameters))?;
+    checkpoints.continue_from(source.origin())?;
+    let mut run = Run { backend, source, circuit, pool, checkpoints, report };
     let [g, l] = run.lists()?;
     let writer = DerivedWriter::create(cache_dir, binding)?;
     for (list, points) in [(List::G, g), (List::L, l)] {
@@ -128,7 +134,7 @@ const SCALED: Part = ("scaled", "deriving 6/6: scaling");
 
 struct Run<'a> {
     backend: &'a dyn Arithmetic,
-    parameters: &'a ParamFile,
+    source: Lists<'a>,
     circuit: &'a Compiled,
     pool: &'a ThreadPool,
     checkpoints: Checkpoints<'a>,
@@ -229,12 +235,12 @@ impl Run<'_> {
 
     /// H and the identity, in bit-reversed order.
     fn reversed_h(&self) -> Result<Vec<u8>> {
-        let (size, parameters) = (self.circuit.shape.domain(), self.parameters);
+        let (size, source) = (self.circuit.shape.domain(), &self.source);
         let (mut natural, mut out) = (vec![0; size * G1_BYTES], vec![0; size * G1_BYTES]);
         self.pool.install(|| {
             natural[..(size - 1) * G1_BYTES].par_chunks_mut(CHUNK_BYTES).enumerate().try_for_each(
                 |(chunk, bytes)| {
-                    let points = read(parameters, Query::H, chunk * CHUNK_POINTS, bytes)?;
+                    let points = source.chunk(Query::H, chunk, bytes)?;
                     points.iter().zip(bytes.chunks_exact_mut(G1_BYTES)).for_each(|(point, out)| point.to_native(out));
                     Result::<()>::Ok(())
                 },
@@ -258,22 +264,15 @@ impl Run<'_> {
 
     /// Adds the list L to a point for each private variable.
     fn add_l(&self, sums: &mut [u8]) -> Result<()> {
-        let parameters = self.parameters;
+        let source = &self.source;
         self.pool.install(|| {
             sums.par_chunks_mut(CHUNK_BYTES).enumerate().try_for_each(|(chunk, sums)| {
-                let points = read(parameters, Query::L, chunk * CHUNK_POINTS, &mut vec![0; sums.len()])?;
+                let points = source.chunk(Query::L, chunk, &mut vec![0; sums.len()])?;
                 fold::add_at(sums, &(0..points.len()).collect::<Vec<_>>(), points);
                 Ok(())
             })
         })
     }
-}
-
-/// As many points of a list as `buffer` has room for.
-fn read(parameters: &ParamFile, query: Query, first: usize, buffer: &mut [u8]) -> Result<Vec<Point<Fp>>> {
-    parameters.read(query, first, buffer)?;
-    let decode = |(bytes, index)| Fp::decode(bytes).ok_or_else(|| parameters.bad_point(query, index));
-    buffer.chunks_exact(G1_BYTES).zip(first..).map(decode).collect()
 }
 
 #[cfg(test)]

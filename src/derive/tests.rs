@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::backend::contract::{Backend, Encoding, Points};
-use crate::circuit::cache::load_or_compile;
-use crate::circuit::job::CircuitSource;
+use crate::circuit::cache::Entry;
 use crate::circuit::toy::{Mix, Toy};
 use crate::error::Error;
 use crate::files::tests::FullDisk;
@@ -136,6 +135,43 @@ fn damaged_checkpoints_are_redone() {
     }
 }
 
+/// Puts the last point of a list in the place of its first, in the open file. Gives the file as it was.
+fn change_a_point(parameters: &ParamFile, query: Query) -> Vec<u8> {
+    let (good, mut points) = (std::fs::read(parameters.path()).unwrap(), [[0; G1_BYTES]; 2]);
+    parameters.read(query, 0, &mut points[0]).unwrap();
+    parameters.read(query, parameters.count(query) - 1, &mut points[1]).unwrap();
+    let at = good.windows(G1_BYTES).position(|bytes| bytes == points[0]).unwrap();
+    std::fs::write(parameters.path(), [&good[..at], &points[1], &good[at + G1_BYTES..]].concat()).unwrap();
+    good
+}
+
+#[test]
+fn a_parameter_file_that_changes_during_the_run_leaves_no_key() {
+    for query in [Query::H, Query::L] {
+        let fixture = Fixture::new();
+        let Fixture { backend, parameters, circuit, .. } = &fixture;
+        let good = std::sync::OnceLock::new();
+        let change = |stage: &str, _, _| {
+            if stage == C_SUMS.1 {
+                good.get_or_init(|| change_a_point(parameters, query));
+            }
+        };
+        let error = derive(&*backend.inner, parameters, circuit, &fixture.cache(), &change).unwrap_err();
+        assert!(error.to_string().contains("changed while") && !fixture.key().exists(), "{error}");
+        std::fs::write(parameters.path(), good.get().unwrap()).unwrap();
+        assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+    }
+}
+
+#[test]
+fn checkpoints_from_a_file_that_has_been_repaired_since_are_redone() {
+    let fixture = Fixture::new();
+    let good = change_a_point(&fixture.parameters, Query::H);
+    assert_eq!(fixture.run(20), Err(Error::Cancelled));
+    std::fs::write(fixture.parameters.path(), good).unwrap();
+    assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+}
+
 #[test]
 fn two_runs_do_not_share_checkpoints() {
     let fixture = Fixture::new();
@@ -157,7 +193,7 @@ fn a_run_that_keeps_filling_the_disk_says_so_and_goes_on_when_there_is_room() {
         failed_in.insert(path);
     }
     let checkpoints = fixture.key().with_extension("deriving");
-    assert!(failed_in.contains(&checkpoints.join(C_ROWS.0)) && failed_in.contains(&fixture.key()), "{failed_in:?}");
+    assert!(failed_in.contains(&checkpoints.join("origin")) && failed_in.contains(&fixture.key()), "{failed_in:?}");
     assert!(fixture.run(1).unwrap() == fixture.expected);
     assert_eq!(names_in(&fixture.cache()).len(), 1);
 
@@ -166,33 +202,15 @@ fn a_run_that_keeps_filling_the_disk_says_so_and_goes_on_when_there_is_room() {
     assert!(fixture.run(0).is_ok() && !checkpoints.exists());
 }
 
-/// A circuit that only the cache has.
-struct Cached(PathBuf);
-
-impl CircuitSource for Cached {
-    fn name(&self) -> String {
-        "toy".to_owned()
-    }
-
-    fn parameters(&self) -> PathBuf {
-        self.0.clone()
-    }
-
-    fn compile(&self, _: Report) -> Result<Compiled> {
-        Err(Error::Internal("the cached circuit was not accepted".to_owned()))
-    }
-}
-
 /// tests/formats/v1 is what operators' caches hold, so it never changes. A new version gets a folder beside it.
 #[test]
 fn the_released_circuit_checkpoints_and_derived_key_still_open() {
     let (released, cache) =
         (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1"), tempfile::tempdir().unwrap());
     let parameters = ParamFile::open(&released.join("toy.params")).unwrap();
-    let source = Cached(parameters.path().to_owned());
-    let circuit = load_or_compile(&released, &source, Some(&parameters.vk_digest), &silent).unwrap();
+    let circuit = Entry::of_key(&released, &parameters.vk_digest).read().unwrap();
     let today = Toy::new(Mix::Mixed, 12, 3).repeated(2).compiled().unwrap();
-    assert!(*circuit == today, "the compiler's output has changed, and with it the name of every derived key");
+    assert!(circuit == today, "the compiler's output has changed, and with it the name of every derived key");
 
     let key = derived::path(&released, &parameters, &circuit);
     check(&DerivedFile::open(&key, &parameters, &circuit).unwrap()).unwrap();

@@ -14,15 +14,17 @@ use super::state::{Batch, Finding, Keys, Outcome, Parked, Pickup, RingMemory, Se
 use super::threads::{guarded, wide};
 use super::work::Work;
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
-use crate::circuit::cache;
+use crate::circuit::encoding::digest;
 use crate::circuit::satisfy::first_unsatisfied_row;
 use crate::error::{Error, Result};
+use crate::files::Stamp;
 use crate::flow::interlock::{Claim, Turn};
 use crate::flow::ring::Filled;
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::groth16::witness::Witness;
 use crate::outcome::Interval;
 use crate::phase::Phase;
+use crate::progress::silent;
 use crate::timeline::Cause;
 
 pub fn run(shared: &Shared, seat: &Seat) {
@@ -41,6 +43,7 @@ pub fn run(shared: &Shared, seat: &Seat) {
 /// What came of one partition.
 struct End {
     work: Arc<Work>,
+    set: SetId,
     partition: usize,
     outcome: Outcome,
     phases: Vec<Interval>,
@@ -49,10 +52,10 @@ struct End {
 /// If the worker has `kept` its turn, it takes any sweep that is then due under that claim, before another can.
 fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Option<Batch> {
     let (findings, batch): (Vec<_>, _) = shared.change(|state| {
-        let tell = |End { work, partition, outcome, phases }| {
+        let tell = |End { work, set, partition, outcome, phases }| {
             let ticket = work.ticket.clone();
             state.after.trash.push(Box::new(work));
-            let finding = state.proved(seat, ticket.rank, partition, outcome, phases)?;
+            let finding = state.proved(seat, (ticket.rank, set), partition, outcome, phases)?;
             let in_service = matches!(finding, Finding::Fault(device) if state.in_service().contains(&device));
             if let Finding::Fault(device) = finding {
                 let detail = format_args!(
@@ -72,7 +75,7 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Op
                 let consequence = if in_service { "" } else { ", and is out of service" };
                 log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
             }
-            Finding::WrongDerivedKey(path) => reject(&path),
+            Finding::WrongDerivedKey(path, stamp) => reject(&path, stamp),
             Finding::UnusableDerivedKey(error) => log::warn!("proving without the derived key: {error}"),
         }
     }
@@ -80,9 +83,14 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Op
 }
 
 /// Sets a derived key aside. It took long to make, and a card with one bad memory cell can condemn a good one.
-fn reject(key: &Path) {
+/// A file that has taken its name since it was `tried` stays.
+fn reject(key: &Path, tried: Stamp) {
     let aside = key.with_extension("rejected");
+    if Stamp::of(key) != Some(tried) {
+        return;
+    }
     let remedy = match std::fs::rename(key, &aside) {
+        Ok(()) if Stamp::of(&aside) != Some(tried) && std::fs::rename(&aside, key).is_ok() => return,
         Ok(()) => format!("it is now {}, which you may delete", aside.display()),
         Err(error) => format!("it cannot be set aside ({error}), so remove it"),
     };
@@ -100,7 +108,7 @@ fn partition<'s>(
     let mut turn = None;
     let outcome = guarded(|| attempt.prove(&pickup, slot, &mut turn)).unwrap_or_else(Outcome::Failed);
     let turn = turn.filter(|_| matches!(outcome, Outcome::Parked(..)));
-    (vec![attempt.end(outcome, pickup.examine)], turn)
+    (vec![attempt.end(outcome)], turn)
 }
 
 fn sweep<'s>(
@@ -142,8 +150,8 @@ fn sweep<'s>(
     spoilt.sort_by_key(|&index| !parked[index].examined);
     spoilt.into_iter().skip(1).for_each(|index| outcomes[index] = Outcome::Lost);
 
-    let end = |((attempt, outcome), parked): ((Attempt, Outcome), &Parked)| attempt.end(outcome, parked.examined);
-    let ends = attempts.into_iter().zip(outcomes).zip(&parked).map(end).collect();
+    let end = |(attempt, outcome): (Attempt, Outcome)| attempt.end(outcome);
+    let ends = attempts.into_iter().zip(outcomes).map(end).collect();
     discard(parked);
     ends
 }
@@ -171,9 +179,9 @@ impl<'s, 'a> Attempt<'s, 'a> {
         let witness = Witness::new(RingMemory::words(slot.slot()), pickup.layout);
         let written: Vec<Scalar> = witness.values().take(pickup.layout.inputs - 1).collect();
         if pickup.examine
-            && let Some(error) = self.examine(witness, &written)?
+            && let Some(outcome) = self.examine(witness, &written)?
         {
-            return Ok(Outcome::Refuted(error));
+            return Ok(outcome);
         }
 
         let start = Instant::now();
@@ -252,29 +260,36 @@ impl<'s, 'a> Attempt<'s, 'a> {
             let inputs = work.statement.public_inputs(partition)?;
             Ok::<_, Error>(keys.verifier.verify(&proof, inputs.as_deref().unwrap_or(written)))
         })?;
+        if verified && let Some(entry) = { keys.uncached.lock().take() } {
+            entry.keep(&keys.circuit);
+        }
         Ok(if verified { Outcome::Proved(Box::new(proof)) } else { Outcome::Wrong(Box::new(sums)) })
     }
 
-    fn end(self, outcome: Outcome, examined: bool) -> End {
-        if examined && matches!(outcome, Outcome::Refuted(_) | Outcome::Wrong(_)) {
-            // A circuit that was cached under this key's digest may not be the key's own.
-            cache::forget(&self.shared.config.cache_dir, &*self.keys.source, &self.keys.vk_digest);
-        }
-        End { work: self.work.clone(), partition: self.partition, outcome, phases: self.phases }
+    fn end(self, outcome: Outcome) -> End {
+        End { work: self.work.clone(), set: self.set, partition: self.partition, outcome, phases: self.phases }
     }
 
-    /// What is wrong with a witness whose proof did not verify, if anything.
-    fn examine(&self, witness: Witness, written: &[Scalar]) -> Result<Option<Error>> {
+    /// What is wrong with a witness whose proof did not verify, if anything. A caller's is held against the rows of
+    /// its own circuit, since the set's may have been recorded from another request.
+    fn examine(&self, witness: Witness, written: &[Scalar]) -> Result<Option<Outcome>> {
         let Self { work, partition, keys, .. } = *self;
-        let found = if work.statement.public_inputs(partition)?.is_some_and(|inputs| inputs != written) {
-            Some("is for other public inputs than the request's".to_owned())
-        } else {
-            let circuit = &*keys.circuit;
-            wide(|| Ok(first_unsatisfied_row(circuit, witness)))?.map(|row| format!("breaks constraint {row}"))
+        let refuted = |found: &str| {
+            let problem = format!("the witness of partition {partition} {found}, so what it claims cannot be proved");
+            Some(Outcome::Refuted(Error::Input(problem)))
         };
-        Ok(found.map(|found| {
-            Error::Input(format!("the witness of partition {partition} {found}, so what it claims cannot be proved"))
-        }))
+        if work.statement.public_inputs(partition)?.is_some_and(|inputs| inputs != written) {
+            return Ok(refuted("is for other public inputs than the request's"));
+        }
+        let source = work.statement.circuit();
+        wide(|| {
+            let own = source.cache_name().is_none().then(|| source.compile(&silent)).transpose()?;
+            let own = own.filter(|own| *own != *keys.circuit);
+            Ok(match first_unsatisfied_row(own.as_ref().unwrap_or(&keys.circuit), witness) {
+                Some(row) => refuted(&format!("breaks constraint {row}")),
+                None => own.map(|own| Outcome::Foreign(digest(&own))),
+            })
+        })
     }
 
     fn time_in(&self, counts: impl Fn(Phase) -> bool) -> Duration {

@@ -1,6 +1,5 @@
 //! A loader: brings one set from its files to its rings and its keys on every device.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Once};
 use std::time::Instant;
 
@@ -14,8 +13,10 @@ use super::sizing::{Sizing, heap_bytes};
 use super::state::{Keys, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
 use super::threads::{guarded, wide};
 use crate::backend::contract::{Key, KeySource, Share, Stop};
-use crate::circuit::cache::load_or_compile;
+use crate::circuit::cache::{Entry, load_or_compile};
+use crate::circuit::compiled::Compiled;
 use crate::error::{Error, Result};
+use crate::files::Stamp;
 use crate::flow::ring::Ring;
 use crate::groth16::params::ParamFile;
 use crate::groth16::verify::Verifier;
@@ -72,13 +73,9 @@ impl Loader<'_> {
     fn load(&self) -> Result<Option<Keys>> {
         let (shared, config, source) = (self.shared, &self.shared.config, &*self.wanted.source);
         let start = self.begin("reading the circuit");
-        let parameters = ParamFile::open(&self.wanted.path)?;
-        self.check_key(&parameters)?;
-        let circuit = wide(|| {
-            let report = |stage: &str, done, total| self.tell(stage, done, total);
-            let circuit = load_or_compile(&config.cache_dir, source, Some(&parameters.vk_digest), &report)?;
-            check::fit(&parameters, &circuit).map(|()| circuit)
-        })?;
+        let parameters = source.open()?;
+        source.admit(&parameters, config.test_parameters)?;
+        let (circuit, uncached) = self.rows(&parameters)?;
         self.ended("compile", heap_bytes(&circuit), start);
 
         let derived = config.derived_keys.then(|| derived::path(&config.cache_dir, &parameters, &circuit));
@@ -87,8 +84,15 @@ impl Loader<'_> {
             (set.shape, set.derived_key) = (Some(circuit.shape), derived.clone());
             derived.filter(|_| !set.shuns_derived_key)
         });
+        let derived_stamp = derived.as_deref().and_then(Stamp::of);
+        shared.step(|state| {
+            let set = state.set(self.id);
+            // If the parameter file has been written to since, a trial without the derived key proves nothing of that.
+            let earlier = set.derived_stamp.filter(|_| parameters.stamp() == set.wanted.stamp);
+            set.derived_stamp = derived_stamp.or(earlier);
+        });
         let (unshared, derived) = (Share::default(), derived.as_deref());
-        let (key_source, slot_words, sizing) = loop {
+        let (key_source, slot_words, mut sizing) = loop {
             let layout = self.await_set(|set| set.layout)?;
             let slot_words = layout.words().next_multiple_of(PAGE_WORDS);
             let (lanes, parameters) = (shared.plan.lanes(8 * slot_words as u64), &parameters);
@@ -126,6 +130,8 @@ impl Loader<'_> {
 
         self.await_set(|_| Some(()))?;
         let start = self.begin("loading parameters");
+        sizing.spare_the_host(shared, self.id);
+        let need = &sizing.need;
         self.tell_of_streaming(&sizing.share);
         let on = self.keys(KeySource { share: &sizing.share, ..key_source }, &sizing)?;
         self.ended("parameters", need.room.host + need.room.devices.iter().sum::<u64>(), start);
@@ -136,11 +142,26 @@ impl Loader<'_> {
             streamed_bytes: sizing.share.streamed_bytes,
             unloaded_bytes: sizing.share.streamed_bytes - sizing.share.host_bytes,
             circuit,
-            source: self.wanted.source.clone(),
+            uncached: Mutex::new(uncached),
             verifier: Verifier::new(&parameters.vk),
-            vk_digest: parameters.vk_digest,
             vk: parameters.vk,
         }))
+    }
+
+    /// The circuit's rows. If they were recorded from a caller's circuit, also where to cache them once they have proved.
+    fn rows(&self, parameters: &ParamFile) -> Result<(Arc<Compiled>, Option<Entry>)> {
+        let (cache_dir, source) = (&self.shared.config.cache_dir, &*self.wanted.source);
+        let report = |stage: &str, done, total| self.tell(stage, done, total);
+        let fitted = |circuit: Compiled| check::fit(parameters, &circuit).map(|()| Arc::new(circuit));
+        if self.wanted.cache_name.is_some() {
+            return wide(|| Ok((fitted(load_or_compile(cache_dir, source, &report)?)?, None)));
+        }
+        let entry = Entry::of_key(cache_dir, &parameters.vk_digest);
+        let rows = wide(|| match self.wanted.rows.is_none().then(|| fitted(entry.read()?).ok()).flatten() {
+            Some(cached) => Ok((cached, None)),
+            None => Ok((fitted(source.compile(&report)?)?, Some(entry))),
+        });
+        rows.inspect_err(|_| self.shared.step(|state| state.set(self.id).has_bad_rows = true))
     }
 
     /// Waits for something of the set, unless nobody wants the set any more.
@@ -261,26 +282,6 @@ impl Loader<'_> {
         } else if streamed_bytes > 0 {
             log::info!("{} of the parameters of {name} are streamed from memory", ByteSize(streamed_bytes));
         }
-    }
-
-    /// Holds the key of one of Filecoin's circuits against the published one, and against the `.vk` file.
-    fn check_key(&self, parameters: &ParamFile) -> Result<()> {
-        static WARNED: Mutex<BTreeSet<[u8; 64]>> = Mutex::new(BTreeSet::new());
-        let Some(published) = self.wanted.source.published_digest() else { return Ok(()) };
-        let pair = check::key_beside(parameters, Some(published));
-        if parameters.vk_digest.starts_with(&published) {
-            // The network takes these proofs whatever the `.vk` file holds, and a missed one costs collateral.
-            pair.unwrap_or_else(|error| log::warn!("{error}"));
-            return Ok(());
-        }
-        if pair.is_ok() && WARNED.lock().insert(parameters.vk_digest) {
-            log::warn!(
-                "{} is not Filecoin's published key for {}: its proofs are for testing, and the network will reject them",
-                parameters.path().display(),
-                self.wanted.name
-            );
-        }
-        pair
     }
 
     fn tell(&self, stage: &str, done: u64, total: u64) {

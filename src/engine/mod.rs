@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use self::policy::order::Rank;
 use self::policy::plan::{Attachment, Plan, Seat};
-use self::shared::Shared;
+use self::shared::{Gauge, Shared};
 use self::state::{SetId, Stage, Wanted};
 pub use self::threads::wide;
 pub use self::work::Order;
@@ -71,11 +71,19 @@ pub struct Core {
 
 impl Core {
     /// Starts the threads for at least one backend.
-    pub fn start(config: Config, topology: Topology, limits: Limits, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+    pub fn start(config: Config, topology: Topology, limits: Gauge, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
         let devices: Vec<_> = backends.iter().map(|backend| backend.info()).collect();
-        let plan = plan(topology, &devices, &config, limits)?;
+        let plan = plan(topology, &devices, &config, limits())?;
+        for device in devices.iter().filter(|device| device.is_borrowed) {
+            log::warn!(
+                "{} is too small to prove and leave room for the host's own GPU tasks, which may fail while proofs run; \
+                 its memory is given back whenever no job is left, so the next one loads its parameters again. If the card \
+                 is the prover's alone, set RINGPROVER_VRAM=all",
+                device.name
+            );
+        }
         let queues = plan.queue_limits().map(Budget::new);
-        let shared = Arc::new(Shared::new(config, plan, backends));
+        let shared = Arc::new(Shared::new(config, plan, limits, backends));
         // From here on, an error drops `core`, which stops the threads that did start.
         let mut core = Self {
             shared: shared.clone(),

@@ -15,6 +15,7 @@ use crate::error::Error;
 use crate::flow::bell::Bell;
 use crate::flow::interlock::Interlock;
 use crate::flow::throttle::Throttle;
+use crate::memory::limit::Limits;
 use crate::metrics::Metrics;
 use crate::timeline::{Cause, NO_JOB, Timeline};
 
@@ -26,11 +27,15 @@ pub struct Device {
     pub is_card: bool,
 }
 
+/// Tells what memory the system has free now.
+pub type Gauge = Box<dyn Fn() -> Limits + Send + Sync>;
+
 pub struct Shared {
     /// First, so that keys are dropped before their backends.
     state: Mutex<State>,
     pub config: Config,
     pub plan: Arc<Plan>,
+    pub limits: Gauge,
     pub devices: Vec<Device>,
     /// One for each node of the plan.
     pub throttles: Vec<Throttle>,
@@ -42,7 +47,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: Config, plan: Plan, backends: Vec<Arc<dyn Backend>>) -> Self {
+    pub fn new(config: Config, plan: Plan, limits: Gauge, backends: Vec<Arc<dyn Backend>>) -> Self {
         let plan = Arc::new(plan);
         let device = |backend: Arc<dyn Backend>| Device {
             is_card: backend.info().ordinal.is_some(),
@@ -50,7 +55,7 @@ impl Shared {
             interlock: Interlock::default(),
         };
         Self {
-            state: Mutex::new(State::new(plan.clone(), backends.iter().map(|b| b.info().budget_bytes).collect())),
+            state: Mutex::new(State::new(plan.clone(), &backends.iter().map(|b| b.info()).collect::<Vec<_>>())),
             devices: backends.into_iter().map(device).collect(),
             throttles: plan.nodes.iter().map(|_| Throttle::new(config.bandwidth)).collect(),
             hungry: AtomicBool::new(true),
@@ -59,6 +64,7 @@ impl Shared {
             metrics: Metrics::new(),
             config,
             plan,
+            limits,
         }
     }
 

@@ -28,6 +28,8 @@ impl Sizing {
                 shared.change(|state| state.set_room(index, room));
             }
         }
+        let spare = (shared.limits)().default_budget().saturating_add(heap_bytes(source.circuit));
+        shared.change(|state| state.set_spare_memory(spare));
         let (mut devices, offer, single_span) =
             shared.step(|state| (state.in_service(), state.offer(id), state.set(id).single_span));
         if devices.is_empty() {
@@ -62,6 +64,16 @@ impl Sizing {
         let room = Room { host: own + host_bytes, devices: (0..all.len()).map(on).collect() };
         let share = Share { streamed_bytes, host_bytes, ..Share::default() };
         Ok(Self { need: Need { room, devices, limit: offer.limit }, rings, rooms, footprints, share })
+    }
+
+    /// Looks again just before the points are read, since the wait for room may have been long. What the system no longer
+    /// has to spare is streamed from the files.
+    pub fn spare_the_host(&mut self, shared: &Shared, id: SetId) {
+        let own: u64 = self.need.devices.iter().map(|&device| self.footprints[device].host_bytes).sum();
+        let lacking = self.share.host_bytes.saturating_sub((shared.limits)().default_budget().saturating_sub(own));
+        self.share.host_bytes -= lacking;
+        self.need.room.host -= lacking;
+        shared.change(|state| state.forgo(id, lacking));
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use blstrs::Scalar;
 use filecoin_proofs_api::seal::SealCommitPhase1Output;
 use filecoin_proofs_api::{RegisteredPoStProof, RegisteredUpdateProof};
 
@@ -78,13 +79,14 @@ impl Input {
     }
 
     /// A WinningPoSt or a whole WindowPoSt, from each sector's `generate_single_vanilla_proof`, in ascending order.
+    /// The top two bits of `randomness` are cleared, as Lotus does.
     pub fn post(
         proof_type: RegisteredPoStProof,
         randomness: [u8; 32],
         prover_id: [u8; 32],
         vanilla_proofs: Vec<Vec<u8>>,
     ) -> Result<Self> {
-        Ok(PoSt::new(proof_type, randomness, prover_id, vanilla_proofs, None)?.into())
+        Self::post_for(proof_type, masked(randomness), prover_id, vanilla_proofs, None)
     }
 
     /// One partition of a WindowPoSt, from the vanilla proofs of its sectors alone.
@@ -95,12 +97,23 @@ impl Input {
         vanilla_proofs: Vec<Vec<u8>>,
         partition: u32,
     ) -> Result<Self> {
-        if proof_type.typ() != filecoin_proofs_api::PoStType::Window {
+        Self::post_for(proof_type, masked(randomness), prover_id, vanilla_proofs, Some(partition))
+    }
+
+    /// A PoSt, or one partition of it, for exactly this randomness.
+    pub(crate) fn post_for(
+        proof_type: RegisteredPoStProof,
+        randomness: Scalar,
+        prover_id: [u8; 32],
+        vanilla_proofs: Vec<Vec<u8>>,
+        partition: Option<u32>,
+    ) -> Result<Self> {
+        if partition.is_some() && proof_type.typ() != filecoin_proofs_api::PoStType::Window {
             return Err(Error::Input(format!(
                 "{proof_type:?} has no partitions to choose from; use a WindowPoSt type"
             )));
         }
-        Ok(PoSt::new(proof_type, randomness, prover_id, vanilla_proofs, Some(partition))?.into())
+        Ok(PoSt::new(proof_type, randomness, prover_id, vanilla_proofs, partition)?.into())
     }
 
     /// Asks for a non-interactive PoRep's partition proofs, to be aggregated later with those of other
@@ -214,7 +227,7 @@ impl Input {
                 let partition =
                     (kind == Kind::Window && request.partition_index != 0).then_some(request.partition_index);
                 let (randomness, prover) = (node("randomness", &request.randomness)?, prover_id(request.miner_id));
-                PoSt::new(POST_TYPES[number], randomness, prover, request.vanilla_proofs, partition)?.into()
+                PoSt::new(POST_TYPES[number], masked(randomness), prover, request.vanilla_proofs, partition)?.into()
             }
         };
         input.of_size("sector_size", request.sector_size)
@@ -230,6 +243,11 @@ impl Input {
             "{field} is for sectors of {bytes} bytes, but the proof's type is for {size}; correct one"
         )))
     }
+}
+
+/// Randomness without its top two bits. Lotus and Curio clear those, and doing it again changes nothing.
+fn masked(randomness: Node) -> Scalar {
+    super::gadgets::pack(randomness)
 }
 
 impl fmt::Debug for Input {

@@ -81,6 +81,11 @@ impl SectorSize {
         Self::ALL.iter().copied().find(|size| size.bytes() == bytes)
     }
 
+    /// Whether the network seals sectors of this size.
+    pub(crate) fn is_real(self) -> bool {
+        self >= Self::GiB32
+    }
+
     /// The name in a circuit's, such as `32g`.
     pub(crate) fn short_name(self) -> &'static str {
         ["2k", "8m", "512m", "32g", "64g"][self as usize]
@@ -96,7 +101,7 @@ impl SectorSize {
     }
 
     /// Each family of registered types lists the five sizes in order.
-    pub(super) fn of_type(number: usize) -> Self {
+    pub(crate) fn of_type(number: usize) -> Self {
         Self::ALL[number % Self::ALL.len()]
     }
 
@@ -167,7 +172,7 @@ pub(super) const UPDATE_TYPES: [RegisteredUpdateProof; 5] = {
 
 /// By their numbers on the chain.
 #[rustfmt::skip]
-pub(super) const POST_TYPES: [RegisteredPoStProof; 15] = {
+pub(crate) const POST_TYPES: [RegisteredPoStProof; 15] = {
     use RegisteredPoStProof::*;
     [
         StackedDrgWinning2KiBV1, StackedDrgWinning8MiBV1, StackedDrgWinning512MiBV1, StackedDrgWinning32GiBV1,

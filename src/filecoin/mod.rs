@@ -7,6 +7,7 @@ mod kind;
 pub(crate) mod measure;
 mod porep;
 mod post;
+pub(crate) mod published;
 mod request;
 pub(crate) mod sample;
 mod snap;
@@ -21,11 +22,12 @@ mod verify;
 mod wire;
 
 pub use input::Input;
+pub(crate) use kind::POST_TYPES;
 pub use kind::{Kind, SectorSize, prover_id};
 pub(crate) use porep::aggregate::write_test_key as write_test_aggregation_key;
-#[cfg(test)]
 pub(crate) use porep::aggregate::{Aggregator, key_path as aggregation_key_path};
 pub use request::SubmitRequest;
 pub use sample::sample;
 pub(crate) use source::{circuit, layout};
 pub use verify::verify;
+pub(crate) use verify::verify_allowing;

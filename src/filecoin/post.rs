@@ -17,7 +17,7 @@ use storage_proofs_post::fallback::{PublicParams, generate_leaf_challenge, get_c
 
 use super::gadgets::merkle::{Climber, Path, Position, Tree};
 use super::gadgets::poseidon::BINARY;
-use super::gadgets::{Discard, Sink, inputs, pack, values};
+use super::gadgets::{Discard, Sink, inputs, values};
 use super::kind::{Kind, SectorSize};
 use super::vanilla::Vanilla;
 use super::wire::{self, Node, SectorProof};
@@ -132,7 +132,7 @@ impl PoSt {
     /// Takes the sectors of one partition, or without one, those of a whole proof.
     pub fn new(
         proof_type: RegisteredPoStProof,
-        randomness: Node,
+        randomness: Scalar,
         prover: Node,
         proofs: Vec<Vec<u8>>,
         partition: Option<u32>,
@@ -168,8 +168,6 @@ impl PoSt {
                 after.number, before.number
             )));
         }
-        // Clearing the top two bits is what Lotus and Curio do, and doing it again changes nothing.
-        let randomness = pack(randomness);
         Ok(Self { scheme, randomness, prover, first_partition: partition.unwrap_or(0) as usize, sectors })
     }
 

@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use storage_proofs_core::parameter_cache::{get_verifying_key_data, parameter_id};
+use storage_proofs_core::parameter_cache::parameter_id;
 
 use super::kind::{Kind, SectorSize};
-use super::{porep, post, snap, stock};
+use super::{porep, post, published, snap, stock};
 use crate::circuit::compile::{compile, compile_repeated};
 use crate::circuit::compiled::{Compiled, Shape};
 use crate::circuit::job::CircuitSource;
 use crate::error::Result;
+use crate::groth16::check::key_beside;
+use crate::groth16::params::ParamFile;
 use crate::groth16::witness::{Layout, Span};
 use crate::progress::Report;
 
@@ -25,7 +27,7 @@ pub fn circuit(kind: Kind, size: SectorSize, parameter_dir: &Path) -> Arc<dyn Ci
         Kind::Winning => size.winning_type().circuit_identifier(),
     };
     let identifier = identifier.expect("a registered type has a circuit");
-    Arc::new(Source { kind, size, parameters: parameter_dir.join(parameter_id(&identifier)), identifier })
+    Arc::new(Source { kind, size, parameters: parameter_dir.join(parameter_id(&identifier)) })
 }
 
 /// The size of a circuit's witnesses. The stock gadgets never write more values than the native generator.
@@ -50,7 +52,6 @@ pub(super) fn whole(spans: &[Span], shape: Shape) -> Span {
 struct Source {
     kind: Kind,
     size: SectorSize,
-    identifier: String,
     parameters: PathBuf,
 }
 
@@ -65,11 +66,24 @@ impl CircuitSource for Source {
 
     /// A release that changes a circuit has to publish a new key for it, so the key's digest stands for the circuit.
     fn cache_name(&self) -> Option<String> {
-        Some(format!("{}-{}", self.name(), hex::encode(self.published_digest()?)))
+        let digest = published::digest_for(&self.parameters.with_extension("vk"))?;
+        Some(format!("{}-{}", self.name(), hex::encode(digest)))
     }
 
-    fn published_digest(&self) -> Option<[u8; 16]> {
-        hex::FromHex::from_hex(&get_verifying_key_data(&self.identifier)?.digest).ok()
+    fn open(&self) -> Result<ParamFile> {
+        ParamFile::of(published::open(&self.parameters, self.size)?, &self.parameters)
+    }
+
+    /// Holds the key against the published one, and against the `.vk` file.
+    fn admit(&self, parameters: &ParamFile, test_parameters: bool) -> Result<()> {
+        let key_file = self.parameters.with_extension("vk");
+        let pair = key_beside(parameters, published::digest_for(&key_file));
+        if published::matches(&key_file, &parameters.vk_digest) {
+            // The network takes these proofs whatever the `.vk` file holds, and a missed one costs collateral.
+            pair.unwrap_or_else(|error| log::warn!("{error}"));
+            return Ok(());
+        }
+        published::admit_test_key(&self.parameters, self.size, test_parameters).and(pair)
     }
 
     fn compile(&self, report: Report) -> Result<Compiled> {

@@ -1,6 +1,5 @@
 //! An [`Input`] as a job for the engine.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use bellperson::groth16::Proof;
@@ -12,18 +11,20 @@ use super::{source, stock};
 use crate::circuit::compiled::Shape;
 use crate::circuit::job::{CircuitSource, Statement, concatenate};
 use crate::circuit::synth::{Synthesis, write_witness};
+use crate::config::{Config, WitnessSource};
 use crate::error::Result;
-use crate::groth16::params::ParamFile;
 use crate::groth16::witness::{Span, WitnessWriter};
 
 /// Beyond this many sectors, a lone PoSt partition is not hashed twice: writing its witness checks it.
 const CHEAP_SECTORS: usize = 64;
 
 impl Input {
-    /// The job that proves this input. With `stock`, Filecoin's gadgets write the witnesses.
-    pub(crate) fn statement(self, parameter_dir: &Path, stock: bool) -> Result<Arc<dyn Statement>> {
-        let aggregator = self.aggregated.then(|| Aggregator::open(parameter_dir, self.partitions())).transpose()?;
-        let circuit = source::circuit(self.kind(), self.size(), parameter_dir);
+    /// The job that proves this input.
+    pub(crate) fn statement(self, config: &Config) -> Result<Arc<dyn Statement>> {
+        let open = || Aggregator::open(&config.parameter_dir, self.size(), self.partitions(), config.test_parameters);
+        let aggregator = self.aggregated.then(open).transpose()?;
+        let circuit = source::circuit(self.kind(), self.size(), &config.parameter_dir);
+        let stock = config.witness == WitnessSource::Stock;
         Ok(Arc::new(Job { input: self, circuit, stock, aggregator }))
     }
 
@@ -41,6 +42,7 @@ impl Input {
 struct Job {
     input: Input,
     circuit: Arc<dyn CircuitSource>,
+    /// Whether Filecoin's gadgets write the witnesses.
     stock: bool,
     aggregator: Option<Aggregator>,
 }
@@ -90,6 +92,6 @@ impl Statement for Job {
             return Ok(concatenate(proofs));
         };
         let inputs: Result<Vec<_>> = (0..proofs.len()).map(|index| self.input.vanilla().public_inputs(index)).collect();
-        aggregator.aggregate(&ParamFile::open(&self.circuit.parameters())?.vk, porep.public.comm_r, proofs, &inputs?)
+        aggregator.aggregate(&self.circuit.open()?.vk, porep.public.comm_r, proofs, &inputs?)
     }
 }

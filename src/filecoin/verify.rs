@@ -1,7 +1,6 @@
 //! Filecoin's own verifier.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use bellperson::groth16::aggregate::AggregateProof;
 use bellperson::groth16::{Proof, VerifyingKey, prepare_verifying_key, verify_proof};
@@ -14,8 +13,9 @@ use super::kind::Kind;
 use super::porep::PoRep;
 use super::porep::aggregate::Aggregator;
 use super::post::PoSt;
-use super::source;
 use super::vanilla::Vanilla;
+use super::{published, source};
+use crate::config::Config;
 use crate::error::{Error, Result};
 
 const PROOF_BYTES: usize = 192;
@@ -24,13 +24,23 @@ const PROOF_BYTES: usize = 192;
 ///
 /// Filecoin's crates take the `.vk` file from the folder that `FIL_PROOFS_PARAMETER_CACHE` named when
 /// the process first used them, and keep it. A non-interactive PoRep may be aggregated or not.
+///
+/// # Errors
+/// If the key is missing or damaged, or the proof has the wrong length. At 32 and 64 GiB also if Filecoin has not
+/// published the key, unless the environment has `RINGPROVER_TEST_PARAMETERS=allow`.
 pub fn verify(input: &Input, proof: &[u8]) -> Result<bool> {
+    verify_allowing(input, proof, Config::test_parameters_from_env()?)
+}
+
+/// [`verify`], with `test_parameters` in place of that variable.
+pub fn verify_allowing(input: &Input, proof: &[u8], test_parameters: bool) -> Result<bool> {
     let dir = parameter_cache_dir();
     // The crates would write a missing key into the folder, and would not name a damaged one.
-    let vk = read_key(&source::circuit(input.kind(), input.size(), &dir).parameters().with_extension("vk"))?;
+    let key_file = source::circuit(input.kind(), input.size(), &dir).parameters().with_extension("vk");
+    let vk = published::verifying_key(&key_file, input.size(), test_parameters)?;
     let (partitions, expected) = (input.partitions(), input.partitions() * PROOF_BYTES);
     if matches!(&*input.proofs, Proofs::PoRep(porep) if porep.scheme.is_non_interactive()) && proof.len() != expected {
-        Aggregator::open(&dir, partitions)?;
+        Aggregator::open(&dir, input.size(), partitions, test_parameters)?;
         let mut rest = proof;
         let count = AggregateProof::<Bls12>::read(&mut rest).map(|aggregate| aggregate.tmipp.gipa.nproofs as usize);
         if count.ok() != Some(partitions.next_power_of_two()) || !rest.is_empty() {
@@ -57,17 +67,6 @@ pub fn verify(input: &Input, proof: &[u8]) -> Result<bool> {
     };
     verdict
         .map_err(|error| Error::Input(format!("Filecoin's verifier cannot judge the proof ({error:#}); check its key")))
-}
-
-fn read_key(path: &Path) -> Result<VerifyingKey<Bls12>> {
-    let bytes = std::fs::read(path).map_err(|error| Error::Parameters {
-        path: path.to_owned(),
-        problem: format!(
-            "cannot be read ({error}); download it with `lotus fetch-params`, point FIL_PROOFS_PARAMETER_CACHE \
-             at its folder, or make a test one with `ringprover setup`"
-        ),
-    })?;
-    VerifyingKey::read(&bytes[..]).map_err(|error| Error::damaged(path, format!("it is no verifying key ({error})")))
 }
 
 fn verify_porep(porep: &PoRep, vk: &VerifyingKey<Bls12>, proof: &[u8]) -> anyhow::Result<bool> {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::testing::names_in;
+use crate::testing::{alone, names_in};
 
 static ROOM: Mutex<BTreeMap<PathBuf, usize>> = Mutex::new(BTreeMap::new());
 
@@ -35,7 +35,7 @@ impl Drop for FullDisk {
 
 #[test]
 fn a_draft_with_or_without_a_name_appears_whole_or_not_at_all() {
-    for start in [Draft::new, Draft::named] {
+    for start in [Draft::new, Draft::of_output, |path: &Path| Draft::named(path, STORED_MODE)] {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("target");
         let draft =
@@ -53,7 +53,7 @@ fn a_draft_with_or_without_a_name_appears_whole_or_not_at_all() {
 #[test]
 fn only_abandoned_temporary_files_are_swept() {
     let folder = tempfile::tempdir().unwrap();
-    let live = Draft::named(&folder.path().join("target")).unwrap();
+    let live = Draft::named(&folder.path().join("target"), STORED_MODE).unwrap();
     live.write_at(b"live", 0).unwrap();
     let names = [".ringprover-full.partial", ".ringprover-old.partial", ".ringprover-new.partial", "x.partial"];
     let paths = names.map(|name| folder.path().join(name));
@@ -62,4 +62,25 @@ fn only_abandoned_temporary_files_are_swept() {
     sweep(folder.path());
     assert_eq!(paths.map(|path| path.exists()), [false, false, true, true]);
     assert_eq!(live.create(), Ok(true));
+}
+
+#[test]
+fn a_dying_process_takes_its_named_drafts_along() {
+    alone(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let _draft = Draft::named(&folder.path().join("target"), STORED_MODE).unwrap();
+        assert_eq!(names_in(folder.path()).len(), 1);
+        discard_drafts();
+        assert_eq!(names_in(folder.path()), [""; 0]);
+    });
+}
+
+#[test]
+fn a_path_is_resolved_through_links_to_what_does_not_exist() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path().canonicalize().unwrap();
+    std::os::unix::fs::symlink("deep/../missing", folder.join("link")).unwrap();
+    std::os::unix::fs::symlink("loop", folder.join("loop")).unwrap();
+    assert_eq!(resolved(&folder.join("./none/../link/file")), folder.join("missing/file"));
+    assert_eq!(resolved(&folder.join("loop")), folder.join("loop"));
 }

@@ -71,7 +71,7 @@ impl Caches {
     /// Returns the entry as the cache leaves it.
     fn load_circuit(&self) -> Vec<u8> {
         let Fixture { folder, circuit, .. } = &self.fixture;
-        assert!(load_or_compile(folder.path(), &Named(circuit.clone()), None, &silent).unwrap() == *circuit);
+        assert!(load_or_compile(folder.path(), &Named(circuit.clone()), &silent).unwrap() == **circuit);
         fs::read(self.fixture.path("toy.circuit")).unwrap()
     }
 

@@ -28,7 +28,7 @@ fn fuzz_parameters() {
         fs::write(&path, bytes).unwrap();
         let verifies = if mode == 1 {
             let aggregate = |key: Aggregator| key.aggregate(&fixture.parameters.vk, 1.into(), &proofs, &inputs);
-            Aggregator::open(folder, 2).and_then(aggregate).map(|_| true)
+            Aggregator::open(folder, crate::filecoin::SectorSize::KiB2, 2, true).and_then(aggregate).map(|_| true)
         } else {
             ParamFile::open(&path).and_then(|file| fixture.prove(&file, None)).map(|(_, verifies)| verifies)
         };

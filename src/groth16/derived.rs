@@ -14,7 +14,7 @@ use super::params::{G1_BYTES, ParamFile};
 use crate::circuit::compiled::Compiled;
 use crate::circuit::encoding::digest;
 use crate::error::{Error, Result};
-use crate::files::Draft;
+use crate::files::{self, Draft};
 
 /// The points under one checksum. Ranges that begin and end at multiples of this are read fastest.
 pub const CHUNK_POINTS: usize = 1 << 16;
@@ -103,7 +103,7 @@ impl DerivedFile {
     /// Opens the file, and checks that it is whole and belongs to these parameters and this circuit.
     pub fn open(path: &Path, parameters: &ParamFile, circuit: &Compiled) -> Result<Self> {
         let failed = |error| Error::io(path, "read the derived key", &error);
-        let file = File::open(path).map_err(failed)?;
+        let file = files::open_trusted(path).map_err(failed)?;
         let binding = Binding::new(&parameters.vk_digest, circuit);
         let length = file.metadata().map_err(failed)?.len();
         if length != binding.length() {

@@ -12,6 +12,7 @@ use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 
 use crate::error::{Error, Result};
+use crate::files::Stamp;
 
 /// The bytes of a point of G1, in a file and in memory alike.
 pub const G1_BYTES: usize = 96;
@@ -69,13 +70,13 @@ impl ParamFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| Error::Parameters {
             path: path.to_owned(),
-            problem: match error.kind() {
-                ErrorKind::NotFound => "not found; download it with `lotus fetch-params`, point \
-                    FIL_PROOFS_PARAMETER_CACHE at its folder, or make a test one with `ringprover setup`"
-                    .to_owned(),
-                _ => format!("cannot be opened ({error}); check its permissions"),
-            },
+            problem: format!("cannot be opened ({error}); check the path and its permissions"),
         })?;
+        Self::of(file, path)
+    }
+
+    /// The same for a file that is open.
+    pub fn of(file: File, path: &Path) -> Result<Self> {
         let length = file.metadata().map_err(|error| Error::io(path, "read its length", &error))?.len();
         let mut at = KEY_HEAD_BYTES;
         let mut list = |name: &str, point_bytes: usize| {
@@ -88,18 +89,31 @@ impl ParamFile {
             }
             Ok((start, count))
         };
-        let (inputs_at, inputs) = list("ic", G1_BYTES)?;
+        list("ic", G1_BYTES)?;
         let mut lists = [(0, 0); 5];
         for query in Query::ALL {
             lists[query as usize] = list(query.name(), query.point_bytes())?;
         }
 
-        // Decoding stops at the first bad point, so a damaged count never sizes the buffer.
         let vk = VerifyingKey::read(BufReader::new(&file))
             .map_err(|error| Error::damaged(path, format!("its verifying key is damaged ({error})")))?;
-        let mut key = vec![0; inputs_at as usize + inputs * G1_BYTES];
-        read(&file, path, &mut key, 0)?;
-        Ok(Self { path: path.to_owned(), file, lists, vk, vk_digest: *blake2b_simd::blake2b(&key).as_array() })
+        let vk_digest = key_digest(&file, path)?;
+        Ok(Self { path: path.to_owned(), file, lists, vk, vk_digest })
+    }
+
+    /// What [`vk_digest`](Self::vk_digest) would be, whatever follows the key.
+    pub fn digest_of_key(path: &Path) -> Result<[u8; 64]> {
+        key_digest(&File::open(path).map_err(|error| Error::io(path, "open it", &error))?, path)
+    }
+
+    /// Whether the open file still begins with the key that it had.
+    pub fn has_its_key(&self) -> Result<bool> {
+        Ok(key_digest(&self.file, &self.path)? == self.vk_digest)
+    }
+
+    /// The open file's stamp as it is now.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.file.metadata().ok().as_ref().map(Stamp::from)
     }
 
     /// Another handle on the same open file.
@@ -130,6 +144,21 @@ impl ParamFile {
     pub fn bad_point(&self, query: Query, index: usize) -> Error {
         Error::damaged(&self.path, format!("entry {index} of its {} list is not a point of the curve", query.name()))
     }
+}
+
+/// Point by point, so that a damaged count sizes no buffer.
+fn key_digest(file: &File, path: &Path) -> Result<[u8; 64]> {
+    let mut head = [0; KEY_HEAD_BYTES as usize + 4];
+    read(file, path, &mut head, 0)?;
+    let mut state = blake2b_simd::State::new();
+    state.update(&head);
+    let inputs = u32::from_be_bytes(*head.last_chunk().expect("the head ends with a count")) as usize;
+    let mut point = [0; G1_BYTES];
+    for input in 0..inputs {
+        read(file, path, &mut point, (head.len() + input * G1_BYTES) as u64)?;
+        state.update(&point);
+    }
+    Ok(*state.finalize().as_array())
 }
 
 fn read(file: &File, path: &Path, out: &mut [u8], at: u64) -> Result<()> {

@@ -56,7 +56,11 @@ impl Limits {
             let top = root.join(at.trim_start_matches('/'));
             group.ancestors().filter_map(|group| free_in(&top.join(group), version)).min()
         });
-        let system_free = counter(&text("proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
+        // ZFS keeps its cache outside the page cache, and gives it back down to its least size.
+        let arc = text("proc/spl/kstat/zfs/arcstats");
+        let arc = |name| counter(&arc, name).unwrap_or(0);
+        let zfs_cache = arc("size").saturating_sub(arc("c_min"));
+        let system_free = counter(&text("proc/meminfo"), "MemAvailable:").map(|kib| (kib << 10) + zfs_cache);
         Self { system_free, cgroup_free: cgroup_free.min() }
     }
 
@@ -99,12 +103,10 @@ fn free_in(group: &Path, version: &Version) -> Option<u64> {
     Some(limit.saturating_sub(number(version.usage).unwrap_or(0).saturating_sub(cache)))
 }
 
+/// The last number on the line that begins with `name`.
 fn counter(text: &str, name: &str) -> Option<u64> {
-    text.lines()
-        .map(str::split_whitespace)
-        .find_map(|mut words| (words.next()? == name).then(|| words.next())?)?
-        .parse()
-        .ok()
+    let line = text.lines().find(|line| line.split_whitespace().next() == Some(name))?;
+    line.split_whitespace().rev().find_map(|word| word.parse().ok())
 }
 
 #[cfg(test)]
@@ -134,6 +136,12 @@ mod tests {
         assert_eq!((found.free(), found.default_budget()), (Some(80_000), 72_000));
         assert_eq!(found.require("work", 80_000), Ok(()));
         assert!(matches!(found.require("work", 80_001), Err(Error::Memory { needed: 80_001, available: 80_000, .. })));
+    }
+
+    #[test]
+    fn what_zfs_can_give_back_counts_as_free() {
+        let arc = "name type data\nc_min 4 1000\nsize 4 9000\nhdr_size 4 7\n";
+        assert_eq!(limits(&[("proc/spl/kstat/zfs/arcstats", arc)]).free(), Some(520_000));
     }
 
     #[test]

@@ -29,6 +29,8 @@ impl Region {
         })?;
         // Small pages only cost speed, so a refusal is no error.
         let _ = map.advise(if huge { Advice::HugePage } else { Advice::NoHugePage });
+        // Witnesses may be secrets, and do not belong in a core file.
+        let _ = map.advise(Advice::DontDump);
         Ok(Self { map: map.into(), words })
     }
 

@@ -171,8 +171,11 @@ impl Survey {
         if !files.any(|file| file.path().extension().is_some_and(|ending| ending == "params")) {
             self.warn(
                 format!("there is no parameter file in {}", config.parameter_dir.display()),
-                "point FIL_PROOFS_PARAMETER_CACHE at their folder, run `lotus fetch-params`, or make test ones with `ringprover setup`",
+                "point FIL_PROOFS_PARAMETER_CACHE at their folder, or run `lotus fetch-params`",
             );
+        }
+        for refusal in crate::admin::refused_keys(config) {
+            self.warn(refusal.to_string(), "replace it with the published file");
         }
         let existing = config.cache_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
         if let Err(error) = tempfile::tempfile_in(existing) {

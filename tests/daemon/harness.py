@@ -88,10 +88,12 @@ class Sample:
 class Daemon:
     """A running `ringprover serve`, and one channel to it, as Curio has."""
 
-    def __init__(self, log: Path, *arguments: object, listen: str = "127.0.0.1:0", **variables: str) -> None:
+    def __init__(
+        self, log: Path, *arguments: object, listen: str = "127.0.0.1:0", program: str = PROGRAM, **variables: str
+    ) -> None:
         self.log = log
         with log.open("w") as stderr:
-            command = [PROGRAM, "serve", "--listen", listen, *map(str, arguments)]
+            command = [program, "serve", "--listen", listen, *map(str, arguments)]
             self.process = subprocess.Popen(command, stderr=stderr, env=os.environ | variables)
         self.address = self.logged(r"listening on (\S+)\n")
         self.channel = self.connect()

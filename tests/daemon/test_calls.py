@@ -20,7 +20,7 @@ def test_each_kind_is_proved(daemon: Daemon, samples: Samples, kind: str) -> Non
         request.sector_size = 0  # As from the proof market.
     result = daemon.prove(request)
     assert samples[kind].accepts(result)
-    assert result.job_id == request.request_id
+    assert result.job_id.startswith(f"{request.request_id}~")
     assert result.total_ms >= result.gpu_compute_ms > 0
     assert daemon.status().total_proofs_completed == before + 1
 
@@ -42,17 +42,18 @@ def test_identical_requests_are_one_job_until_the_last_caller_leaves(daemon: Dae
     eventually(lambda: daemon.status().gpus[0].current_job_id == ahead)
     call = daemon.start_proving(request)
     eventually(lambda: daemon.unfinished() == 2)
-    assert (daemon.submit(request), daemon.unfinished()) == ("twins", 2)
+    twins = daemon.submit(request)
+    assert daemon.unfinished() == 2
     call.cancel()
     daemon.cancel(ahead)
-    assert samples["winning"].accepts(daemon.wait("twins"))
-    assert len(re.findall(r",JOB_START,twins#", daemon.log.read_text())) == 1
+    assert samples["winning"].accepts(daemon.wait(twins))
+    assert len(re.findall(r",JOB_START,twins~", daemon.log.read_text())) == 1
 
 
 def test_a_submitted_job_is_shown_awaited_and_cancelled(daemon: Daemon, samples: Samples) -> None:
     first, second = (daemon.stub.SubmitProof(samples["porep"].request(name)) for name in ("first", "second"))
-    assert (first.job_id, first.queue_position, second.queue_position) == ("first", 0, 1)
-    assert daemon.wait("second", timeout_ms=1).status == Result.TIMEOUT
+    assert (first.queue_position, second.queue_position) == (0, 1)
+    assert daemon.wait(second.job_id, timeout_ms=1).status == Result.TIMEOUT
 
     status = eventually(lambda: now if (now := daemon.status()).gpus[0].current_job_id else None)
     assert status.gpus[0].current_proof_kind == "porep-c2"
@@ -65,8 +66,9 @@ def test_a_submitted_job_is_shown_awaited_and_cancelled(daemon: Daemon, samples:
     in_use = code_of(lambda: daemon.stub.EvictSRS(pb.EvictSrsRequest(circuit_id="porep-2k")))
     assert in_use == grpc.StatusCode.FAILED_PRECONDITION
 
-    assert [daemon.cancel(name) for name in ("second", "first", "first", "unknown")] == [True, True, False, False]
-    assert daemon.wait("first").status == Result.CANCELLED
+    names = ("first", second.job_id, first.job_id, first.job_id)
+    assert [daemon.cancel(name) for name in names] == [False, True, True, False]
+    assert daemon.wait(first.job_id).status == Result.CANCELLED
     assert code_of(lambda: daemon.wait("unknown")) == grpc.StatusCode.NOT_FOUND
 
 
@@ -79,13 +81,13 @@ def test_a_dropped_call_cancels_its_job(tmp_path: Path, samples: Samples, how: s
         with daemon.connect() as channel:
             prove: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/cuzk.v1.ProvingEngine/Prove")
             call = prove.future(request, timeout=3 if how == "deadline" else PATIENCE)
-            daemon.logged(f",JOB_START,{how}#")
+            job_id = daemon.logged(rf",JOB_START,({how}~\w+)#")
             if how == "cancel":
                 call.cancel()
             if how != "disconnect":
                 eventually(lambda: daemon.unfinished() == 0)
-        assert daemon.wait(how).status == Result.CANCELLED
-        assert daemon.logged(rf",JOB_END,{how}#\d+,outcome=(\w+),") == "cancelled"
+        assert daemon.wait(job_id).status == Result.CANCELLED
+        assert daemon.logged(rf",JOB_END,{job_id}#\d+,outcome=(\w+),") == "cancelled"
 
 
 def test_bad_payloads_fail_their_own_jobs(daemon: Daemon, samples: Samples) -> None:
@@ -165,7 +167,7 @@ def test_a_dropped_call_and_its_repeat_never_run_together(tmp_path: Path, sample
     # Under this budget a WindowPoSt's witness would take ten minutes. A WinningPoSt is never held back.
     with Daemon(tmp_path / "log", RINGPROVER_BANDWIDTH="1KB/s") as daemon:
         dropped = daemon.start_proving(request)
-        daemon.logged(",SYNTH_START,again#")
+        daemon.logged(",SYNTH_START,again~")
         dropped.cancel()
         repeat = daemon.start_proving(request)
         assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
@@ -173,5 +175,5 @@ def test_a_dropped_call_and_its_repeat_never_run_together(tmp_path: Path, sample
         repeat.cancel()
         eventually(lambda: daemon.unfinished() == 0)
     # The repeat joins the job or follows its end, by which of the two messages comes first.
-    events = re.findall(r",JOB_(START|END),again#", daemon.log.read_text())
+    events = re.findall(r",JOB_(START|END),again~", daemon.log.read_text())
     assert re.fullmatch("START(ENDSTART)?(END)?", "".join(events))

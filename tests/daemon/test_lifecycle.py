@@ -70,6 +70,22 @@ def test_results_expire(tmp_path: Path, samples: Samples) -> None:
         eventually(lambda: code_of(lambda: daemon.wait(job_id)) == grpc.StatusCode.NOT_FOUND)
 
 
+def test_a_job_id_never_names_another_request(tmp_path: Path, folder: Path) -> None:
+    with Daemon(tmp_path / "before") as daemon:
+        earlier = daemon.submit(Sample.make(folder, "window", 1).request("same"))
+    with Daemon(tmp_path / "after") as daemon:
+        later = daemon.submit(Sample.make(folder, "window", 2).request("same"))
+        assert Sample.make(folder, "window", 2).accepts(daemon.wait(later))
+        assert code_of(lambda: daemon.wait(earlier)) == grpc.StatusCode.NOT_FOUND
+
+
+def test_a_test_key_for_real_sectors_is_refused_at_the_start(tmp_path: Path) -> None:
+    assert run("setup", "winning", "32GiB", "--dir", str(tmp_path)).returncode == 0
+    with Daemon(tmp_path / "log", FIL_PROOFS_PARAMETER_CACHE=str(tmp_path)) as daemon:
+        daemon.logged("error: .*params: .*RINGPROVER_TEST_PARAMETERS=allow(?s:.*)not ready for WinningPoSt")
+        assert not daemon.is_serving()
+
+
 def test_a_failed_preload_ends_the_daemon() -> None:
     failed = run("serve", "--listen", "127.0.0.1:0", "--preload", "snap-64g")
     assert failed.returncode == 1 and "cannot preload snap-64g" in failed.stderr
@@ -84,12 +100,28 @@ def test_the_loss_of_its_only_card_ends_the_daemon() -> None:
     assert ended.returncode == 1 and "has given up every card" in ended.stderr.splitlines()[-1], ended.stderr
 
 
+@pytest.mark.skipif("EMULATED" not in os.environ, reason="EMULATED names no folder with the emulator and a CUDA build")
+@pytest.mark.parametrize(
+    ("card_gib", "vram", "budget_gib", "is_borrowed"), [(22, "", 20, False), (22, "all", 22, False), (9, "", 9, True)]
+)
+def test_the_host_keeps_room_on_the_card(
+    tmp_path: Path, card_gib: int, vram: str, budget_gib: int, is_borrowed: bool
+) -> None:
+    folder = os.environ["EMULATED"]
+    variables = {"LD_LIBRARY_PATH": folder, "EMULATOR_MEMORY": str(card_gib << 30), "RINGPROVER_VRAM": vram}
+    variables |= {"RINGPROVER_BACKEND": "cuda", "FIL_PROOFS_PARAMETER_CACHE": str(tmp_path)}
+    with Daemon(tmp_path / "log", program=f"{folder}/ringprover", **variables) as daemon:
+        eventually(daemon.is_serving)
+        assert daemon.status().gpus[0].vram_free_bytes == budget_gib << 30
+        assert ("RINGPROVER_VRAM=all" in daemon.log.read_text()) == is_borrowed
+
+
 def test_once_ready_the_first_winning_post_waits_for_no_load(tmp_path: Path, samples: Samples) -> None:
     with Daemon(tmp_path / "log", RINGPROVER_CACHE=str(tmp_path / "empty")) as daemon:
         eventually(daemon.is_serving)
         assert samples["winning"].accepts(daemon.prove(samples["winning"].request("first")))
-        daemon.logged(",JOB_END,first#")
-    before, _, after = daemon.log.read_text().partition(",JOB_START,first#")
+        daemon.logged(",JOB_END,first~")
+    before, _, after = daemon.log.read_text().partition(",JOB_START,first~")
     assert "circuit=winning-2k,step=parameters" in before and ",LOAD," not in after
 
 

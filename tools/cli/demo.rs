@@ -23,7 +23,8 @@ pub fn run() -> Result<()> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
     // Never the operator's folder, where a test key could pass for a real one.
     config.parameter_dir = config.cache_dir.join("demo-parameters");
-    if fs::create_dir_all(&config.parameter_dir).and_then(|()| tempfile::tempfile_in(&config.parameter_dir)).is_err() {
+    if internal::make_folder(&config.parameter_dir).and_then(|()| tempfile::tempfile_in(&config.parameter_dir)).is_err()
+    {
         log::warn!("{} cannot be written, so nothing is kept for the next run", config.cache_dir.display());
         (config.parameter_dir, config.cache_dir) = (scratch.path().join("parameters"), scratch.path().join("cache"));
     }
@@ -63,7 +64,7 @@ fn step<T>(work: impl FnOnce() -> Result<(T, String)>) -> Result<T> {
 fn provide_parameters(config: &Config) -> Result<&'static str> {
     let dir = &config.parameter_dir;
     // Another demo may be making them.
-    let lock = fs::create_dir_all(dir).and_then(|()| fs::File::open(dir));
+    let lock = internal::make_folder(dir).and_then(|()| fs::File::open(dir));
     let lock = lock.and_then(|folder| folder.lock().map(|()| folder));
     let _lock = lock.with_context(|| format!("cannot lock {}", dir.display()))?;
 

@@ -7,7 +7,8 @@ use ringprover::filecoin::{self, Input, Kind, SectorSize};
 use ringprover::internal::{Variant, sample_variant};
 
 use crate::failure::BadUsage;
-use crate::files::{self, Output};
+use crate::files;
+use crate::output::{Output, Spared};
 use crate::terminal::with_bar;
 
 /// What a C1 output does not say about itself.
@@ -81,7 +82,7 @@ pub struct SampleArgs {
     #[arg(long)]
     non_interactive: bool,
 
-    /// Where to write it
+    /// Where to write it; `-` is stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
@@ -91,7 +92,7 @@ pub fn sample(SampleArgs { circuit, seed, synthetic, non_interactive, output }: 
     if variant.is_some() && circuit.kind != Kind::PoRep {
         bail!(BadUsage("--synthetic and --non-interactive are only for porep".to_owned()));
     }
-    let output = Output::create(&output)?;
+    let output = Output::create(&output, &Spared::default())?;
     output.write(&with_bar("making a sample", |report| match variant {
         Some(variant) => sample_variant(variant, circuit.size, seed, report),
         None => filecoin::sample(circuit.kind, circuit.size, seed, report),

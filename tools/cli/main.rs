@@ -1,6 +1,7 @@
 //! The `ringprover` program.
 
 mod bench;
+mod closed;
 #[path = "../daemon/mod.rs"]
 mod daemon;
 mod demo;
@@ -11,6 +12,7 @@ mod files;
 #[path = "../../src/fuzz/driver.rs"]
 mod fuzz_driver;
 mod input;
+mod output;
 mod params;
 mod prove;
 mod self_test;
@@ -92,6 +94,9 @@ fn main() -> ExitCode {
         Command::Soak(_) => "error",
         _ => "error,ringprover=warn",
     });
+    if !matches!(command, Command::Serve(_)) {
+        output::tidy_on_signals();
+    }
     run(command, started).unwrap_or_else(|error| failure::report(&error))
 }
 

@@ -17,7 +17,7 @@ pub struct SetupArgs {
     circuit: Circuit,
 
     /// The folder for the files, which FIL_PROOFS_PARAMETER_CACHE can then name
-    #[arg(long)]
+    #[arg(long, value_parser = crate::output::folder)]
     dir: PathBuf,
 
     /// Also write the derived key into the cache [default on a GPU]

@@ -8,8 +8,9 @@ use ringprover::filecoin::{self, Input};
 use ringprover::{Config, Engine, Proof, internal};
 
 use crate::failure::BadUsage;
-use crate::files::{self, Output};
+use crate::files;
 use crate::input::{Identity, InputFile};
+use crate::output::{Output, Spared};
 use crate::say;
 use crate::terminal::Bar;
 
@@ -18,7 +19,7 @@ pub struct ProveArgs {
     /// A C1 output, or a SubmitProofRequest in JSON; `-` reads stdin
     input: PathBuf,
 
-    /// Write the raw proof to FILE, instead of hex to stdout
+    /// Write the raw proof to FILE, instead of hex to stdout; `-` is stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -40,14 +41,15 @@ pub struct VerifyArgs {
 
 pub fn prove(args: ProveArgs) -> Result<()> {
     let config = Config::from_env()?;
-    let output = args.output.as_deref().map(Output::create).transpose()?;
+    let spared = Spared::inputs([&args.input]).and_timeline(&config)?;
+    let output = Output::create(args.output.as_deref().unwrap_or(Path::new("-")), &spared)?;
     let input = InputFile::read(&args.input, args.identity)?.parse()?;
     with_engine(config, |engine| {
         let proof = prove_with_bar(engine, input)?;
-        match output {
-            Some(output) => output.write(proof.bytes()),
-            None => say!("{}", hex::encode(proof.bytes())),
-        }
+        let hex = format!("{}\n", hex::encode(proof.bytes()));
+        // A proof that cannot be saved is still a proof.
+        let written = output.write(if args.output.is_some() { proof.bytes() } else { hex.as_bytes() });
+        written.inspect_err(|_| log::warn!("the proof in hex: {}", hex.trim_end()))
     })
 }
 

@@ -8,6 +8,7 @@ use ringprover::internal::probe::{Bus, Survey, Topology, Trial, field_products, 
 use ringprover::{Bandwidth, Config};
 
 use crate::input::{Identity, InputFile};
+use crate::output::Spared;
 use crate::say;
 use crate::terminal::Bar;
 
@@ -40,8 +41,9 @@ struct Advice {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let mut config = ringprover::internal::measuring_config()?;
+    Spared::inputs(&args.input).and_timeline(&config)?;
     let input = args.input.map(|path| InputFile::read(&path, args.identity)?.parse()).transpose()?;
-    let mut config = Config::from_env()?;
     config.synth_threads = None;
     let (survey, time) = (Survey::take(&config)?, Duration::from_secs(args.seconds));
     let step = (time / 50).min(Duration::from_millis(500));

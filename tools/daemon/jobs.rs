@@ -94,7 +94,6 @@ struct Table {
     finished: VecDeque<(Instant, Arc<Job>)>,
     /// The threads of ordinary and of urgent jobs. A cancelled job's may still be waiting for the engine's queue.
     threads: [usize; 2],
-    admitted: u64,
     is_closed: bool,
 }
 
@@ -103,19 +102,8 @@ impl Table {
         let mut excess = self.finished.len().saturating_sub(RESULTS);
         while let Some((_, job)) = self.finished.pop_front_if(|(ended, _)| excess > 0 || ended.elapsed() >= keep) {
             excess = excess.saturating_sub(1);
-            if self.by_id.get(&job.id).is_some_and(|known| Arc::ptr_eq(known, &job)) {
-                self.by_id.remove(&job.id);
-            }
+            self.by_id.remove(&job.id);
         }
-    }
-
-    /// The request's own id, unless another request has it. A retry takes over its earlier attempt's.
-    fn new_id(&self, request_id: &str, digest: &[u8; 32]) -> String {
-        let stem = &request_id[..request_id.floor_char_boundary(ID_BYTES)];
-        let numbered =
-            (self.admitted..).map(|number| format!("{}~{number}", if stem.is_empty() { "job" } else { stem }));
-        let is_free = |id: &String| !id.is_empty() && self.by_id.get(id).is_none_or(|known| known.digest == *digest);
-        [stem.to_owned()].into_iter().chain(numbered).find(is_free).expect("numbers do not run out")
     }
 
     fn open_mut(&mut self, job: &Job) -> Option<&mut Open> {
@@ -162,8 +150,7 @@ impl Jobs {
         if table.threads[class] >= JOBS {
             return Err(Code::ResourceExhausted.because(format!("{JOBS} jobs are unfinished; send this one later")));
         }
-        table.admitted += 1;
-        let (id, (ending, ended)) = (table.new_id(&order.request_id, &digest), bounded(0));
+        let (id, (ending, ended)) = (new_id(&order.request_id), bounded(0));
         let Order { kind, priority, payload, .. } = order;
         let (running, outcome) = (Mutex::default(), OnceLock::new());
         let job = Arc::new(Job { id, kind, priority, digest, arrived, running, outcome, ended });
@@ -245,6 +232,12 @@ impl Jobs {
     pub fn is_closed(&self) -> bool {
         self.table.lock().is_closed
     }
+}
+
+/// Clients use a request's id again, also after a restart. The random part makes a job's id name that job for ever.
+fn new_id(request_id: &str) -> String {
+    let stem = &request_id[..request_id.floor_char_boundary(ID_BYTES)];
+    format!("{}~{:016x}", if stem.is_empty() { "job" } else { stem }, rand::random::<u64>())
 }
 
 fn log_outcome(job: &Job) {

@@ -78,7 +78,8 @@ enum Stop {
 
 pub fn run(args: Args) -> Result<()> {
     let mut config = Config::from_env()?;
-    if std::env::var_os("RINGPROVER_TIMELINE").is_none() {
+    internal::beside_host(&mut config);
+    if std::env::var_os("RINGPROVER_TIMELINE").is_none_or(|value| value.is_empty()) {
         config.timeline = Some(TimelineSink::Stderr);
     }
     let mut addresses = [&args.listen].into_iter().chain(&args.metrics);

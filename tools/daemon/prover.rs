@@ -39,6 +39,7 @@ impl Prover {
             file.exists().then_some((size, file))
         };
         let winning: Vec<_> = SectorSize::ALL.iter().filter_map(if_there).collect();
+        internal::refused_keys(&config).iter().for_each(|refusal| log::error!("{refusal}"));
         let engine = Arc::new(Engine::start(config)?);
         self.advance(State::Running { engine: Arc::clone(&engine), is_ready: false });
         for (size, file) in winning {

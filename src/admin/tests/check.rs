@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use crate::admin::check::{check_against, published};
+use crate::admin::check::check_against;
 use crate::admin::{Condition, parameter_files};
 use crate::backend::cpu;
 use crate::circuit::toy::{Mix, Toy};
+use crate::filecoin::published::digest_for as published;
 use crate::filecoin::{Kind, SectorSize};
 use crate::groth16::params::G1_BYTES;
 use crate::progress::silent;

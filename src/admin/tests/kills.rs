@@ -10,7 +10,7 @@ use rand::Rng;
 
 use crate::backend::contract::Backend;
 use crate::backend::cpu;
-use crate::circuit::cache::load_or_compile;
+use crate::circuit::cache::Entry;
 use crate::circuit::custom;
 use crate::circuit::toy::{Mix, Toy};
 use crate::derive::derive;
@@ -30,7 +30,8 @@ fn toy() -> Toy {
 fn fill(backend: &dyn Backend, root: &Path, cache: &Path) -> Result<PathBuf> {
     let parameters = ParamFile::open(&root.join("toy.params"))?;
     let source = custom::source(toy(), parameters.path().to_owned());
-    let circuit = load_or_compile(cache, &*source, Some(&parameters.vk_digest), &silent)?;
+    let entry = Entry::of_key(cache, &parameters.vk_digest);
+    let circuit = entry.read().map_or_else(|| source.compile(&silent).inspect(|circuit| entry.keep(circuit)), Ok)?;
     derive(backend, &parameters, &circuit, cache, &silent)
 }
 

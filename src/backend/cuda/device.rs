@@ -20,13 +20,12 @@ use super::ntt::Ntt;
 use super::options::CudaOptions;
 use super::transfer::{Channels, MOST_CHANNELS};
 use crate::backend::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
+use crate::backend::plan::budget::{Budget, DRIVER_BYTES};
 use crate::backend::plan::memory::Plan;
 use crate::error::Result;
 use crate::memory::region::Region;
 use crate::progress::Report;
 
-/// What is left for the driver, which takes memory for kernels' stacks and rounds each buffer up.
-const DRIVER_BYTES: u64 = 768 << 20;
 /// The most that one copy of an upload probe moves.
 const PROBE_BYTES: usize = 64 << 20;
 
@@ -47,12 +46,14 @@ impl CudaBackend {
     pub fn open(ordinal: u32, sharers: usize, options: &CudaOptions, images: &[Image]) -> Result<Self> {
         let card = Card::open(ordinal, images)?;
         let (free, total_bytes) = card.memory()?;
+        let budget = Budget::new(free, sharers as u64, options.vram, options.beside_host);
         let info = DeviceInfo {
             ordinal: Some(ordinal),
             name: card.name.clone(),
             pci_address: Some(card.pci_address.clone()),
             total_bytes,
-            budget_bytes: (free.saturating_sub(DRIVER_BYTES) / sharers as u64).min(options.vram.unwrap_or(u64::MAX)),
+            budget_bytes: budget.bytes,
+            is_borrowed: budget.is_borrowed,
             ..DeviceInfo::default()
         };
         let (g1, g2, channels) =

@@ -7,6 +7,7 @@ use crate::config::Config;
 pub struct CudaOptions {
     pub gpus: Option<Vec<u32>>,
     pub vram: Option<u64>,
+    pub beside_host: bool,
     pub msm_window: Option<u32>,
     pub msm_chunk: Option<usize>,
     pub batch_affine: Option<bool>,
@@ -17,7 +18,7 @@ pub struct CudaOptions {
 
 impl From<&Config> for CudaOptions {
     fn from(config: &Config) -> Self {
-        let Config { vram, msm_window, msm_chunk, batch_affine, batch, .. } = *config;
-        Self { gpus: config.gpus.clone(), vram, msm_window, msm_chunk, batch_affine, batch, forced: None }
+        let Config { vram, beside_host, msm_window, msm_chunk, batch_affine, batch, .. } = *config;
+        Self { gpus: config.gpus.clone(), vram, beside_host, msm_window, msm_chunk, batch_affine, batch, forced: None }
     }
 }

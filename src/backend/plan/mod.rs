@@ -1,5 +1,6 @@
 //! How work is laid out on a card. It is pure logic, and is tested in every build.
 
+pub mod budget;
 pub mod lists;
 pub mod memory;
 pub mod msm;

@@ -1,29 +1,27 @@
+use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::*;
-use crate::backend::cpu;
 use crate::circuit::compiled::{A, B, C};
 use crate::circuit::toy::{Mix, Toy};
 use crate::files::tests::FullDisk;
 use crate::progress::silent;
-use crate::setup;
 use crate::testing::names_in;
 
 struct Source {
     toy: Toy,
-    name: Option<&'static str>,
-    parameters: PathBuf,
+    name: &'static str,
     compilations: AtomicUsize,
 }
 
 impl Source {
     fn named(name: &'static str, toy: Toy) -> Self {
-        Self { toy, name: Some(name), parameters: PathBuf::new(), compilations: AtomicUsize::new(0) }
+        Self { toy, name, compilations: AtomicUsize::new(0) }
     }
 
     /// Loads the circuit, which must be right, and answers how often it has been compiled.
-    fn load(&self, cache: &Path, vk_digest: Option<&[u8; 64]>) -> usize {
-        assert!(*load_or_compile(cache, self, vk_digest, &silent).unwrap() == self.toy.compiled().unwrap());
+    fn load(&self, cache: &Path) -> usize {
+        assert!(load_or_compile(cache, self, &silent).unwrap() == self.toy.compiled().unwrap());
         self.compilations.load(Relaxed)
     }
 }
@@ -34,11 +32,11 @@ impl CircuitSource for Source {
     }
 
     fn parameters(&self) -> PathBuf {
-        self.parameters.clone()
+        PathBuf::new()
     }
 
     fn cache_name(&self) -> Option<String> {
-        self.name.map(str::to_owned)
+        Some(self.name.to_owned())
     }
 
     fn compile(&self, _: Report) -> Result<Compiled> {
@@ -55,7 +53,7 @@ fn toy() -> Toy {
 fn an_entry_is_compiled_once() {
     let cache = tempfile::tempdir().unwrap();
     for source in [Source::named("narrow", toy()), Source::named("wide", Toy::new(Mix::Fields, 33_000, 2))] {
-        assert_eq!([source.load(cache.path(), None), source.load(cache.path(), None)], [1, 1]);
+        assert_eq!([source.load(cache.path()), source.load(cache.path())], [1, 1]);
     }
 }
 
@@ -63,8 +61,8 @@ fn an_entry_is_compiled_once() {
 fn damaged_cut_and_misplaced_entries_are_rebuilt() {
     let cache = tempfile::tempdir().unwrap();
     let (source, path) = (Source::named("toy", toy()), cache.path().join("toy.circuit"));
-    source.load(cache.path(), None);
-    Source::named("other", Toy::new(Mix::Bits, 9, 3)).load(cache.path(), None);
+    source.load(cache.path());
+    Source::named("other", Toy::new(Mix::Bits, 9, 3)).load(cache.path());
     let good = std::fs::read(&path).unwrap();
     let flipped = (0..good.len()).step_by(good.len() / 200).chain([15, 40]).map(|at| {
         let mut bytes = good.clone();
@@ -75,7 +73,7 @@ fn damaged_cut_and_misplaced_entries_are_rebuilt() {
     let misplaced = std::fs::read(cache.path().join("other.circuit")).unwrap();
     for (bad, compilations) in flipped.chain(others).chain([misplaced]).zip(2..) {
         std::fs::write(&path, bad).unwrap();
-        assert_eq!(source.load(cache.path(), None), compilations);
+        assert_eq!(source.load(cache.path()), compilations);
         assert!(std::fs::read(&path).unwrap() == good);
     }
 }
@@ -109,54 +107,56 @@ fn whatever_decodes_has_every_index_in_range() {
 #[test]
 fn a_cache_that_cannot_be_written_costs_only_time() {
     let (file, source) = (tempfile::NamedTempFile::new().unwrap(), Source::named("toy", toy()));
-    assert_eq!([source.load(file.path(), None), source.load(file.path(), None)], [1, 2]);
+    assert_eq!([source.load(file.path()), source.load(file.path())], [1, 2]);
 }
 
 #[test]
 fn writers_and_readers_may_race() {
     let (cache, source) = (tempfile::tempdir().unwrap(), Source::named("toy", Toy::new(Mix::Mixed, 2000, 4)));
-    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| source.load(cache.path(), None)))));
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| source.load(cache.path())))));
     let compilations = source.compilations.load(Relaxed);
-    assert_eq!(source.load(cache.path(), None), compilations);
+    assert_eq!(source.load(cache.path()), compilations);
     assert_eq!(std::fs::read_dir(cache.path()).unwrap().count(), 1);
 }
 
 #[test]
-fn only_a_circuit_that_fits_a_key_is_cached_under_it() {
-    let folder = tempfile::tempdir().unwrap();
-    let [cache, params, vk] = ["cache", "toy.params", "toy.vk"].map(|name| folder.path().join(name));
-    setup::generate(&*cpu::open(1).unwrap(), &toy().compiled().unwrap(), &params, &vk, None, &silent).unwrap();
-    let digest = &ParamFile::open(&params).unwrap().vk_digest;
-    let [wrong, right] = [toy().repeated(3), toy()].map(|toy| Source {
-        name: None,
-        parameters: params.clone(),
-        ..Source::named("", toy)
-    });
-    assert_eq!([wrong.load(&cache, Some(digest)), wrong.load(&cache, Some(digest))], [1, 2]);
-    assert_eq!([right.load(&cache, Some(digest)), right.load(&cache, Some(digest))], [1, 1]);
-    forget(&cache, &right, digest);
-    assert_eq!([right.load(&cache, Some(digest)), right.load(&cache, None)], [2, 3]);
+fn what_a_lax_umask_left_open_is_closed_but_a_shared_folder_is_not() {
+    let mode = |path: &Path| path.metadata().unwrap().mode() & 0o777;
+    let open = |path: &Path| fs::set_permissions(path, fs::Permissions::from_mode(mode(path) | 0o022)).unwrap();
+    for (is_shared, folder_mode) in [(false, 0o755), (true, 0o777)] {
+        let (top, source) = (tempfile::tempdir().unwrap(), Source::named("toy", toy()));
+        let cache = top.path().join("cache");
+        fs::DirBuilder::new().recursive(true).create(cache.join("key.deriving")).unwrap();
+        source.load(&cache);
+        if is_shared {
+            fs::write(cache.join("notes"), "").unwrap();
+        }
+        let paths = [cache.clone(), cache.join("toy.circuit"), cache.join("key.deriving")];
+        paths.iter().for_each(|path| open(path));
+        assert_eq!(source.load(&cache), 1);
+        assert_eq!(paths.map(|path| mode(&path) & 0o022), [folder_mode & 0o022, 0, 0]);
+    }
 }
 
 #[test]
 fn a_disk_that_fills_at_any_byte_costs_only_time() {
     let (cache, source) = (tempfile::tempdir().unwrap(), Source::named("toy", Toy::new(Mix::Mixed, 1000, 5)));
-    source.load(cache.path(), None);
+    source.load(cache.path());
     let path = cache.path().join("toy.circuit");
     let length = std::fs::read(&path).unwrap().len();
     std::fs::remove_file(&path).unwrap();
     for room in [0, 20, length / 2, length - 1] {
         let _full = FullDisk::after(room, cache.path());
-        source.load(cache.path(), None);
+        source.load(cache.path());
         assert_eq!(names_in(cache.path()), [""; 0], "{room}");
     }
-    assert_eq!([source.load(cache.path(), None), source.load(cache.path(), None)], [6, 6]);
+    assert_eq!([source.load(cache.path()), source.load(cache.path())], [6, 6]);
 }
 
 #[test]
 fn a_reader_sweeps_what_a_killed_writer_left() {
     let (cache, source) = (tempfile::tempdir().unwrap(), Source::named("toy", toy()));
-    source.load(cache.path(), None);
+    source.load(cache.path());
     std::fs::write(cache.path().join(".ringprover-killed.partial"), "half a derived key").unwrap();
-    assert_eq!((source.load(cache.path(), None), names_in(cache.path())), (1, vec!["toy.circuit".into()]));
+    assert_eq!((source.load(cache.path()), names_in(cache.path())), (1, vec!["toy.circuit".into()]));
 }

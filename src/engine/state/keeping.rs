@@ -53,7 +53,10 @@ impl State {
             return None;
         }
         let victims = self.admit();
+        let is_idle = self.sets.values().all(|set| set.users.is_empty());
         for (id, set) in &mut self.sets {
+            let borrows = self.borrowed.iter().zip(&set.holds.devices).any(|(&borrowed, &bytes)| borrowed && bytes > 0);
+            set.current &= !(is_idle && borrows && !set.wanted.kept);
             let draining = victims.contains(id)
                 || set.awaits_reload
                 || (!set.current && set.users.is_empty() && set.keys().is_some());
@@ -94,6 +97,18 @@ impl State {
 
     pub fn set_room(&mut self, device: usize, room: u64) {
         self.capacity.devices[device] = room;
+    }
+
+    /// Bounds the host's memory for sets by what the loaded ones hold, and the `spare` bytes that the system has now.
+    pub fn set_spare_memory(&mut self, spare: u64) {
+        let is_filled = |set: &&Set| matches!(set.stage, Stage::Loaded(_) | Stage::Leaving);
+        let held: u64 = self.sets.values().filter(is_filled).map(|set| set.holds.host).sum();
+        self.capacity.host = self.plan.set_bytes().min(held.saturating_add(spare));
+    }
+
+    /// Takes back host memory that a loading set was given.
+    pub fn forgo(&mut self, id: SetId, bytes: u64) {
+        self.set(id).holds.host -= bytes;
     }
 
     /// Whether `room` is too little for what a device's sets have been given. If so, they get no more from now on.

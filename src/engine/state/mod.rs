@@ -25,7 +25,7 @@ use super::policy::order::Rank;
 use super::policy::plan::Plan;
 use super::policy::residency::Room;
 use super::work::Work;
-use crate::backend::contract::{Rest, Sums};
+use crate::backend::contract::{DeviceInfo, Rest, Sums};
 use crate::error::{Error, Result};
 use crate::outcome::{Progress, Proof, Timings};
 use crate::priority::Priority;
@@ -38,6 +38,7 @@ pub type Found<T> = std::result::Result<T, Option<Cause>>;
 /// An unfinished job. Each partition is in `todo`, `open` or `ready`, or with a worker, parked or proved.
 pub struct Entry {
     pub work: Arc<Work>,
+    wanted: Wanted,
     set: SetId,
     cut: synthesis::Cutting,
     checks: synthesis::Checks,
@@ -96,6 +97,8 @@ pub struct State {
     totals: [u64; 3],
     /// The inputs of the jobs that have ended since the heap was last tidied.
     freed_bytes: u64,
+    /// For each device, whether its memory is the host's, and only borrowed while there are jobs.
+    borrowed: Vec<bool>,
     pub active_synth: usize,
     pub active_workers: usize,
     pub closing: bool,
@@ -103,11 +106,14 @@ pub struct State {
 }
 
 impl State {
-    /// `device_bytes` is what each device may use.
-    pub fn new(plan: Arc<Plan>, device_bytes: Vec<u64>) -> Self {
+    pub fn new(plan: Arc<Plan>, devices: &[DeviceInfo]) -> Self {
         Self {
-            devices: device_bytes.iter().map(|_| Device::default()).collect(),
-            capacity: Room { host: plan.set_bytes(), devices: device_bytes },
+            devices: devices.iter().map(|_| Device::default()).collect(),
+            capacity: Room {
+                host: plan.set_bytes(),
+                devices: devices.iter().map(|device| device.budget_bytes).collect(),
+            },
+            borrowed: devices.iter().map(|device| device.is_borrowed).collect(),
             jobs: BTreeMap::new(),
             sets: BTreeMap::new(),
             synthesising: vec![None; plan.synth.len()],
@@ -133,7 +139,8 @@ impl State {
         let (rank, partitions) = (work.ticket.rank, work.ticket.partitions);
         let entry = Entry {
             work: Arc::new(work),
-            set: self.join(wanted, rank),
+            set: self.join(wanted.clone(), rank),
+            wanted,
             cut: synthesis::Cutting::Due,
             checks: synthesis::Checks::new(checks),
             todo: (0..partitions).collect(),

@@ -14,6 +14,7 @@ use crate::engine::policy::order::{Duty, Rank, defers};
 use crate::engine::policy::plan::Seat;
 use crate::engine::work::Work;
 use crate::error::Error;
+use crate::files::Stamp;
 use crate::flow::ring::Filled;
 use crate::groth16::witness::Layout;
 use crate::outcome::Interval;
@@ -45,6 +46,8 @@ pub enum Outcome {
     Wrong(Box<Sums>),
     /// Its witness was examined and found false.
     Refuted(Error),
+    /// The set has other rows than the job's own circuit, whose rows have this digest.
+    Foreign([u8; 16]),
     Failed(Error),
     /// It waits for a sweep.
     Parked(Box<Parked>, Rest),
@@ -57,7 +60,7 @@ pub enum Finding {
     /// This device erred.
     Fault(usize),
     /// This derived key is intact by its checksums, and gives wrong proofs.
-    WrongDerivedKey(PathBuf),
+    WrongDerivedKey(PathBuf, Stamp),
     /// The derived key could not be read while it was streamed.
     UnusableDerivedKey(Error),
 }
@@ -139,7 +142,7 @@ impl State {
     pub fn proved(
         &mut self,
         seat: &Seat,
-        rank: Rank,
+        (rank, id): (Rank, SetId),
         partition: usize,
         outcome: Outcome,
         phases: Vec<Interval>,
@@ -150,9 +153,12 @@ impl State {
             return None;
         };
         entry.timings.phases.extend(phases);
-        let set = self.sets.get_mut(&entry.set)?;
-        // A caller's circuit that has never proved may have been recorded from a request that misnamed its file.
-        set.current &= set.proven || set.wanted.is_named || !matches!(outcome, Outcome::Refuted(_));
+        if id != entry.set {
+            entry.todo.insert(partition);
+            self.after.trash.push(Box::new(outcome));
+            return None;
+        }
+        let set = self.sets.get_mut(&id)?;
         let mut history = entry.failures.get(&partition).cloned().unwrap_or_default();
 
         let (culprit, error) = match outcome {
@@ -166,18 +172,30 @@ impl State {
                 return None;
             }
             Outcome::Proved(proof) => {
-                set.proven = true;
                 self.devices[seat.device].health.success();
                 entry.proofs.insert(partition, *proof);
                 if entry.proofs.len() == entry.work.ticket.partitions {
                     self.finishing.push(rank);
                 }
                 set.is_reloaded &= !history.is_on_trial();
+                let derived_key = set.derived_key.clone().zip(set.derived_stamp);
+                self.trust(id);
                 return match history.exposed() {
                     Blame::Device(device) => Some(self.fault(device, "it gave a wrong result")),
-                    Blame::DerivedKey => set.derived_key.clone().map(Finding::WrongDerivedKey),
+                    Blame::DerivedKey => derived_key.map(|(path, stamp)| Finding::WrongDerivedKey(path, stamp)),
                     _ => None,
                 };
+            }
+            Outcome::Foreign(rows) => {
+                entry.todo.insert(partition);
+                if entry.wanted.rows.replace(rows).is_none() {
+                    self.rehome(rank);
+                } else {
+                    let problem =
+                        "the circuit's constraints differ from one run to the next; they must not depend on chance";
+                    self.end(rank, Err(Error::Input(problem.to_owned())));
+                }
+                return None;
             }
             // These points are under suspicion already.
             Outcome::Wrong(_) if set.awaits_reload => {
@@ -192,7 +210,7 @@ impl State {
                     return None;
                 }
                 entry.todo.insert(partition);
-                let (id, is_news) = (entry.set, !set.shuns_derived_key);
+                let is_news = !set.shuns_derived_key;
                 self.reload(id, Reload::WithoutDerivedKey);
                 return is_news.then(|| Finding::UnusableDerivedKey(error.clone()));
             }
@@ -209,7 +227,6 @@ impl State {
                     Blame::Open | Blame::DerivedKey => None,
                     Blame::Device(device) => Some(device),
                     Blame::Points(reload) => {
-                        let id = entry.set;
                         self.reload(id, reload);
                         let entry = self.jobs.get_mut(&rank)?;
                         entry.failures.insert(partition, history);

@@ -1,7 +1,6 @@
 //! A parameter set: one circuit with its keys and rings, from the first request for it to its eviction.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,12 +12,14 @@ use parking_lot::Mutex;
 
 use super::State;
 use crate::backend::contract::{Footprint, Key, Stop};
+use crate::circuit::cache;
 use crate::circuit::compiled::{Compiled, Shape};
 use crate::circuit::job::CircuitSource;
 use crate::engine::policy::blame::Reload;
 use crate::engine::policy::order::Rank;
 use crate::engine::policy::residency::Room;
 use crate::error::Error;
+use crate::files::Stamp;
 use crate::flow::ring::Ring;
 use crate::groth16::verify::Verifier;
 use crate::groth16::witness::Layout;
@@ -34,10 +35,12 @@ pub struct Wanted {
     pub source: Arc<dyn CircuitSource>,
     pub name: String,
     pub path: PathBuf,
-    /// The file's inode, length and time of change, by which a replaced file is noticed.
-    stamp: Option<(u64, u64, i64, i64)>,
-    /// Whether the circuit is known by a name of its own, and not only by its file.
-    pub is_named: bool,
+    /// By this a replaced file is noticed.
+    pub stamp: Option<Stamp>,
+    /// The circuit's own name. Without one it is a caller's, and known only by its file.
+    pub cache_name: Option<String>,
+    /// The digest of a caller's rows, once they have turned out to differ from those that the file's set had.
+    pub rows: Option<[u8; 16]>,
     /// Whether it is never evicted.
     pub kept: bool,
 }
@@ -45,8 +48,19 @@ pub struct Wanted {
 impl Wanted {
     pub fn new(source: Arc<dyn CircuitSource>, kept: bool) -> Self {
         let path = source.parameters();
-        let stamp = path.metadata().ok().map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
-        Self { name: source.name(), is_named: source.cache_name().is_some(), source, path, stamp, kept }
+        Self {
+            name: source.name(),
+            cache_name: source.cache_name(),
+            stamp: Stamp::of(&path),
+            rows: None,
+            source,
+            path,
+            kept,
+        }
+    }
+
+    fn is_same_circuit(&self, other: &Self) -> bool {
+        self.path == other.path && self.cache_name == other.cache_name
     }
 }
 
@@ -83,8 +97,8 @@ pub struct Keys {
     pub derived: bool,
     pub circuit: Arc<Compiled>,
     pub vk: VerifyingKey<Bls12>,
-    pub vk_digest: [u8; 64],
-    pub source: Arc<dyn CircuitSource>,
+    /// Where a caller's rows go once a proof with them has verified, unless they are there.
+    pub uncached: Mutex<Option<cache::Entry>>,
     pub verifier: Verifier,
 }
 
@@ -139,7 +153,11 @@ pub struct Set {
     pub(super) proven: bool,
     /// Where its derived key is, if it has one.
     pub derived_key: Option<PathBuf>,
-    /// Whether that has come under suspicion, and is loaded no more.
+    /// That file as it was at the last load that used it.
+    pub derived_stamp: Option<Stamp>,
+    /// Whether its load failed in recording a caller's rows, or for their sizes, which tells nothing of other callers'.
+    pub has_bad_rows: bool,
+    /// Whether its derived key has come under suspicion, and is loaded no more.
     pub shuns_derived_key: bool,
     /// The loads in a row that a card has failed.
     pub failed_loads: u32,
@@ -211,13 +229,19 @@ impl State {
         if self.devices.iter().all(|device| !device.health.in_service()) {
             self.devices.iter_mut().for_each(|device| device.health.parole());
         }
-        if let Some((id, set)) = self.current(&wanted.path) {
-            if wanted.stamp.is_none() || wanted.stamp == set.wanted.stamp {
-                set.wanted.kept |= wanted.kept;
-                set.users.insert(user);
-                return id;
-            }
-            set.current = false;
+        for set in self.sets.values_mut().filter(|set| set.wanted.path == wanted.path) {
+            set.current &= wanted.stamp.is_none() || wanted.stamp == set.wanted.stamp;
+        }
+        let serves = |set: &Set| {
+            set.current
+                && set.wanted.is_same_circuit(&wanted)
+                && wanted.rows.is_none_or(|own| set.wanted.rows == Some(own))
+        };
+        if let Some((&id, set)) = self.sets.iter_mut().filter(|(_, set)| serves(set)).max_by_key(|(_, set)| set.proven)
+        {
+            set.wanted.kept |= wanted.kept;
+            set.users.insert(user);
+            return id;
         }
         let id = self.next_serial();
         let set = Set {
@@ -235,6 +259,8 @@ impl State {
             draining: false,
             proven: false,
             derived_key: None,
+            derived_stamp: None,
+            has_bad_rows: false,
             shuns_derived_key: false,
             failed_loads: 0,
             awaits_reload: false,
@@ -256,6 +282,33 @@ impl State {
         let set = self.set(id);
         set.users.remove(&user);
         (set.last_used, set.passed) = (now, set.passed.saturating_add(passed.into()));
+    }
+
+    /// Moves a job to the set that it now wants, where its unproved partitions begin again.
+    pub(super) fn rehome(&mut self, rank: Rank) {
+        let Some(entry) = self.jobs.get_mut(&rank) else { return };
+        let (old, wanted) = (entry.set, entry.wanted.clone());
+        entry.restart(&mut self.after);
+        for device in &mut self.devices {
+            for parked in device.parked.extract_if(.., |(parked, _)| parked.work.ticket.rank == rank) {
+                entry.todo.insert(parked.0.partition);
+                self.after.trash.push(Box::new(parked));
+            }
+        }
+        self.leave(old, rank, false);
+        let home = self.join(wanted, rank);
+        self.jobs.entry(rank).and_modify(|entry| entry.set = home);
+        self.after.ring = true;
+    }
+
+    /// Notes a set's good proof. Any other rows for its file are wrong, or at best as good, and get no more jobs.
+    pub(super) fn trust(&mut self, id: SetId) {
+        if !std::mem::replace(&mut self.set(id).proven, true) && self.set(id).current {
+            let wanted = self.set(id).wanted.clone();
+            let rivals =
+                self.sets.iter_mut().filter(|(other, set)| **other != id && set.wanted.is_same_circuit(&wanted));
+            rivals.for_each(|(_, set)| set.current = false);
+        }
     }
 
     /// Has the set of a parameter file evicted, if it is loaded and idle. Tells the bytes that it holds.
@@ -312,9 +365,13 @@ impl State {
     /// Fails a job whose set failed, but only after its checks: bad input is the better news to give.
     pub(super) fn fail_if_doomed(&mut self, rank: Rank) {
         if let Some(entry) = self.jobs.get(&rank).filter(|entry| entry.checks.passed())
-            && let Stage::Failed(error) = &self.sets[&entry.set].stage
+            && let set @ Set { stage: Stage::Failed(error), .. } = &self.sets[&entry.set]
         {
-            self.end(rank, Err(error.clone()));
+            if set.has_bad_rows && !Arc::ptr_eq(&set.wanted.source, &entry.wanted.source) {
+                self.rehome(rank);
+            } else {
+                self.end(rank, Err(error.clone()));
+            }
         }
     }
 
@@ -325,9 +382,7 @@ impl State {
     /// Takes a set's witnesses out of its rings, to be written again later.
     pub(super) fn recall(&mut self, id: SetId) {
         for entry in self.jobs.values_mut().filter(|entry| entry.set == id) {
-            let (open, ready) = (std::mem::take(&mut entry.open), std::mem::take(&mut entry.ready));
-            entry.todo.extend(open.iter().map(|open| open.partition).chain(ready.iter().map(|ready| ready.partition)));
-            self.after.trash.push(Box::new((open, ready)));
+            entry.recall(&mut self.after);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Entry, Found, NodeRing, RingMemory, Set, State};
+use super::{After, Entry, Found, NodeRing, RingMemory, Set, State};
 use crate::circuit::compiled::Shape;
 use crate::engine::policy::order::Rank;
 use crate::engine::policy::plan::Seat;
@@ -93,6 +93,20 @@ pub struct SpanTask {
 }
 
 impl Entry {
+    /// Takes the job's witnesses out of the rings, to be written again later.
+    pub(super) fn recall(&mut self, after: &mut After) {
+        let (open, ready) = (std::mem::take(&mut self.open), std::mem::take(&mut self.ready));
+        self.todo.extend(open.iter().map(|open| open.partition).chain(ready.iter().map(|ready| ready.partition)));
+        after.trash.push(Box::new((open, ready)));
+    }
+
+    /// Forgets all that ties the job to its set.
+    pub(super) fn restart(&mut self, after: &mut After) {
+        self.recall(after);
+        self.failures.clear();
+        self.cut = Cutting::Due;
+    }
+
     /// The job's next piece for a thread on `node`. `serial` is for a partition that this may open.
     fn next_piece(
         &mut self,

@@ -119,6 +119,27 @@ fn a_key_that_was_derived_from_a_damaged_file_is_set_aside_once_that_is_repaired
 }
 
 #[test]
+fn a_good_key_that_takes_a_wrong_ones_place_during_its_trial_stays() {
+    let rig = Rig::new(1, &[]);
+    let (job, key) = (rig.job("job", "a", 1), derive_key(&rig));
+    let spare = key.with_extension("good");
+    fs::rename(&key, &spare).unwrap();
+    let good = negate(&rig, Query::H, 3);
+    derive_key(&rig);
+    fs::write(rig.path("a"), good).unwrap();
+
+    // The third load is the one without the derived key.
+    rig.cues.after(2, At::Load, "a", Act::Stall);
+    let job = rig.submit(job);
+    rig.cues.await_count(At::Load, "a", 3);
+    fs::rename(&spare, &key).unwrap();
+    rig.cues.release_all();
+    job.proves();
+    drop(rig.core);
+    assert!(key.exists() && !key.with_extension("rejected").exists());
+}
+
+#[test]
 fn a_derived_key_that_turns_out_damaged_while_it_is_streamed_costs_only_time() {
     let rig = Rig::new(1, &[]);
     let (job, key) = (rig.job("job", "a", 4), derive_key(&rig));

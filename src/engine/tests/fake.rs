@@ -1,6 +1,7 @@
 //! Fake cards, and the cues on which they and the test jobs stall, fail or panic.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -65,19 +66,26 @@ struct Visit {
     cpus: Vec<usize>,
 }
 
-/// What is done at a point, to a circuit, a job or a `device<n>`, and how many more times.
+/// What is done at a point, to a circuit, a job or a `device<n>`, and at which of its next passings.
 #[derive(Default)]
 pub struct Cues {
-    planned: Mutex<HashMap<(At, String), (Act, usize)>>,
+    planned: Mutex<HashMap<(At, String), (Act, Range<usize>)>>,
     seen: Mutex<Vec<Visit>>,
     pub registered: Mutex<Vec<Weak<Region>>>,
     /// What another process holds of card 0.
     pub taken: AtomicU64,
+    /// What the system has free, if that has changed since the start.
+    pub system_free: Mutex<Option<u64>>,
 }
 
 impl Cues {
     pub fn times(&self, times: usize, at: At, whom: &str, act: Act) {
-        self.planned.lock().insert((at, whom.to_owned()), (act, times));
+        self.planned.lock().insert((at, whom.to_owned()), (act, 0..times));
+    }
+
+    /// Always, once the point has been passed so many more times.
+    pub fn after(&self, passes: usize, at: At, whom: &str, act: Act) {
+        self.planned.lock().insert((at, whom.to_owned()), (act, passes..usize::MAX));
     }
 
     pub fn always(&self, at: At, whom: &str, act: Act) {
@@ -119,8 +127,9 @@ impl Cues {
             let act = names.iter().find_map(|&name| {
                 let mut planned = self.planned.lock();
                 let (act, left) = planned.get_mut(&(at, name.to_owned()))?;
-                *left = left.checked_sub(1)?;
-                Some(act.clone())
+                let is_due = left.start == 0 && left.end > 0;
+                *left = left.start.saturating_sub(1)..left.end.saturating_sub(1);
+                is_due.then(|| act.clone())
             });
             match act {
                 None => return Ok(false),
@@ -145,14 +154,15 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub struct Card {
     cpu: Arc<dyn Backend>,
     ordinal: u32,
+    is_borrowed: bool,
     cues: Arc<Cues>,
     used: Arc<AtomicU64>,
     peak: AtomicU64,
 }
 
 impl Card {
-    pub fn new(cpu: Arc<dyn Backend>, ordinal: u32, cues: Arc<Cues>) -> Self {
-        Self { cpu, ordinal, cues, used: Arc::default(), peak: 0.into() }
+    pub fn new(cpu: Arc<dyn Backend>, ordinal: u32, is_borrowed: bool, cues: Arc<Cues>) -> Self {
+        Self { cpu, ordinal, is_borrowed, cues, used: Arc::default(), peak: 0.into() }
     }
 
     fn left(&self) -> u64 {
@@ -166,6 +176,7 @@ impl Backend for Card {
         DeviceInfo {
             ordinal: Some(self.ordinal),
             budget_bytes: CARD_BYTES,
+            is_borrowed: self.is_borrowed,
             used_bytes,
             peak_bytes,
             ..DeviceInfo::default()
@@ -178,14 +189,15 @@ impl Backend for Card {
 
     /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny. One that
     /// begins with `batched` is swept in batches of up to [`BATCH`], over a slow bus if it goes on with `_slowly`.
-    /// One that begins with `greedy` takes all the room that it is offered.
+    /// One that begins with `greedy` takes all the room that it is offered, and `streamed` streams 500 MiB.
     fn footprint(&self, source: &KeySource) -> Footprint {
         let name = stem(source.parameters.path());
         let device_bytes =
             if name.ends_with('-') { 1 << 20 } else { KEY_BYTES * (1 + name.matches('+').count() as u64) };
         let device_bytes = if name.starts_with("greedy") { source.room } else { device_bytes };
         let (lanes, batch) = if name.starts_with("batched") { (BATCH + 1, BATCH) } else { (source.lanes, 1) };
-        Footprint { device_bytes, lanes, batch, ..Footprint::default() }
+        let streamed_bytes = if name.starts_with("streamed") { 500 << 20 } else { 0 };
+        Footprint { device_bytes, streamed_bytes, lanes, batch, ..Footprint::default() }
     }
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {

@@ -10,4 +10,5 @@ mod kinds;
 mod parameters;
 mod placement;
 mod rig;
+mod rows;
 mod urgency;

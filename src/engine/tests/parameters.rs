@@ -194,7 +194,8 @@ fn a_damaged_file_is_named_and_its_repair_needs_no_restart() {
     for damaged in [None, Some(&good[..good.len() / 2]), Some(&flipped), Some(&foreign)] {
         damaged.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
         let message = rig.submit(job.clone()).error().to_string();
-        assert!(message.contains(path.to_str().unwrap()) && message.contains("download it"), "{message}");
+        let remedy = if damaged.is_some() { "download it" } else { "check the path" };
+        assert!(message.contains(path.to_str().unwrap()) && message.contains(remedy), "{message}");
         rig.start("other", "b", 1).proves();
     }
     fs::write(&path, &good).unwrap();
@@ -223,4 +224,46 @@ fn bad_input_is_reported_before_a_missing_file() {
     rig.cues.release_all();
     assert!(job.error().is_bad_input());
     rig.settles();
+}
+
+#[test]
+fn a_borrowed_card_is_given_back_when_no_job_is_left_but_for_the_kept_set() {
+    let rig = Rig::new(1, &[("VRAM", "auto")]);
+    rig.submit(rig.job("win", "winning-", 1).with(|job| job.kept = true)).proves();
+    rig.cues.always(At::Finish, "last", Act::Stall);
+    let last = rig.start("last", "b", 2);
+    ["a", "a"].into_iter().for_each(|circuit| rig.start("job", circuit, 1).proves());
+    assert_eq!(rig.cues.count(At::Load, "a"), 1);
+    rig.cues.release_all();
+    last.proves();
+    eventually("only the kept set is left", || rig.core.status().devices[0].used_bytes == 1 << 20);
+    rig.start("job", "a", 1).proves();
+    assert_eq!((rig.cues.count(At::Load, "a"), rig.cues.count(At::Load, "winning-")), (2, 1));
+}
+
+#[test]
+fn memory_that_the_host_has_taken_since_the_start_is_not_planned_for() {
+    let rig = Rig::new(1, &[]);
+    let unloaded_mib = || {
+        let unloaded = rig.core.status().circuits[0].unloaded_bytes >> 20;
+        rig.core.evict(&rig.path("streamed")).unwrap();
+        unloaded
+    };
+    *rig.cues.system_free.lock() = Some(200 << 20);
+    rig.start("job", "streamed", 1).proves();
+    assert!((320..360).contains(&unloaded_mib()));
+
+    // The host takes it while the load is under way.
+    *rig.cues.system_free.lock() = None;
+    rig.cues.always(At::Register, "ring", Act::Stall);
+    let job = rig.start("job", "streamed", 1);
+    rig.cues.await_count(At::Register, "ring", 2);
+    *rig.cues.system_free.lock() = Some(100 << 20);
+    rig.cues.release_all();
+    job.proves();
+    assert_eq!(unloaded_mib(), 410);
+
+    *rig.cues.system_free.lock() = None;
+    rig.start("job", "streamed", 1).proves();
+    assert_eq!(unloaded_mib(), 0);
 }

@@ -158,7 +158,8 @@ pub fn toy() -> Toy {
 }
 
 impl Rig {
-    /// `settings` lack their `RINGPROVER_`. There are two synthesis threads unless they say otherwise.
+    /// `settings` lack their `RINGPROVER_`. There are two synthesis threads unless they say otherwise, and
+    /// with `VRAM` at `auto` the cards are borrowed.
     pub fn new(cards: u32, settings: &[(&str, &str)]) -> Self {
         Self::on(Topology::of_process(false), cards, settings)
     }
@@ -174,8 +175,19 @@ impl Rig {
         for (name, value) in [("SYNTH_THREADS", "2"), ("MEMORY", "1GiB")].iter().chain(settings) {
             config.set(&format!("RINGPROVER_{name}"), value).unwrap();
         }
-        let card = |ordinal| -> Arc<dyn Backend> { Arc::new(Card::new(cpu.clone(), ordinal, cues.clone())) };
-        let core = Core::start(config, topology, limits, (0..cards).map(card).collect()).unwrap();
+        let is_borrowed = settings.contains(&("VRAM", "auto"));
+        let card =
+            |ordinal| -> Arc<dyn Backend> { Arc::new(Card::new(cpu.clone(), ordinal, is_borrowed, cues.clone())) };
+        let gauge = cues.clone();
+        let core = Core::start(
+            config,
+            topology,
+            Box::new(move || {
+                gauge.system_free.lock().map_or(limits, |free| Limits { system_free: Some(free), ..limits })
+            }),
+            (0..cards).map(card).collect(),
+        )
+        .unwrap();
         Self { _unstall: Unstall(cues.clone()), core, cues, cpu, seeds: 0.into(), dir }
     }
 

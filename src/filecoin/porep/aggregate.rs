@@ -1,8 +1,7 @@
 //! The SnarkPack aggregate that a non-interactive PoRep ends in.
 
 use std::fs::File;
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bellperson::groth16::aggregate::{
@@ -16,6 +15,9 @@ use sha2::{Digest, Sha256};
 use storage_proofs_core::parameter_cache::{SRS_KEY_EXT, SRS_SHARED_KEY_NAME, VERSION};
 
 use crate::error::{Error, Result};
+use crate::filecoin::kind::SectorSize;
+use crate::filecoin::published;
+use crate::files::Draft;
 
 /// The proofs that a test key can aggregate: the 126 partitions of one sector, padded.
 const TEST_KEY_PROOFS: usize = 128;
@@ -31,19 +33,12 @@ pub fn write_test_key(dir: &Path) -> Result<Option<PathBuf>> {
     if path.exists() {
         return Ok(None);
     }
-    let write = || {
-        let mut bytes = Vec::new();
-        setup_fake_srs::<Bls12, _>(&mut OsRng, TEST_KEY_PROOFS).write(&mut bytes)?;
-        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(dir)?;
-        file.write_all(&bytes)?;
-        file.as_file().sync_all()?;
-        file.persist_noclobber(&path).map_err(|failure| failure.error)
-    };
-    match write() {
-        Ok(_) => Ok(Some(path)),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
-        Err(error) => Err(Error::io(&path, "write it", &error)),
-    }
+    let draft = Draft::new(&path)?;
+    let mut bytes = Vec::new();
+    setup_fake_srs::<Bls12, _>(&mut OsRng, TEST_KEY_PROOFS).write(&mut bytes).map_err(|error| draft.failed(&error))?;
+    draft.write_at(&bytes, 0)?;
+    draft.sync()?;
+    Ok(draft.create()?.then_some(path))
 }
 
 /// As much of the SnarkPack key as one aggregate needs.
@@ -54,16 +49,13 @@ pub struct Aggregator {
 }
 
 impl Aggregator {
-    /// Reads the start of each of the key's four lists.
-    pub fn open(dir: &Path, proofs: usize) -> Result<Self> {
+    /// Reads the start of each of the key's four lists. `test_parameters` is the setting of that name.
+    pub fn open(dir: &Path, size: SectorSize, proofs: usize, test_parameters: bool) -> Result<Self> {
         let (path, padded) = (key_path(dir), proofs.next_power_of_two());
-        let file = File::open(&path).map_err(|error| Error::Parameters {
-            path: path.clone(),
-            problem: format!(
-                "cannot be opened ({error}), and a non-interactive PoRep needs it; download it with \
-                 `lotus fetch-params`, or make a test one with `ringprover setup porep`"
-            ),
-        })?;
+        let file = published::open(&path, size)?;
+        if !published::matches(&path, &published::digest_of(&path, &file)?) {
+            published::admit_test_key(&path, size, test_parameters)?;
+        }
         let mut at = 0;
         let mut read = || {
             Ok(GenericSRS {
@@ -127,4 +119,18 @@ fn read_list<G: GroupEncoding>(file: &File, at: &mut u64, count: usize) -> Resul
                 .ok_or_else(|| format!("entry {index} of a list is not a point of the curve"))
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_test_key_aggregates_for_a_real_sector_only_if_that_is_allowed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = write_test_key(folder.path()).unwrap().unwrap();
+        let open = |size, is_allowed| Aggregator::open(folder.path(), size, 2, is_allowed).map(drop);
+        assert_eq!([open(SectorSize::KiB2, false), open(SectorSize::GiB32, true)], [Ok(()), Ok(())]);
+        assert!(matches!(open(SectorSize::GiB32, false), Err(Error::Parameters { path: named, .. }) if named == path));
+    }
 }

@@ -14,15 +14,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use ringprover::{Config, Engine, filecoin, internal};
+use ringprover::{Engine, internal};
 
 use self::figures::{Run, Summary};
 use self::load::{Load, Sample, Urgent};
 use self::neighbour::Neighbour;
 use self::sweep::{Point, Sweep};
 use crate::failure::BadUsage;
-use crate::files::{self, Output};
+use crate::files;
 use crate::input::{Identity, InputFile};
+use crate::output::{self, Output, Spared};
 use crate::prove::{prove_with_bar, with_engine};
 use crate::say;
 use crate::terminal::{self, with_bar};
@@ -42,7 +43,7 @@ pub struct Args {
     json: bool,
 
     /// Save the counted proofs as DIR/0.proof, DIR/1.proof, ...
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = output::folder)]
     out: Option<PathBuf>,
 
     /// Check each proof with Filecoin's own verifier as well, after all timing
@@ -77,13 +78,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, started: Instant) -> Result<()> {
-    let config = Config::from_env()?;
+    let config = internal::measuring_config()?;
     let points = args.sweep.points(&config)?;
     let saved = args.compare.as_deref().map(read_saved).transpose()?;
-    let save = args.save.as_deref().map(Output::create).transpose()?;
-    if let Some(dir) = &args.out {
-        fs::create_dir_all(dir).map_err(|error| BadUsage(format!("cannot create {}: {error}", dir.display())))?;
-    }
+    let spared = Spared::inputs(args.inputs.iter().chain(&args.urgent).chain(&args.compare)).and_timeline(&config)?;
+    let save = args.save.as_deref().map(|path| Output::create(path, &spared)).transpose()?;
+    args.out.iter().try_for_each(|dir| prepare_folder(dir, &spared))?;
     let read = |path: &PathBuf| InputFile::read(path, args.identity);
     let inputs: Vec<_> = args.inputs.iter().map(read).collect::<Result<_>>()?;
     let urgent_input = args.urgent.as_ref().map(read).transpose()?;
@@ -95,8 +95,7 @@ pub fn run(args: &Args, started: Instant) -> Result<()> {
         with_engine(args.sweep.widest(&config), |engine| measure(engine, &load, &points, started))?;
     if let Some(dir) = &args.out {
         let mut counted = samples.iter().filter(|sample| !sample.is_urgent).enumerate();
-        counted
-            .try_for_each(|(n, sample)| Output::create(&dir.join(format!("{n}.proof")))?.write(sample.proof.bytes()))?;
+        counted.try_for_each(|(n, sample)| proof_file(dir, n, &spared)?.write(sample.proof.bytes()))?;
     }
     // The figures are printed even if the verifier fails, since they may have been costly.
     let accepted = args.verify.then(|| count_accepted(&samples)).transpose();
@@ -104,12 +103,28 @@ pub fn run(args: &Args, started: Instant) -> Result<()> {
     summary.comparison = saved.map(|saved| report::compare(&saved, &summary)).unwrap_or_default();
 
     let json = serde_json::to_string_pretty(&summary)?;
-    save.map(|output| output.write(format!("{json}\n").as_bytes())).transpose()?;
-    say!("{}", if args.json { json } else { report::tables(&summary) })?;
+    let is_printed = save.as_ref().is_some_and(Output::is_stdout);
+    let saved = save.map(|output| output.write(format!("{json}\n").as_bytes())).transpose();
+    if !is_printed {
+        say!("{}", if args.json { json } else { report::tables(&summary) })?;
+    }
+    saved?;
     if let Some(accepted) = accepted? {
         ensure!(accepted == samples.len(), "Filecoin's verifier accepts only {accepted} of {} proofs", samples.len());
     }
     Ok(())
+}
+
+fn proof_file(dir: &Path, number: usize, spared: &Spared) -> Result<Output> {
+    Output::create(&dir.join(format!("{number}.proof")), spared)
+}
+
+/// Fails now if a proof could not be saved there. Urgent work can make a run longer, so any number may be needed.
+fn prepare_folder(dir: &Path, spared: &Spared) -> Result<()> {
+    let entries = fs::create_dir_all(dir).and_then(|()| fs::read_dir(dir));
+    let entries = entries.map_err(|error| BadUsage(format!("cannot create {}: {error}", dir.display())))?;
+    let taken = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.strip_suffix(".proof")?.parse().ok());
+    taken.chain([0]).try_for_each(|number| proof_file(dir, number, spared).map(drop))
 }
 
 fn read_saved(path: &Path) -> Result<Summary> {
@@ -163,7 +178,7 @@ fn count_accepted(samples: &[Sample]) -> Result<usize> {
     with_bar("verifying", |report| {
         samples.iter().enumerate().try_fold(0, |accepted, (done, sample)| {
             report("verifying", done as u64, samples.len() as u64);
-            Ok(accepted + usize::from(filecoin::verify(&sample.input.parse()?, sample.proof.bytes())?))
+            Ok(accepted + usize::from(internal::verify_measured(&sample.input.parse()?, sample.proof.bytes())?))
         })
     })
 }

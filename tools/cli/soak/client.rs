@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use ringprover::internal::{self, INJECTED, Mix, Toy};
-use ringprover::{Engine, Error, Priority, Request, filecoin};
+use ringprover::{Engine, Error, Priority, Request, internal};
 
 use super::tally::{Ending, Fate};
 use crate::input::InputFile;
@@ -191,7 +191,7 @@ impl Subject {
     fn accepts(&self, plan: &Plan, bytes: &[u8]) -> Result<bool> {
         let (toy, key) = match &self.source {
             Source::Toy { toy, key, .. } => (toy, key),
-            Source::Input(file) => return Ok(filecoin::verify(&file.parse()?, bytes)?),
+            Source::Input(file) => return Ok(internal::verify_measured(&file.parse()?, bytes)?),
         };
         let holds = |(bytes, &seed): (&[u8], &u64)| {
             let inputs = toy.with_values(seed).public_inputs();

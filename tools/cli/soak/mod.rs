@@ -20,8 +20,8 @@ use ringprover::{Config, Engine};
 use self::client::Subjects;
 use self::gauge::Gauge;
 use self::tally::Tally;
-use crate::files::Output;
 use crate::input::{Identity, InputFile};
+use crate::output::{Output, Spared};
 use crate::say;
 use crate::terminal::with_bar;
 
@@ -67,7 +67,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let config = Config::from_env()?;
+    let config = internal::measuring_config()?;
+    Spared::inputs(&args.inputs).and_timeline(&config)?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
     if args.inputs.is_empty() {
         return on_samples(config, scratch.path());
@@ -102,7 +103,7 @@ fn on_samples(mut config: Config, scratch: &Path) -> Result<ExitCode> {
             internal::make_test_parameters(&config, (kind, SectorSize::KiB2), scratch, derived, report)?;
             let path = scratch.join(format!("{kind}.json"));
             command.arg(&path);
-            Output::create(&path)?.write(&filecoin::sample(kind, SectorSize::KiB2, 0, report)?)
+            Output::create(&path, &Spared::default())?.write(&filecoin::sample(kind, SectorSize::KiB2, 0, report)?)
         })?;
     }
     let status = command.status().context("cannot start the soak's process")?;

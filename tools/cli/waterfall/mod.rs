@@ -20,7 +20,8 @@ use self::text::Style;
 use self::trace::Trace;
 use self::verdict::Verdict;
 use crate::failure::BadUsage;
-use crate::files::{self, Output};
+use crate::files;
+use crate::output::{Output, Spared};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
             "json" => perfetto::write,
             _ => bail!(BadUsage(format!("{} must end in .html, .svg or .json", path.display()))),
         };
-        Ok((draw, Output::create(path)?))
+        Ok((draw, Output::create(path, &Spared::inputs([&args.log]))?))
     });
     let file = file.transpose()?;
 
