@@ -1,8 +1,8 @@
 //! The build script.
 
 #[cfg(feature = "cli")]
-#[path = "tools/daemon/build.rs"]
-mod daemon;
+#[path = "tools/curio/build.rs"]
+mod curio;
 
 #[cfg(feature = "cuda")]
 #[path = "cuda/build.rs"]
@@ -11,7 +11,7 @@ mod cuda;
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "cli")]
-    daemon::generate_messages();
+    curio::generate_messages();
     #[cfg(feature = "hwloc")]
     require_hwloc();
     #[cfg(feature = "cuda")]

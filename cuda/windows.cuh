@@ -1,4 +1,4 @@
-// Signed digits of scalars. src/backend/plan/windows.rs makes the same cut on the host.
+// Signed digits of scalars. src/backend/cuda/plan/windows.rs makes the same cut on the host.
 #pragma once
 #include "field.cuh"
 

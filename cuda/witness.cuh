@@ -1,4 +1,4 @@
-// The packed witness of src/groth16/witness.rs, on the card.
+// The packed witness of src/r1cs/witness.rs, on the card.
 #pragma once
 #include "field.cuh"
 

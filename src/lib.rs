@@ -1,48 +1,36 @@
 //! A Groth16 prover for Filecoin.
+// What only the program calls in the shared modules.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-mod admin;
 mod api;
 mod backend;
-mod circuit;
-pub mod compat;
 mod config;
-mod derive;
+#[cfg(any(test, feature = "cli"))]
+mod diagnostics;
 mod engine;
 mod error;
 mod ffi;
 pub mod filecoin;
-mod files;
-mod flow;
-#[cfg(test)]
-mod fuzz;
 mod groth16;
-#[doc(hidden)]
-pub mod internal;
-mod memory;
-mod metrics;
+#[cfg(any(test, feature = "cli"))]
+mod keys;
 #[path = "../numa/mod.rs"]
 mod numa;
-mod outcome;
-mod phase;
-mod priority;
-mod probe;
-mod progress;
-mod request;
-mod setup;
-mod status;
-mod sync;
-#[cfg(test)]
-mod testing;
-mod text;
-mod timeline;
+mod r1cs;
+mod sys;
+mod telemetry;
 
-pub use api::{Engine, Job};
+pub use api::compat;
+pub use api::engine::{Engine, Job};
+pub use api::request::Request;
 pub use config::{BackendKind, Bandwidth, Config, Origin, Setting, TimelineSink, WitnessSource};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use diagnostics::internal;
+pub use engine::policy::priority::Priority;
 pub use error::{Error, Result};
-pub use outcome::{Interval, Loading, Progress, Proof, Timings};
-pub use phase::Phase;
-pub use priority::Priority;
-pub use progress::Report;
-pub use request::Request;
-pub use status::{CircuitStatus, DeviceStatus, QueueStatus, Status};
-pub use timeline::{Event, Subscription};
+pub use sys::progress::Report;
+pub use telemetry::outcome::{Interval, Loading, Progress, Proof, Timings};
+pub use telemetry::phase::Phase;
+pub use telemetry::status::{CircuitStatus, DeviceStatus, QueueStatus, Status};
+pub use telemetry::timeline::{Event, Subscription};

@@ -1,15 +1,15 @@
 //! Model checks of the ring, the bell and the interlock, under every interleaving that loom can make.
 //!
-//! Their source files are compiled here against this file's `sync` module.
+//! Their source files are compiled here against this file's `locks` module.
 
-#[path = "../src/flow/bell.rs"]
+#[path = "../src/engine/sync/bell.rs"]
 mod bell;
-#[path = "../src/flow/interlock.rs"]
+#[path = "../src/engine/sync/interlock.rs"]
 mod interlock;
-#[path = "../src/flow/ring.rs"]
+#[path = "../src/engine/sync/ring.rs"]
 mod ring;
 
-mod sync {
+mod locks {
     pub use loom::sync::{Arc, Condvar, MutexGuard};
 
     #[derive(Default)]
@@ -35,8 +35,8 @@ use loom::thread;
 
 use self::bell::Bell;
 use self::interlock::{Claim, Interlock};
+use self::locks::{Arc, Mutex};
 use self::ring::{Ring, Writer};
-use self::sync::{Arc, Mutex};
 
 fn model(check: impl Fn() + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();

@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use ringprover::Config;
 use ringprover::internal::probe::{Backend, Node, Topology, cpu_list, open_backends};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

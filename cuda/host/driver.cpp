@@ -28,7 +28,7 @@ using Clock = std::chrono::steady_clock;
 enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_FAILED = 719 };
 static const size_t MEMORY = getenv("EMULATOR_MEMORY") ? strtoull(getenv("EMULATOR_MEMORY"), nullptr, 10) : size_t(16) << 30;
 constexpr size_t PAGE = 4096;
-// As in src/backend/plan/budget.rs: memory that shows as free, and that the driver takes for itself.
+// As in src/backend/cuda/plan/budget.rs: memory that shows as free, and that the driver takes for itself.
 constexpr size_t DRIVER = 768 << 20;
 constexpr int MULTIPROCESSOR_COUNT = 16, MOST_SHARED_MEMORY = 97;
 
@@ -48,7 +48,7 @@ struct Mark {
 };
 using Event = std::shared_ptr<Mark>;
 
-// As in src/backend/cuda/driver.rs.
+// As in src/backend/cuda/driver/mod.rs.
 struct alignas(16) Argument {
     char bytes[48];
 };

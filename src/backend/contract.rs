@@ -3,20 +3,21 @@
 use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
 use parking_lot::Mutex;
 
-use crate::circuit::compiled::Compiled;
 use crate::error::{Error, Result};
 pub use crate::groth16::assemble::Sums;
 use crate::groth16::params::ParamFile;
-use crate::groth16::witness::{Layout, Witness};
-use crate::memory::region::Region;
-use crate::phase::Phase;
-use crate::progress::Report;
+use crate::r1cs::compiled::Compiled;
+use crate::r1cs::witness::{Layout, Witness};
+use crate::sys::progress::Report;
+use crate::sys::region::Region;
+use crate::telemetry::phase::Phase;
 
 /// What a backend runs on.
 #[derive(Clone, Debug, Default)]

@@ -4,11 +4,12 @@ pub mod contract;
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
-pub mod faulty;
+/// The planner needs no CUDA, and is tested in every build.
+#[cfg(all(test, not(feature = "cuda")))]
+#[allow(dead_code, reason = "only its tests use it without a card")]
+mod cuda {
+    pub mod plan;
+}
 mod open;
-#[cfg(any(test, feature = "cuda"))]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only its tests use it without a card"))]
-mod plan;
-pub mod suite;
 
 pub use self::open::open;

@@ -14,7 +14,7 @@ pub fn open(config: &Config) -> Result<Vec<Arc<dyn Backend>>> {
         #[cfg(feature = "cuda")]
         BackendKind::Cuda => super::cuda::open(&config.into()),
         #[cfg(not(feature = "cuda"))]
-        BackendKind::Cuda => Err(crate::Error::Config {
+        BackendKind::Cuda => Err(crate::error::Error::Config {
             variable: "RINGPROVER_BACKEND".to_owned(),
             problem: "this build has no GPU support; build with `--features cuda`, or set it to cpu".to_owned(),
         }),

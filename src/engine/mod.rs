@@ -1,48 +1,47 @@
 //! The engine: its threads, and the calls that feed them. It knows jobs only as [`Statement`]s.
 //!
-//! [`Statement`]: crate::circuit::job::Statement
+//! [`Statement`]: crate::groth16::job::Statement
 
-mod gpu_worker;
-mod keeper;
-mod loader;
+mod jobs;
 pub mod policy;
 mod shared;
-mod sizing;
 mod state;
-mod synth_worker;
+pub mod sync;
 #[cfg(test)]
 mod tests;
-mod threads;
-mod work;
+mod workers;
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+pub use self::jobs::work::Order;
+use self::jobs::work::{Ticket, Work};
 use self::policy::order::Rank;
 use self::policy::plan::{Attachment, Plan, Seat};
+use self::policy::priority::Priority;
 use self::shared::{Gauge, Shared};
 use self::state::{SetId, Stage, Wanted};
-pub use self::threads::wide;
-pub use self::work::Order;
-use self::work::{Ticket, Work};
+use self::sync::threads;
+pub use self::sync::threads::wide;
+use self::workers::{gpu, keeper, synthesis};
 use crate::backend::contract::{Backend, DeviceInfo};
-use crate::circuit::compiled::Shape;
-use crate::circuit::job::CircuitSource;
 use crate::config::{Bandwidth, Config};
 use crate::error::{Error, Result};
-use crate::groth16::witness::Layout;
-use crate::memory::budget::Budget;
-use crate::memory::limit::Limits;
+use crate::groth16::job::CircuitSource;
 use crate::numa::pin::process_cpus;
 use crate::numa::topology::{Topology, node_of_pci_device};
-use crate::outcome::{Loading, Progress, Proof};
-use crate::priority::Priority;
-use crate::progress::Report;
-use crate::status::{DeviceStatus, Status};
-use crate::timeline::{self, Cause, NO_JOB, Text, Timeline};
+use crate::r1cs::compiled::Shape;
+use crate::r1cs::witness::Layout;
+use crate::sys::budget::Budget;
+use crate::sys::limit::Limits;
+use crate::sys::progress::Report;
+use crate::telemetry::outcome::{Loading, Progress, Proof};
+use crate::telemetry::status::{DeviceStatus, Status};
+use crate::telemetry::timeline::{self, Cause, NO_JOB, Text, Timeline};
 
 /// What a job counts for in the queue beside its input, so that tiny jobs are bounded too.
 const JOB_BYTES: u64 = 1 << 10;
@@ -101,8 +100,8 @@ impl Core {
             let (name, cpus, shared, seat) = (&seat.name, shared.cpus(&seat.cpus), shared.clone(), seat.clone());
             threads::spawn(name, cpus, move || run(&shared, &seat)).map(|thread| core.threads.push(thread))
         };
-        shared.plan.synth.iter().try_for_each(|synth| seat(synth, synth_worker::run))?;
-        shared.plan.workers.iter().try_for_each(|worker| seat(worker, gpu_worker::run))?;
+        shared.plan.synth.iter().try_for_each(|synth| seat(synth, synthesis::run))?;
+        shared.plan.workers.iter().try_for_each(|worker| seat(worker, gpu::run))?;
         core.threads.push(threads::spawn("keeper", process_cpus(), move || keeper::run(&shared))?);
         Ok(core)
     }

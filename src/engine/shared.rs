@@ -1,23 +1,24 @@
 //! What all the engine's threads share, and the two ways in which they reach its state.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::policy::plan::{Plan, Seat};
 use super::state::{Found, State};
-use super::threads::guarded;
+use super::sync::bell::Bell;
+use super::sync::interlock::Interlock;
+use super::sync::threads::guarded;
+use super::sync::throttle::Throttle;
 use crate::backend::contract::Backend;
 use crate::config::Config;
 use crate::error::Error;
-use crate::flow::bell::Bell;
-use crate::flow::interlock::Interlock;
-use crate::flow::throttle::Throttle;
-use crate::memory::limit::Limits;
-use crate::metrics::Metrics;
-use crate::timeline::{Cause, NO_JOB, Timeline};
+use crate::sys::limit::Limits;
+use crate::telemetry::metrics::Metrics;
+use crate::telemetry::timeline::{Cause, NO_JOB, Timeline};
 
 /// A card, or the CPU.
 pub struct Device {

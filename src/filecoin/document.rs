@@ -15,7 +15,7 @@ use super::request::{KIND_NAMES, SubmitRequest};
 use super::spelling::{AnyCase, Base64, Label, Spelling};
 use super::wire::{self, Commit, List, Node, SizedProofs, UntypedCommit};
 use crate::error::{Error, Result};
-use crate::text::TextEncoding;
+use crate::sys::text::TextEncoding;
 
 /// Room for a non-interactive 64 GiB C1 output in a wrapper, in a request, in UTF-16.
 pub const MAX_BYTES: usize = 2 << 30;

@@ -8,10 +8,10 @@ use ff::Field;
 
 use super::gadgets::poseidon::{OCTAL, Poseidon};
 use super::input::Input;
-use crate::circuit::synth::write_witness;
 use crate::error::{Error, Result};
-use crate::groth16::witness::{Layout, OwnedWitness, Span, Witness, WitnessWriter};
 use crate::numa::pin::thread_cpu_time;
+use crate::r1cs::synth::write_witness;
+use crate::r1cs::witness::{Layout, OwnedWitness, Span, Witness, WitnessWriter};
 
 /// CPU time on one core. Each figure but `parse` is for one partition.
 #[derive(Debug)]

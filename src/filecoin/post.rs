@@ -22,7 +22,7 @@ use super::kind::{Kind, SectorSize};
 use super::vanilla::Vanilla;
 use super::wire::{self, Node, SectorProof};
 use crate::error::{Error, Result};
-use crate::groth16::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{Span, WitnessWriter};
 
 /// The most sectors in a request.
 pub const MAX_SECTORS: usize = 1 << 16;

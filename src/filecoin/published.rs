@@ -15,8 +15,8 @@ use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
 use super::kind::SectorSize;
 use crate::error::{Error, Result};
-use crate::files::Stamp;
 use crate::groth16::params::ParamFile;
+use crate::sys::files::Stamp;
 
 /// The first 16 bytes of a file's BLAKE2b-512 digest, which is what Filecoin publishes.
 pub type Digest = [u8; 16];
@@ -117,8 +117,8 @@ fn any_known(dir: &Path, digest_for: &dyn Fn(&Path) -> Option<Digest>) -> Option
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::admin::make_toy_parameters;
-    use crate::circuit::toy::{Mix, Toy};
+    use crate::diagnostics::toy::make_toy_parameters;
+    use crate::diagnostics::toy::{Mix, Toy};
 
     #[test]
     fn a_published_file_is_found_even_if_it_is_half_downloaded() {

@@ -17,7 +17,7 @@ use super::kind::SectorSize;
 use super::vanilla::Vanilla;
 use super::wire::{self, MerkleProof, Node, UpdateProof};
 use crate::error::{Error, Result};
-use crate::groth16::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{Span, WitnessWriter};
 
 /// Their paths in the two replicas fill eight lanes.
 const CHALLENGES_PER_SPAN: usize = 4;

@@ -7,14 +7,14 @@ use storage_proofs_core::parameter_cache::parameter_id;
 
 use super::kind::{Kind, SectorSize};
 use super::{porep, post, published, snap, stock};
-use crate::circuit::compile::{compile, compile_repeated};
-use crate::circuit::compiled::{Compiled, Shape};
-use crate::circuit::job::CircuitSource;
 use crate::error::Result;
 use crate::groth16::check::key_beside;
+use crate::groth16::job::CircuitSource;
 use crate::groth16::params::ParamFile;
-use crate::groth16::witness::{Layout, Span};
-use crate::progress::Report;
+use crate::r1cs::compile::{compile, compile_repeated};
+use crate::r1cs::compiled::{Compiled, Shape};
+use crate::r1cs::witness::{Layout, Span};
+use crate::sys::progress::Report;
 
 /// The circuit of a kind and size, whose parameters are in `parameter_dir`.
 pub fn circuit(kind: Kind, size: SectorSize, parameter_dir: &Path) -> Arc<dyn CircuitSource> {
@@ -28,6 +28,13 @@ pub fn circuit(kind: Kind, size: SectorSize, parameter_dir: &Path) -> Arc<dyn Ci
     };
     let identifier = identifier.expect("a registered type has a circuit");
     Arc::new(Source { kind, size, parameters: parameter_dir.join(parameter_id(&identifier)) })
+}
+
+/// Where a circuit's parameters and its verifying key are in a folder.
+pub fn parameter_files(kind: Kind, size: SectorSize, dir: &Path) -> [PathBuf; 2] {
+    let parameters = circuit(kind, size, dir).parameters();
+    let key = parameters.with_extension("vk");
+    [parameters, key]
 }
 
 /// The size of a circuit's witnesses. The stock gadgets never write more values than the native generator.

@@ -8,12 +8,12 @@ use blstrs::{Bls12, Scalar};
 use super::input::{Input, Proofs};
 use super::porep::aggregate::Aggregator;
 use super::{source, stock};
-use crate::circuit::compiled::Shape;
-use crate::circuit::job::{CircuitSource, Statement, concatenate};
-use crate::circuit::synth::{Synthesis, write_witness};
 use crate::config::{Config, WitnessSource};
 use crate::error::Result;
-use crate::groth16::witness::{Span, WitnessWriter};
+use crate::groth16::job::{CircuitSource, Statement, concatenate};
+use crate::r1cs::compiled::Shape;
+use crate::r1cs::synth::{Synthesis, write_witness};
+use crate::r1cs::witness::{Span, WitnessWriter};
 
 /// Beyond this many sectors, a lone PoSt partition is not hashed twice: writing its witness checks it.
 const CHEAP_SECTORS: usize = 64;

@@ -22,8 +22,8 @@ use super::porep::labels::{BASE_PARENTS, PARENTS};
 use super::porep::{self, Column, PoRep};
 use super::post::{self, PoSt};
 use super::snap::{self, Snap};
-use crate::circuit::synth::{Synthesis, erase};
 use crate::error::Result;
+use crate::r1cs::synth::{Synthesis, erase};
 
 /// The circuits for one shape of tree.
 pub trait Circuits {

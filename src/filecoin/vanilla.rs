@@ -3,7 +3,7 @@
 use blstrs::Scalar;
 
 use crate::error::Result;
-use crate::groth16::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{Span, WitnessWriter};
 
 /// A request's vanilla proofs, and the native generator of their witnesses.
 pub trait Vanilla {

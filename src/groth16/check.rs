@@ -8,8 +8,8 @@ use blstrs::{G1Affine, G2Affine};
 use group::prime::PrimeCurveAffine;
 
 use super::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
-use crate::circuit::compiled::{A, B, Compiled};
 use crate::error::{Error, Result};
+use crate::r1cs::compiled::{A, B, Compiled};
 
 /// The number of points that the circuit needs in each list, in the order of [`Query::ALL`].
 pub fn list_lengths(circuit: &Compiled) -> [usize; 5] {

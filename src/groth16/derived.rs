@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::params::{G1_BYTES, ParamFile};
-use crate::circuit::compiled::Compiled;
-use crate::circuit::encoding::digest;
 use crate::error::{Error, Result};
-use crate::files::{self, Draft};
+use crate::r1cs::compiled::Compiled;
+use crate::r1cs::encoding::digest;
+use crate::sys::files::{self, Draft};
 
 /// The points under one checksum. Ranges that begin and end at multiples of this are read fastest.
 pub const CHUNK_POINTS: usize = 1 << 16;

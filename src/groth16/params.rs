@@ -12,7 +12,7 @@ use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 
 use crate::error::{Error, Result};
-use crate::files::Stamp;
+use crate::sys::files::Stamp;
 
 /// The bytes of a point of G1, in a file and in memory alike.
 pub const G1_BYTES: usize = 96;

@@ -2,7 +2,8 @@
 //! a proof would vanish without an error.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 static WAS_CLOSED: AtomicBool = AtomicBool::new(false);
 

@@ -10,10 +10,11 @@ use anyhow::{Context, Result, ensure};
 use ringprover::filecoin::{self, Input, Kind, SectorSize};
 use ringprover::{Config, internal};
 
-use crate::params::derives_by_default;
-use crate::prove::{prove_with_bar, with_engine};
-use crate::terminal::with_bar;
-use crate::{say, waterfall};
+use super::params::derives_by_default;
+use super::prove::{prove_with_bar, with_engine};
+use super::terminal::with_bar;
+use super::waterfall;
+use crate::say;
 
 const KIND: Kind = Kind::PoRep;
 const SIZE: SectorSize = SectorSize::KiB2;

@@ -13,7 +13,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     let is_bad_input = error.downcast_ref::<ringprover::Error>().is_some_and(ringprover::Error::is_bad_input);
     // A reader such as `head` that has seen enough needs no message.
     if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        crate::terminal::message(&format!("error: {error:#}"));
+        crate::cli::terminal::message(&format!("error: {error:#}"));
     }
     ExitCode::from(if is_bad_input || error.is::<BadUsage>() { 2 } else { 1 })
 }

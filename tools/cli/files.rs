@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ringprover::filecoin::Input;
 
-use crate::failure::BadUsage;
+use super::failure::BadUsage;
 
 const MAX_INPUT_BYTES: u64 = Input::MAX_BYTES as u64;
 

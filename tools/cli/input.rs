@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail};
 use ringprover::filecoin::{self, Input, Kind, SectorSize};
 use ringprover::internal::{Variant, sample_variant};
 
-use crate::failure::BadUsage;
-use crate::files;
-use crate::output::{Output, Spared};
-use crate::terminal::with_bar;
+use super::failure::BadUsage;
+use super::files;
+use super::output::{Output, Spared};
+use super::terminal::with_bar;
 
 /// What a C1 output does not say about itself.
 #[derive(Clone, Copy, clap::Args)]

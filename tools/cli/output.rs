@@ -13,8 +13,8 @@ use rustix::fs::Access;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::closed;
-use crate::failure::BadUsage;
+use super::closed;
+use super::failure::BadUsage;
 
 /// Keys take hours to download or to make, and no result belongs in their place.
 const KEY_EXTENSIONS: [&str; 5] = ["params", "vk", "srs", "derived", "circuit"];

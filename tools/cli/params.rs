@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 use ringprover::internal::{self, Condition};
 use ringprover::{BackendKind, Config};
 
-use crate::input::Circuit;
+use super::input::Circuit;
+use super::terminal::with_bar;
 use crate::say;
-use crate::terminal::with_bar;
 
 #[derive(clap::Args)]
 pub struct SetupArgs {
@@ -17,7 +17,7 @@ pub struct SetupArgs {
     circuit: Circuit,
 
     /// The folder for the files, which FIL_PROOFS_PARAMETER_CACHE can then name
-    #[arg(long, value_parser = crate::output::folder)]
+    #[arg(long, value_parser = crate::cli::output::folder)]
     dir: PathBuf,
 
     /// Also write the derived key into the cache [default on a GPU]

@@ -7,12 +7,13 @@ use anyhow::{Result, bail};
 use ringprover::filecoin::{self, Input};
 use ringprover::{Config, Engine, Proof, internal};
 
-use crate::failure::BadUsage;
-use crate::files;
-use crate::input::{Identity, InputFile};
-use crate::output::{Output, Spared};
+use super::failure::BadUsage;
+use super::files;
+use super::input::{Identity, InputFile};
+use super::output::{Output, Spared};
+use super::terminal::Bar;
+use crate::host::prover::stop;
 use crate::say;
-use crate::terminal::Bar;
 
 #[derive(clap::Args)]
 pub struct ProveArgs {
@@ -59,13 +60,6 @@ pub fn with_engine<T>(config: Config, work: impl FnOnce(&Engine) -> Result<T>) -
     let outcome = work(&engine);
     stop(engine);
     outcome
-}
-
-/// Ends an engine before the process does. A load of parameters that nobody needs any more is not waited for.
-pub fn stop(engine: Engine) {
-    if engine.status().circuits.iter().any(|circuit| !circuit.loaded) {
-        std::mem::forget(engine);
-    }
 }
 
 pub fn prove_with_bar(engine: &Engine, input: Input) -> Result<Proof> {

@@ -1,13 +1,15 @@
 //! `ringprover self-test`: the backend suite, on a machine that has a card but no cargo.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Result;
 use ringprover::internal::{self, Suite};
 use ringprover::{Config, Error};
 
-use crate::{say, terminal};
+use super::terminal;
+use crate::say;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,10 +7,10 @@ use anyhow::Result;
 use ringprover::internal::probe::{Bus, Survey, Topology, Trial, field_products, median, open_backends};
 use ringprover::{Bandwidth, Config};
 
-use crate::input::{Identity, InputFile};
-use crate::output::Spared;
+use super::input::{Identity, InputFile};
+use super::output::Spared;
+use super::terminal::Bar;
 use crate::say;
-use crate::terminal::Bar;
 
 /// Fewer threads are preferred if they come this near to the best.
 const GOOD_ENOUGH: f64 = 0.95;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ringprover::internal::time_witness;
 
-use crate::input::{Identity, InputFile};
+use super::input::{Identity, InputFile};
 use crate::say;
 
 #[derive(clap::Args)]

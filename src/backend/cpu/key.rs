@@ -13,15 +13,15 @@ use super::point::Point;
 use super::pool::Pool;
 use super::quotient::{Transforms, rows};
 use crate::backend::contract::{Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
-use crate::circuit::compiled::{A, B, Compiled};
-use crate::circuit::satisfy::Assignment;
 use crate::error::{Error, Result};
 use crate::groth16::derived::{DerivedFile, List};
 use crate::groth16::domain::reorder;
 use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
-use crate::groth16::witness::Witness;
-use crate::phase::Phase;
-use crate::progress::Report;
+use crate::r1cs::compiled::{A, B, Compiled};
+use crate::r1cs::satisfy::Assignment;
+use crate::r1cs::witness::Witness;
+use crate::sys::progress::Report;
+use crate::telemetry::phase::Phase;
 
 /// Everything but the B list in G1.
 pub struct CpuKey {

@@ -1,6 +1,7 @@
 //! A key's points in memory, and their products with a witness. Runs on the current rayon pool.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use blstrs::Fp;
 use rayon::prelude::*;
@@ -9,12 +10,12 @@ use super::msm::{msm, sum};
 use super::pages;
 use super::point::{Base, Point};
 use crate::backend::contract::Stop;
-use crate::circuit::compiled::set_bits;
-use crate::circuit::satisfy::{Assignment, Entry};
 use crate::error::{Error, Result};
 use crate::groth16::derived::{CHUNK_POINTS, DerivedFile, List};
 use crate::groth16::params::{ParamFile, Query};
-use crate::progress::Report;
+use crate::r1cs::compiled::set_bits;
+use crate::r1cs::satisfy::{Assignment, Entry};
+use crate::sys::progress::Report;
 
 /// Words of a density map in one task.
 const TASK_WORDS: usize = 1 << 10;

@@ -28,8 +28,8 @@ use self::vector::Vector;
 use super::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
 use crate::error::Result;
 use crate::groth16::domain::{reorder, size_inverse};
-use crate::memory::region::Region;
-use crate::progress::Report;
+use crate::sys::progress::Report;
+use crate::sys::region::Region;
 
 /// Starts the backend's threads, which inherit the caller's CPU mask. 0 means one for each core in it.
 pub fn open(threads: usize) -> Result<Arc<dyn Backend>> {

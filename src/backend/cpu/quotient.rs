@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use super::ntt::{GRAIN, Transform, with_reversed};
 use super::pages;
-use crate::circuit::compiled::Compiled;
-use crate::circuit::satisfy::Assignment;
 use crate::groth16::domain::{power, size_inverse};
+use crate::r1cs::compiled::Compiled;
+use crate::r1cs::satisfy::Assignment;
 
 /// One matrix times the witness, padded to the domain.
 pub fn rows(circuit: &Compiled, assignment: &Assignment, matrix: usize) -> Vec<Scalar> {

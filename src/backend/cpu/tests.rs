@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::digits::{Signed, windows};
 use super::point::Point;
 use super::*;
-use crate::backend::suite;
+use crate::diagnostics::suite;
 use crate::groth16::params::G1_BYTES;
 
 #[test]

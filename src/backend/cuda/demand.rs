@@ -1,18 +1,18 @@
 //! What a circuit asks of a card and of the host, worked out before anything is allocated.
 
+use super::driver::transfer::{CHANNEL_BYTES, Channels};
+use super::kernels::subset::Subset;
+use super::kernels::witness::Room;
+use super::msm::results::Results;
 use super::ntt::Ntt;
-use super::options::CudaOptions;
+use super::plan::lists::Counts;
+use super::plan::memory::{Demand, Plan};
+use super::plan::msm::Tuning;
+use super::plan::options::CudaOptions;
 use super::quotient::Quotient;
-use super::results::Results;
 use super::rows::Rows;
-use super::store::Courier;
-use super::subset::Subset;
-use super::transfer::{CHANNEL_BYTES, Channels};
-use super::witness::Room;
+use super::stream::store::Courier;
 use crate::backend::contract::{Footprint, KeySource};
-use crate::backend::plan::lists::Counts;
-use crate::backend::plan::memory::{Demand, Plan};
-use crate::backend::plan::msm::Tuning;
 use crate::groth16::params::Query;
 
 /// For the small buffers that come and go while a key is loaded.

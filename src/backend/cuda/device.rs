@@ -1,7 +1,8 @@
 //! One card, as a backend.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use blst::blst_fr;
@@ -10,21 +11,21 @@ use ff::Field;
 use parking_lot::Mutex;
 
 use super::demand;
+use super::driver::transfer::{Channels, MOST_CHANNELS};
 use super::driver::{Buffer, Card, Stream};
-use super::group_fft::CardPoints;
 use super::kernels::Image;
 use super::key::CardKey;
 use super::msm::Msm;
-use super::multiples::{Tables, send_scalars};
+use super::msm::multiples::{Tables, send_scalars};
 use super::ntt::Ntt;
-use super::options::CudaOptions;
-use super::transfer::{Channels, MOST_CHANNELS};
+use super::ntt::group_fft::CardPoints;
+use super::plan::budget::{Budget, DRIVER_BYTES};
+use super::plan::memory::Plan;
+use super::plan::options::CudaOptions;
 use crate::backend::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
-use crate::backend::plan::budget::{Budget, DRIVER_BYTES};
-use crate::backend::plan::memory::Plan;
 use crate::error::Result;
-use crate::memory::region::Region;
-use crate::progress::Report;
+use crate::sys::progress::Report;
+use crate::sys::region::Region;
 
 /// The most that one copy of an upload probe moves.
 const PROBE_BYTES: usize = 64 << 20;

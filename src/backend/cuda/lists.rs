@@ -2,22 +2,23 @@
 //! A set bit costs one addition, a clear one nothing, and only the variables with values need a real MSM.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use blstrs::Scalar;
 use bytemuck::NoUninit;
 use ff::Field;
 
-use super::clock::Clock;
-use super::curve::Curve;
+use super::driver::clock::Clock;
 use super::driver::{Address, Buffer, Grid, Stream, launch};
+use super::kernels::curve::Curve;
+use super::kernels::subset::{Subset, View};
+use super::kernels::witness::OnCard;
+use super::msm::results::{Pending, Results};
 use super::msm::{Msm, Scalars, Space};
-use super::results::{Pending, Results};
-use super::subset::{Subset, View};
-use super::witness::OnCard;
-use crate::backend::plan::lists::List;
+use super::plan::lists::List;
 use crate::error::Result;
-use crate::phase::Phase;
+use crate::telemetry::phase::Phase;
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]

@@ -10,21 +10,21 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
-use super::clock::{Clock, Marks};
-use super::curve::{Curve, words};
 use super::device::CudaBackend;
+use super::driver::clock::{Clock, Marks};
 use super::driver::{self, Address, Buffer, Stream};
 use super::kernels;
+use super::kernels::curve::{Curve, words};
+use super::msm::multiples::send_scalars;
+use super::msm::results::Results;
 use super::msm::{Msm, Scalars, Space};
-use super::multiples::send_scalars;
 use super::ntt::{Finish, Ntt};
-use super::options::CudaOptions;
-use super::results::Results;
+use super::plan::msm::vector_bytes;
+use super::plan::options::CudaOptions;
 use crate::backend::contract::{Arithmetic, Decimation, Encoding};
-use crate::backend::plan::msm::vector_bytes;
 use crate::error::{Error, Result};
 use crate::groth16::domain::{power, reversed, root};
-use crate::phase::Phase;
+use crate::telemetry::phase::Phase;
 
 /// Random vectors are made in pieces of this many, so that they need not be held on the host.
 const PIECE: usize = 1 << 16;

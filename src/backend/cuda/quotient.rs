@@ -3,17 +3,17 @@
 use blstrs::Scalar;
 use ff::{Field, PrimeField};
 
-use super::clock::Clock;
+use super::driver::clock::Clock;
 use super::driver::{Address, Buffer, Grid, Stream, launch};
+use super::kernels::witness::OnCard;
 use super::msm::{Scalars, Space};
 use super::ntt::{Finish, Ntt};
 use super::rows::Rows;
-use super::store::COPY_BYTES;
-use super::witness::OnCard;
-use crate::circuit::compiled::{A, B, Compiled};
+use super::stream::store::COPY_BYTES;
 use crate::error::Result;
 use crate::groth16::domain::power;
-use crate::phase::Phase;
+use crate::r1cs::compiled::{A, B, Compiled};
+use crate::telemetry::phase::Phase;
 
 enum Basis {
     /// Six transforms give h's coefficients, in bit-reversed order. The tables lead to the coset and back.

@@ -2,11 +2,11 @@
 
 use bytemuck::NoUninit;
 
-use super::curve::words;
 use super::driver::{Address, Buffer, Grid, Stream, launch};
-use super::witness::OnCard;
-use crate::circuit::compiled::{A, B, Compiled, Matrix};
+use super::kernels::curve::words;
+use super::kernels::witness::OnCard;
 use crate::error::Result;
+use crate::r1cs::compiled::{A, B, Compiled, Matrix};
 
 /// As in cuda/rows.cu.
 const LONG_ROW: u32 = 96;

@@ -5,11 +5,11 @@ use std::time::Instant;
 use crossbeam::channel::Sender;
 
 use super::key::{CardKey, Lane, Survey};
-use super::results::Queued;
+use super::msm::results::Queued;
 use crate::backend::contract::{Key, Partial, PhaseTime, Rest, Staged, Sums};
 use crate::error::{Error, Result};
-use crate::groth16::witness::Witness;
-use crate::phase::Phase;
+use crate::r1cs::witness::Witness;
+use crate::telemetry::phase::Phase;
 
 /// A lane, until it is dropped.
 struct Borrowed(Option<Lane>, Sender<Lane>);

@@ -8,25 +8,26 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use blstrs::{G1Projective, G2Projective, Scalar};
 use ff::Field;
 use parking_lot::Mutex;
 
-use super::clock::Clock;
-use super::curve::Curve;
+use super::driver::clock::Clock;
 use super::driver::{Address, Buffer, Grid, Stream, launch};
+use super::kernels::curve::Curve;
+use super::kernels::subset::{Subset, View};
+use super::kernels::witness::OnCard;
 use super::lists::phases;
+use super::msm::results::{Pending, Queued, Results};
 use super::msm::{Msm, Patterns, Scalars, Space};
-use super::results::{Pending, Queued, Results};
-use super::store::Courier;
-use super::subset::{Subset, View};
-use super::supply::{Chunk, Delivery, Supply};
-use super::witness::OnCard;
-use crate::backend::plan::lists::List;
-use crate::backend::plan::memory::{PATTERN_BITS, SweepSpace};
-use crate::backend::plan::msm::vector_bytes;
+use super::plan::lists::List;
+use super::plan::memory::{PATTERN_BITS, SweepSpace};
+use super::plan::msm::vector_bytes;
+use super::stream::store::Courier;
+use super::stream::supply::{Chunk, Delivery, Supply};
 use crate::error::Result;
 
 /// As in cuda/sweep.cu.

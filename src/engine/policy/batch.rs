@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::order::Rank;
-use crate::priority::Priority;
+use super::priority::Priority;
 
 /// One job of a set, as one card sees it.
 #[derive(Clone, Copy, Debug)]

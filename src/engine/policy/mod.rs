@@ -4,4 +4,5 @@ pub mod batch;
 pub mod blame;
 pub mod order;
 pub mod plan;
+pub mod priority;
 pub mod residency;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::priority::Priority;
+use super::priority::Priority;
 
 /// A job's place in line. The least is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::order::Duty;
+use super::priority::Priority;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::numa::topology::{Core, Node, Source, Topology};
-use crate::priority::Priority;
 
 /// Witnesses above this size get shorter rings, and no extra lane on the card.
 const SMALL_WITNESS_BYTES: u64 = 256 << 20;

@@ -153,7 +153,7 @@ fn yields(resident: Rank, passed: u32, applicant: Rank) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::priority::Priority::{self, High, Low, Normal};
+    use crate::engine::policy::priority::Priority::{self, High, Low, Normal};
 
     fn on_card(bytes: u64) -> Room {
         Room { host: 1, devices: vec![bytes] }

@@ -7,12 +7,12 @@ use blstrs::Scalar;
 
 use super::{Held, Keys, SetId, State};
 use crate::backend::contract::{Rest, Sums};
+use crate::engine::jobs::work::Work;
 use crate::engine::policy::batch::{Capacity, Member, due};
 use crate::engine::policy::order::Rank;
 use crate::engine::policy::plan::Seat;
-use crate::engine::work::Work;
-use crate::flow::interlock::Claim;
-use crate::priority::Priority;
+use crate::engine::policy::priority::Priority;
+use crate::engine::sync::interlock::Claim;
 
 /// A partition whose sums lack what a sweep adds.
 pub struct Parked {

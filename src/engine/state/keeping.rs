@@ -8,8 +8,8 @@ use blstrs::Bls12;
 use bytesize::MIB;
 
 use super::{Set, SetId, Stage, State};
+use crate::engine::jobs::work::Work;
 use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Room, Use, Verdict, decide, offer};
-use crate::engine::work::Work;
 use crate::error::Error;
 
 /// When the engine falls idle after inputs of this size, their memory is given back to the system.

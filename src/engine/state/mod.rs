@@ -20,17 +20,17 @@ pub use self::keeping::Chore;
 pub use self::proving::{Finding, Outcome, Pickup, Task};
 pub use self::sets::{Keys, Need, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
 pub use self::synthesis::{Cut, Piece, SpanTask};
+use super::jobs::work::Work;
 use super::policy::blame::{Health, History};
 use super::policy::order::Rank;
 use super::policy::plan::Plan;
+use super::policy::priority::Priority;
 use super::policy::residency::Room;
-use super::work::Work;
 use crate::backend::contract::{DeviceInfo, Rest, Sums};
 use crate::error::{Error, Result};
-use crate::outcome::{Progress, Proof, Timings};
-use crate::priority::Priority;
-use crate::status::{CircuitStatus, QueueStatus, Status};
-use crate::timeline::Cause;
+use crate::telemetry::outcome::{Progress, Proof, Timings};
+use crate::telemetry::status::{CircuitStatus, QueueStatus, Status};
+use crate::telemetry::timeline::Cause;
 
 /// Work for a thread, or else why there is none. No cause means that no job needs the thread.
 pub type Found<T> = std::result::Result<T, Option<Cause>>;
@@ -56,7 +56,7 @@ struct Held {
     worker: usize,
     set: SetId,
     /// Of a batch, the best job's.
-    ticket: Arc<super::work::Ticket>,
+    ticket: Arc<super::jobs::work::Ticket>,
     /// The lanes of the key that it takes.
     lanes: usize,
     is_sweep: bool,

@@ -9,16 +9,16 @@ use blstrs::Bls12;
 use super::synthesis::{Cutting, Ready};
 use super::{Batch, Entry, Found, Held, Keys, Parked, RingMemory, SetId, State};
 use crate::backend::contract::{Rest, Sums};
+use crate::engine::jobs::work::Work;
 use crate::engine::policy::blame::{Blame, History, Reload};
 use crate::engine::policy::order::{Duty, Rank, defers};
 use crate::engine::policy::plan::Seat;
-use crate::engine::work::Work;
+use crate::engine::sync::ring::Filled;
 use crate::error::Error;
-use crate::files::Stamp;
-use crate::flow::ring::Filled;
-use crate::groth16::witness::Layout;
-use crate::outcome::Interval;
-use crate::timeline::Cause;
+use crate::r1cs::witness::Layout;
+use crate::sys::files::Stamp;
+use crate::telemetry::outcome::Interval;
+use crate::telemetry::timeline::Cause;
 
 /// What a worker is to do.
 pub enum Task {

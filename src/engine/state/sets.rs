@@ -12,20 +12,20 @@ use parking_lot::Mutex;
 
 use super::State;
 use crate::backend::contract::{Footprint, Key, Stop};
-use crate::circuit::cache;
-use crate::circuit::compiled::{Compiled, Shape};
-use crate::circuit::job::CircuitSource;
 use crate::engine::policy::blame::Reload;
 use crate::engine::policy::order::Rank;
 use crate::engine::policy::residency::Room;
+use crate::engine::sync::ring::Ring;
 use crate::error::Error;
-use crate::files::Stamp;
-use crate::flow::ring::Ring;
+use crate::groth16::cache;
+use crate::groth16::job::CircuitSource;
 use crate::groth16::verify::Verifier;
-use crate::groth16::witness::Layout;
-use crate::memory::region::Region;
-use crate::outcome::Loading;
-use crate::timeline::Cause;
+use crate::r1cs::compiled::{Compiled, Shape};
+use crate::r1cs::witness::Layout;
+use crate::sys::files::Stamp;
+use crate::sys::region::Region;
+use crate::telemetry::outcome::Loading;
+use crate::telemetry::timeline::Cause;
 
 pub type SetId = u64;
 

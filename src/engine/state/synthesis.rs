@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{After, Entry, Found, NodeRing, RingMemory, Set, State};
-use crate::circuit::compiled::Shape;
+use crate::engine::jobs::work::Work;
 use crate::engine::policy::order::Rank;
 use crate::engine::policy::plan::Seat;
-use crate::engine::work::Work;
+use crate::engine::sync::ring::{Filled, Writer};
 use crate::error::{Error, Result};
-use crate::flow::ring::{Filled, Writer};
-use crate::groth16::witness::{Layout, Span};
-use crate::timeline::Cause;
+use crate::r1cs::compiled::Shape;
+use crate::r1cs::witness::{Layout, Span};
+use crate::telemetry::timeline::Cause;
 
 /// How a job's witnesses are cut for threads.
 pub struct Cut {

@@ -5,7 +5,8 @@ use rand_chacha::ChaCha8Rng;
 
 use super::fake::{Act, At, BATCH, PATIENCE, eventually};
 use super::rig::Rig;
-use crate::{Error, Priority};
+use crate::engine::policy::priority::Priority;
+use crate::error::Error;
 
 fn sweeps(rig: &Rig) -> Vec<usize> {
     rig.events("SWEEP").iter().map(|event| event.field("partitions").unwrap().parse().unwrap()).collect()

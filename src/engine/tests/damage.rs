@@ -8,12 +8,12 @@ use ff::Field;
 
 use super::fake::{Act, At};
 use super::rig::{Rig, toy};
-use crate::Error;
 use crate::backend::cpu;
-use crate::circuit::toy::{Mix, Toy};
-use crate::derive::derive;
+use crate::diagnostics::toy::{Mix, Toy};
+use crate::error::Error;
 use crate::groth16::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
-use crate::progress::silent;
+use crate::keys::derive::derive;
+use crate::sys::progress::silent;
 
 /// Where an entry of the list H or L is in circuit `a`'s file.
 fn offset(rig: &Rig, query: Query, index: usize) -> usize {

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -15,10 +16,12 @@ use crate::backend::contract::{
     Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Partial, PhaseTime, Points, Rest, Staged,
     Sums,
 };
-use crate::groth16::witness::Witness;
-use crate::memory::region::Region;
+use crate::error::{Error, Result};
 use crate::numa::pin::cpus_of;
-use crate::{Error, Phase, Report, Result};
+use crate::r1cs::witness::Witness;
+use crate::sys::progress::Report;
+use crate::sys::region::Region;
+use crate::telemetry::phase::Phase;
 
 /// Each fake key takes this much of a card of [`CARD_BYTES`], so that two fit and three do not.
 pub const KEY_BYTES: u64 = 40 << 20;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::fake::{Act, At, CARD_BYTES, eventually};
 use super::rig::Rig;
-use crate::Error;
+use crate::error::Error;
 
 fn device_error() -> Act {
     Act::Fail(Error::Device("on cue".to_owned()))

@@ -8,7 +8,9 @@ use rayon::prelude::*;
 
 use super::fake::{Act, At, eventually};
 use super::rig::Rig;
-use crate::{Error, Phase, Priority};
+use crate::engine::policy::priority::Priority;
+use crate::error::Error;
+use crate::telemetry::phase::Phase;
 
 #[test]
 fn a_job_gives_its_partitions_in_order_and_accounts_for_its_time() {

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::fs;
 use std::future::poll_fn;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Barrier};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -13,14 +14,22 @@ use rayon::prelude::*;
 
 use super::fake::{Act, At, eventually};
 use super::rig::{Rig, toy};
-use crate::circuit::toy::{Mix, Toy};
+use crate::api::compat;
+use crate::api::engine::{Engine, Job};
+use crate::api::request::Request;
+use crate::config::{BackendKind, Config};
+use crate::diagnostics::testing::{Warnings, alone, child, child_argument, passes};
+use crate::diagnostics::toy::{Mix, Toy, make_toy_parameters};
+use crate::engine::policy::priority::Priority;
+use crate::error::Error;
 use crate::filecoin::{self, Input, Kind, SectorSize};
-use crate::memory::limit::Limits;
+use crate::keys;
 use crate::numa::pin::{pin, process_cpus};
 use crate::numa::topology::{Cpu, Source, Topology};
-use crate::progress::silent;
-use crate::testing::{Warnings, alone, child, child_argument, passes};
-use crate::{BackendKind, Config, Engine, Error, Job, Priority, Proof, Request, Subscription, admin, compat};
+use crate::sys::limit::Limits;
+use crate::sys::progress::silent;
+use crate::telemetry::outcome::Proof;
+use crate::telemetry::timeline::Subscription;
 
 /// The calls of [`sixteen_at_once`] that have returned.
 static RETURNED: AtomicUsize = AtomicUsize::new(0);
@@ -62,7 +71,7 @@ fn sixteen_at_once(prove: impl Fn() + Sync) {
 #[test]
 fn sixteen_urgent_jobs_finish_on_few_cpus_and_inside_the_global_pool() {
     let prepare = |folder: &Path| {
-        admin::make_toy_parameters(toy(), &folder.join("toy")).unwrap();
+        make_toy_parameters(toy(), &folder.join("toy")).unwrap();
     };
     on_few_cpus(prepare, |folder| {
         let request = || Request::circuits(vec![toy()], folder.join("toy.params")).priority(Priority::High);
@@ -76,7 +85,7 @@ fn sixteen_window_posts_finish_on_few_cpus_and_inside_the_global_pool() {
     let prepare = |folder: &Path| {
         let mut config = Config::default();
         (config.cache_dir, config.backend) = (folder.to_owned(), BackendKind::Cpu);
-        admin::make_test_parameters(&config, (Kind::Window, SectorSize::KiB2), folder, false, &silent).unwrap();
+        keys::make_test_parameters(&config, (Kind::Window, SectorSize::KiB2), folder, false, &silent).unwrap();
     };
     on_few_cpus(prepare, |_| {
         let sample = filecoin::sample(Kind::Window, SectorSize::KiB2, 1, &silent).unwrap();
@@ -96,7 +105,7 @@ fn async_tasks_finish_when_one_at_a_time_runs_and_the_queue_is_full() {
     can_be_held_across_an_await::<(Engine, Job, Input, Request, Proof, Error, Subscription)>();
 
     let folder = tempfile::tempdir().unwrap();
-    admin::make_toy_parameters(toy(), &folder.path().join("toy")).unwrap();
+    make_toy_parameters(toy(), &folder.path().join("toy")).unwrap();
     let mut config = Config::default();
     (config.cache_dir, config.backend, config.queue) = (folder.path().to_owned(), BackendKind::Cpu, Some(2 << 10));
     let (engine, file) = (Arc::new(Engine::start(config).unwrap()), folder.path().join("toy.params"));
@@ -233,7 +242,7 @@ fn ended_jobs_and_evicted_sets_give_their_memory_back_to_the_system() {
     let job = rig.job_of(Toy::new(Mix::Bits, 16_000, 1), "job", "a", 1);
     rig.start("warm-up", "b", 1).proves();
     rig.settles();
-    crate::memory::heap::release();
+    crate::sys::heap::release();
     let idle = resident();
     rig.submit(job).0.wait().unwrap();
     let loaded = resident();

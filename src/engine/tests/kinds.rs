@@ -2,9 +2,11 @@
 
 use super::fake::{Act, At};
 use super::rig::Rig;
+use crate::api::request::Request;
+use crate::error::Error;
 use crate::filecoin::{self, Input, Kind, SectorSize};
-use crate::progress::silent;
-use crate::{Error, Request, setup};
+use crate::keys::setup;
+use crate::sys::progress::silent;
 
 fn survives_a_wrong_result(kind: Kind) {
     let rig = Rig::new(1, &[]);
@@ -19,7 +21,7 @@ fn survives_a_wrong_result(kind: Kind) {
     let layout = |shape| filecoin::layout(kind, SectorSize::KiB2, shape);
     let (key_path, preload) = (path.with_extension("vk"), || rig.core.preload(source.clone(), false, layout, &silent));
     let key = std::fs::read(&key_path).unwrap();
-    let [_, foreign] = crate::admin::make_toy_parameters(super::rig::toy(), &rig.path("foreign")).unwrap();
+    let [_, foreign] = crate::diagnostics::toy::make_toy_parameters(super::rig::toy(), &rig.path("foreign")).unwrap();
     std::fs::rename(foreign, &key_path).unwrap();
     assert!(
         matches!(preload(), Err(Error::Parameters { path, problem }) if path == key_path && problem.contains("download it again"))

@@ -4,11 +4,12 @@ use std::fs;
 
 use super::fake::{Act, At, KEY_BYTES, eventually};
 use super::rig::{Rig, toy};
-use crate::circuit::job::Statement;
+use crate::engine::policy::priority::Priority;
 use crate::engine::policy::residency::GROUP;
-use crate::groth16::witness::Layout;
-use crate::progress::silent;
-use crate::{Error, Priority};
+use crate::error::Error;
+use crate::groth16::job::Statement;
+use crate::r1cs::witness::Layout;
+use crate::sys::progress::silent;
 
 #[test]
 fn a_set_is_loaded_once_while_synthesis_and_other_circuits_go_on() {

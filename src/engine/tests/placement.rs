@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 use super::fake::{Act, At};
 use super::rig::Rig;
-use crate::engine::threads;
-use crate::memory::region::Region;
+use crate::engine::sync::threads;
 use crate::numa::bind::{allowed_nodes, bind, bound_nodes, node_of};
 use crate::numa::pin::{cpus_of, process_cpus};
 use crate::numa::topology::{Cpu, Source, Topology};
+use crate::sys::region::Region;
 
 #[test]
 fn threads_run_where_the_plan_says_and_the_caller_is_left_alone() {
@@ -49,7 +49,7 @@ fn pages_lie_on_the_node_that_they_are_bound_to() {
         let region = Region::new(1 << 20).unwrap();
         assert_eq!(bound_nodes(&region.words()[0]).unwrap(), [0; 0]);
         bind(region.words(), node).unwrap();
-        crate::memory::traffic::Sweep::Touch.over(region.words());
+        crate::sys::traffic::Sweep::Touch.over(region.words());
         let last = region.words().last().unwrap();
         assert_eq!((bound_nodes(last).unwrap(), node_of(last).unwrap()), (vec![node], node));
     }

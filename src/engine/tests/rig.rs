@@ -1,7 +1,8 @@
 //! An engine on fake cards, and jobs whose every step a test can hold or break.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use blstrs::{Bls12, Scalar};
@@ -10,18 +11,23 @@ use tempfile::TempDir;
 use super::fake::{At, CARD_BYTES, Card, Cues, PATIENCE, eventually};
 use crate::backend::contract::Backend;
 use crate::backend::cpu;
-use crate::circuit::compiled::Shape;
-use crate::circuit::custom;
-use crate::circuit::job::{CircuitSource, Statement};
-use crate::circuit::toy::{Mix, Toy};
+use crate::config::Config;
+use crate::diagnostics::toy::{Mix, Toy};
+use crate::engine::policy::priority::Priority;
 use crate::engine::{Core, Handle, Order};
+use crate::error::{Error, Result};
+use crate::groth16::custom;
+use crate::groth16::job::{CircuitSource, Statement};
 use crate::groth16::params::ParamFile;
-use crate::groth16::witness::{Span, WitnessWriter};
-use crate::memory::limit::Limits;
-use crate::memory::region::Region;
+use crate::keys::setup;
 use crate::numa::topology::Topology;
-use crate::progress::silent;
-use crate::{Config, Error, Event, Priority, Result, Status, setup};
+use crate::r1cs::compiled::Shape;
+use crate::r1cs::witness::{Span, WitnessWriter};
+use crate::sys::limit::Limits;
+use crate::sys::progress::silent;
+use crate::sys::region::Region;
+use crate::telemetry::status::Status;
+use crate::telemetry::timeline::Event;
 
 /// A job of toy partitions, each written in three spans.
 #[derive(Clone)]
@@ -113,7 +119,7 @@ impl Statement for Script {
     }
 
     fn finish(&self, proofs: &[bellperson::groth16::Proof<Bls12>]) -> Result<Vec<u8>> {
-        self.pass(At::Finish).map(|()| crate::circuit::job::concatenate(proofs))
+        self.pass(At::Finish).map(|()| crate::groth16::job::concatenate(proofs))
     }
 }
 

@@ -5,12 +5,14 @@ use blstrs::Scalar;
 
 use super::fake::{Act, At, PATIENCE};
 use super::rig::Rig;
+use crate::api::request::Request;
 use crate::backend::cpu;
-use crate::circuit::custom;
+use crate::diagnostics::testing::names_in;
 use crate::engine::Handle;
-use crate::progress::silent;
-use crate::testing::names_in;
-use crate::{Error, Request, setup};
+use crate::error::Error;
+use crate::groth16::custom;
+use crate::keys::setup;
+use crate::sys::progress::silent;
 
 /// `(x + constant) * x = y` in each of its rows, for a `y` that is off by `error`.
 #[derive(Clone, Copy)]
@@ -76,7 +78,7 @@ fn rows_are_cached_once_they_have_proved_and_wrong_ones_there_are_replaced() {
     rig.settles();
 
     let key = crate::groth16::params::ParamFile::open(&rig.path("a")).unwrap().vk_digest;
-    let entry = crate::circuit::cache::Entry::of_key(cache, &key);
+    let entry = crate::groth16::cache::Entry::of_key(cache, &key);
     let [right, wrong] = [RIGHT, WRONG].map(|circuit| custom::source(circuit, rig.path("a")).compile(&silent).unwrap());
     assert!(entry.read().unwrap() == right);
     entry.keep(&wrong);

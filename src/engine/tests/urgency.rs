@@ -2,8 +2,8 @@
 
 use super::fake::{Act, At, eventually};
 use super::rig::Rig;
-use crate::Error;
-use crate::Priority::{Critical, High, Low, Normal};
+use crate::engine::policy::priority::Priority::{Critical, High, Low, Normal};
+use crate::error::Error;
 
 #[test]
 fn jobs_are_served_by_priority_and_then_by_arrival() {
@@ -104,7 +104,7 @@ fn what_a_callers_circuits_hold_counts_in_the_queue() {
     let rig = Rig::new(1, &[]);
     let (toys, config) = (rig.job("job", "a", 1).toys, rig.core.config());
     let submit = |bytes| {
-        let request = crate::Request::circuits(toys.clone(), rig.path("a")).heap_bytes(bytes);
+        let request = crate::api::request::Request::circuits(toys.clone(), rig.path("a")).heap_bytes(bytes);
         rig.core.submit(request.into_order(config).unwrap())
     };
     rig.cues.always(At::Run, "a", Act::Stall);
@@ -127,7 +127,7 @@ fn the_governor_parks_synthesis_but_never_a_win() {
     assert_eq!(rig.order_of("SYNTH_END"), ["win"]);
 
     let mut config = rig.core.config().clone();
-    config.bandwidth = crate::Bandwidth::Off;
+    config.bandwidth = crate::config::Bandwidth::Off;
     rig.core.retune(&config).unwrap();
     parked.proves();
     assert!(rig.waited_for("governor"));

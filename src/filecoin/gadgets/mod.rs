@@ -11,7 +11,7 @@ pub mod tests;
 
 use blstrs::Scalar;
 
-use crate::groth16::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{Span, WitnessWriter};
 
 /// Where variables go. Whether one is a bit or a value follows from the circuit, never from the witness.
 pub trait Sink {

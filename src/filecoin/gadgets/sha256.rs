@@ -8,7 +8,7 @@ use blstrs::Scalar;
 use sha2::digest::generic_array::GenericArray;
 
 use super::{Sink, pack};
-use crate::groth16::witness::Span;
+use crate::r1cs::witness::Span;
 
 /// The first 32 fractional bits of the square roots of the first primes.
 const INITIAL: [u32; 8] = fractions_of_roots(2);

@@ -17,7 +17,7 @@ use storage_proofs_core::parameter_cache::{SRS_KEY_EXT, SRS_SHARED_KEY_NAME, VER
 use crate::error::{Error, Result};
 use crate::filecoin::kind::SectorSize;
 use crate::filecoin::published;
-use crate::files::Draft;
+use crate::sys::files::Draft;
 
 /// The proofs that a test key can aggregate: the 126 partitions of one sector, padded.
 const TEST_KEY_PROOFS: usize = 128;

@@ -23,7 +23,7 @@ use super::kind::SectorSize;
 use super::vanilla::Vanilla;
 use super::wire::Node;
 use crate::error::{Error, Result};
-use crate::groth16::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{Span, WitnessWriter};
 
 /// A seal type's graph and challenges.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::filecoin::gadgets::merkle::{ASTRAY, Climber, Position, Tree};
 use crate::filecoin::gadgets::poseidon::{BINARY, Batch, Poseidon};
 use crate::filecoin::gadgets::{Sink, UNPACKED, bits, inputs, sha256, unpack, values};
-use crate::groth16::witness::Span;
+use crate::r1cs::witness::Span;
 
 /// The head, and then one span for each challenge.
 pub fn spans(scheme: &Scheme, challenges: usize) -> Vec<Span> {

@@ -7,7 +7,8 @@ mod seal;
 mod tree;
 mod update;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -30,7 +31,7 @@ use super::request::{KIND_NAMES, SubmitRequest};
 use super::wire::{List, MerkleProof, Openings, SectorProof};
 use super::{porep, post};
 use crate::error::{Error, Result};
-use crate::progress::{Report, silent};
+use crate::sys::progress::{Report, silent};
 
 /// The largest sector that is really sealed.
 const WHOLE: SectorSize = SectorSize::MiB8;

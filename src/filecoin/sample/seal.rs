@@ -15,7 +15,7 @@ use crate::filecoin::input::DEFAULT_MINER;
 use crate::filecoin::kind::prover_id;
 use crate::filecoin::porep::{Challenge, Column, PoRep, Public, Scheme, labels};
 use crate::filecoin::wire::Node;
-use crate::progress::Report;
+use crate::sys::progress::Report;
 
 /// The data of a sector that is not sealed whole is this many runs, each repeating [`PERIOD`] random nodes.
 pub const TILES: usize = 1024;

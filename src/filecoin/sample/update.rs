@@ -11,7 +11,7 @@ use crate::filecoin::kind::{Kind, SectorSize};
 use crate::filecoin::request::SubmitRequest;
 use crate::filecoin::wire::{MerkleProof, UpdatePaths, UpdateProof};
 use crate::filecoin::{porep, snap};
-use crate::progress::Report;
+use crate::sys::progress::Report;
 
 /// A request for a Snap.
 ///

@@ -1,5 +1,6 @@
 //! Every form of an input gives the same input.
 
+use SectorSize::*;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use blstrs::Scalar;
@@ -13,7 +14,6 @@ use crate::filecoin::document::Document;
 use crate::filecoin::gadgets::merkle::{Path, Tree};
 use crate::filecoin::input::Proofs;
 use crate::filecoin::kind::Kind;
-use SectorSize::*;
 
 fn assert_same(found: Result<Input>, expected: &PoRep, form: &str) {
     let found = found.unwrap_or_else(|error| panic!("{form}: {error}"));

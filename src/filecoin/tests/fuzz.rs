@@ -7,8 +7,8 @@
 use serde_json::json;
 
 use super::*;
+use crate::diagnostics::fuzz::driver;
 use crate::filecoin::kind::Kind;
-use crate::fuzz::driver;
 
 /// What has passed the check must have a witness and public inputs, and what is refused must be told why.
 fn is_accepted(input: Result<Input>) -> bool {

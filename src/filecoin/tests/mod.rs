@@ -11,8 +11,8 @@ use super::porep::{self, PoRep};
 use super::request::SubmitRequest;
 use super::sample::{self, Sealed, Source};
 use crate::error::{Error, Result};
-use crate::groth16::witness::OwnedWitness;
-use crate::progress::silent;
+use crate::r1cs::witness::OwnedWitness;
+use crate::sys::progress::silent;
 
 /// Only 2 KiB sectors are sealed whole here.
 fn source(size: SectorSize) -> Source {

@@ -1,5 +1,6 @@
 //! Bad input gives one line that names its cause.
 
+use SectorSize::*;
 use blstrs::Scalar;
 use ff::Field;
 use rand::{Rng, SeedableRng};
@@ -8,7 +9,6 @@ use super::*;
 use crate::filecoin::input::Proofs;
 use crate::filecoin::kind::Kind;
 use crate::filecoin::porep::Challenge;
-use SectorSize::*;
 
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, words: &str) {

@@ -2,22 +2,22 @@
 
 use std::path::Path;
 
+use SectorSize::*;
 use filecoin_proofs::{FallbackPoStSectorProof, SectorShape2KiB};
 use filecoin_proofs_api::{PartitionProofBytes, RegisteredPoStProof, UnpaddedBytesAmount, seal, update};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_post::fallback::{self, FallbackPoStCompound};
 
 use super::*;
-use crate::circuit::compiled::Shape;
-use crate::circuit::satisfy::first_unsatisfied_row;
-use crate::circuit::synth::write_witness;
 use crate::filecoin::gadgets::tests::first_difference;
 use crate::filecoin::input::Proofs;
 use crate::filecoin::kind::Kind;
 use crate::filecoin::snap::Snap;
 use crate::filecoin::{circuit, layout, post, source};
-use crate::groth16::witness::Layout;
-use SectorSize::*;
+use crate::r1cs::compiled::Shape;
+use crate::r1cs::satisfy::first_unsatisfied_row;
+use crate::r1cs::synth::write_witness;
+use crate::r1cs::witness::Layout;
 
 fn shape(layout: Layout) -> Shape {
     Shape { rows: 0, inputs: layout.inputs, aux: layout.aux }

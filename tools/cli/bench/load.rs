@@ -1,14 +1,15 @@
 //! Keeps an engine fed, as a host would.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ringprover::{Engine, Proof};
 
-use crate::input::InputFile;
-use crate::terminal::Bar;
+use crate::cli::input::InputFile;
+use crate::cli::terminal::Bar;
 
 /// One proof, timed from its input's bytes to the result.
 pub struct Sample<'a> {

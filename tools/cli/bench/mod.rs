@@ -20,13 +20,13 @@ use self::figures::{Run, Summary};
 use self::load::{Load, Sample, Urgent};
 use self::neighbour::Neighbour;
 use self::sweep::{Point, Sweep};
-use crate::failure::BadUsage;
-use crate::files;
-use crate::input::{Identity, InputFile};
-use crate::output::{self, Output, Spared};
-use crate::prove::{prove_with_bar, with_engine};
+use super::failure::BadUsage;
+use super::files;
+use super::input::{Identity, InputFile};
+use super::output::{self, Output, Spared};
+use super::prove::{prove_with_bar, with_engine};
+use super::terminal::{self, with_bar};
 use crate::say;
-use crate::terminal::{self, with_bar};
 
 #[derive(clap::Args)]
 pub struct Args {

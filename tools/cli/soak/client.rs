@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use ringprover::internal::{self, INJECTED, Mix, Toy};
-use ringprover::{Engine, Error, Priority, Request, internal};
+use ringprover::{Engine, Error, Priority, Request};
 
 use super::tally::{Ending, Fate};
-use crate::input::InputFile;
+use crate::cli::input::InputFile;
 
 const PRIORITIES: [Priority; 4] = [Priority::Low, Priority::Normal, Priority::High, Priority::Critical];
 /// How the engine tells of a card that keeps giving wrong results, or has been given up.

@@ -8,7 +8,8 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -20,10 +21,10 @@ use ringprover::{Config, Engine};
 use self::client::Subjects;
 use self::gauge::Gauge;
 use self::tally::Tally;
-use crate::input::{Identity, InputFile};
-use crate::output::{Output, Spared};
+use super::input::{Identity, InputFile};
+use super::output::{Output, Spared};
+use super::terminal::with_bar;
 use crate::say;
-use crate::terminal::with_bar;
 
 /// The gauges are read after each. The first warms the process up, and its reading is the baseline.
 const ROUNDS: u32 = 5;

@@ -19,9 +19,9 @@ use ringprover::Event;
 use self::text::Style;
 use self::trace::Trace;
 use self::verdict::Verdict;
-use crate::failure::BadUsage;
-use crate::files;
-use crate::output::{Output, Spared};
+use super::failure::BadUsage;
+use super::files;
+use super::output::{Output, Spared};
 
 #[derive(clap::Args)]
 pub struct Args {

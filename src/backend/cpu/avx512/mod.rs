@@ -6,7 +6,8 @@
 
 mod lanes;
 
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use blstrs::{Fp, Scalar};
 use ff::{BatchInverter, Field};

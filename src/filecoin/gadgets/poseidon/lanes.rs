@@ -193,9 +193,9 @@ pub struct Portable([u64; 8]);
 mod tests {
     use ff::Field;
 
-    use super::super::plan::MAX_TERMS;
-    use super::super::scalar::OneAtATime;
     use super::*;
+    use crate::filecoin::gadgets::poseidon::plan::MAX_TERMS;
+    use crate::filecoin::gadgets::poseidon::scalar::OneAtATime;
 
     impl Portable {
         fn with(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {

@@ -1,0 +1,184 @@
+//! WindowPoSt and WinningPoSt.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+
+use blstrs::Scalar;
+pub use filecoin_proofs_api::post::*;
+use filecoin_proofs_api::{
+    ChallengeSeed, PartitionSnarkProof, PoStType, PrivateReplicaInfo, ProverId, PublicReplicaInfo, RegisteredPoStProof,
+    SectorId, SnarkProof, post as stock,
+};
+use rayon::prelude::*;
+
+use super::{prove, require_key};
+use crate::error::Error;
+use crate::filecoin::{Input, Kind, POST_TYPES, SectorSize};
+
+/// Proves a WinningPoSt from its sector's files.
+///
+/// # Errors
+/// If the sector cannot be read or is damaged, or the engine fails.
+pub fn generate_winning_post(
+    randomness: &ChallengeSeed,
+    replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
+    prover_id: ProverId,
+) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
+    from_files(PoStType::Winning, randomness, replicas, prover_id)
+}
+
+/// Proves all the partitions of a WindowPoSt from its sectors' files.
+///
+/// # Errors
+/// If sectors cannot be read or are damaged, which the error then lists, or the engine fails.
+pub fn generate_window_post(
+    randomness: &ChallengeSeed,
+    replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
+    prover_id: ProverId,
+) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
+    from_files(PoStType::Window, randomness, replicas, prover_id)
+}
+
+/// Proves a WinningPoSt.
+///
+/// # Errors
+/// If the input is false, or the engine fails.
+pub fn generate_winning_post_with_vanilla(
+    registered_post_proof_type: RegisteredPoStProof,
+    randomness: &ChallengeSeed,
+    prover_id: ProverId,
+    vanilla_proofs: &[Vec<u8>],
+) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
+    whole(PoStType::Winning, registered_post_proof_type, randomness, prover_id, vanilla_proofs)
+}
+
+/// Proves all the partitions of a WindowPoSt.
+///
+/// # Errors
+/// If the input is false, or the engine fails.
+pub fn generate_window_post_with_vanilla(
+    registered_post_proof_type: RegisteredPoStProof,
+    randomness: &ChallengeSeed,
+    prover_id: ProverId,
+    vanilla_proofs: &[Vec<u8>],
+) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
+    whole(PoStType::Window, registered_post_proof_type, randomness, prover_id, vanilla_proofs)
+}
+
+/// Proves one partition of a WindowPoSt, from the vanilla proofs of its sectors.
+///
+/// # Errors
+/// If the input is false, or the engine fails.
+pub fn generate_single_window_post_with_vanilla(
+    registered_post_proof_v1: RegisteredPoStProof,
+    randomness: &ChallengeSeed,
+    prover_id: ProverId,
+    vanilla_proofs: &[Vec<u8>],
+    partition_index: usize,
+) -> anyhow::Result<PartitionSnarkProof> {
+    let input = u32::try_from(partition_index)
+        .map_err(|_| Error::Input(format!("no WindowPoSt has a partition {partition_index}; count from 0")))
+        .and_then(|index| {
+            Input::post_for(
+                registered_post_proof_v1,
+                exact(randomness)?,
+                prover_id,
+                vanilla_proofs.to_vec(),
+                Some(index),
+            )
+        });
+    prove(input).map(PartitionSnarkProof)
+}
+
+fn whole(
+    expected: PoStType,
+    proof_type: RegisteredPoStProof,
+    randomness: &ChallengeSeed,
+    prover_id: ProverId,
+    vanilla_proofs: &[Vec<u8>],
+) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
+    if proof_type.typ() != expected {
+        return Err(Error::Input(format!("{proof_type:?} is the wrong type; use a {expected:?} one")).into());
+    }
+    let proof = prove(Input::post_for(proof_type, exact(randomness)?, prover_id, vanilla_proofs.to_vec(), None))?;
+    Ok(vec![(proof_type, proof)])
+}
+
+/// Filecoin's crates take randomness as it is, and leave it to their caller to clear its top bits.
+fn exact(randomness: &ChallengeSeed) -> crate::error::Result<Scalar> {
+    let problem = || Error::Input("the randomness is no field element; clear its top two bits".to_owned());
+    Scalar::from_bytes_le(randomness).into_option().ok_or_else(problem)
+}
+
+fn from_files(
+    expected: PoStType,
+    randomness: &ChallengeSeed,
+    replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
+    prover_id: ProverId,
+) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
+    let (proof_type, sectors) = (type_of(replicas)?, replicas.keys().copied().collect::<Vec<_>>());
+    exact(randomness)?;
+    let challenges = generate_fallback_sector_challenges(proof_type, randomness, &sectors, prover_id)?;
+    // A sector that cannot be read sends its number alone. It then fails its check, and is listed with any damaged ones.
+    let read = |(&sector, replica): (&SectorId, &PrivateReplicaInfo)| {
+        generate_single_vanilla_proof(proof_type, sector, replica, &challenges[&sector]).unwrap_or_else(|error| {
+            log::warn!("{sector} cannot be read: {error:#}");
+            [&u64::from(sector).to_le_bytes()[..], &[1]].concat()
+        })
+    };
+    whole(expected, proof_type, randomness, prover_id, &replicas.par_iter().map(read).collect::<Vec<_>>())
+}
+
+/// The one proof type of some replicas. That field is private, but it is the first that they hash.
+fn type_of(replicas: &BTreeMap<SectorId, impl Hash>) -> crate::error::Result<RegisteredPoStProof> {
+    fn first_hashed(value: &impl Hash) -> Option<Vec<u8>> {
+        struct First(Option<Vec<u8>>);
+        impl Hasher for First {
+            fn write(&mut self, bytes: &[u8]) {
+                self.0.get_or_insert_with(|| bytes.to_vec());
+            }
+            fn finish(&self) -> u64 {
+                unreachable!("only the first bytes are taken")
+            }
+        }
+        let mut first = First(None);
+        value.hash(&mut first);
+        first.0
+    }
+    let is_theirs = |known: &RegisteredPoStProof| replicas.values().all(|it| first_hashed(it) == first_hashed(known));
+    let found = POST_TYPES.into_iter().find(is_theirs).filter(|_| !replicas.is_empty());
+    found.ok_or_else(|| Error::Input("a PoSt needs at least one replica, and all of one proof type".to_owned()))
+}
+
+fn require_post_key(kind: Kind, proof_type: RegisteredPoStProof) -> crate::error::Result<()> {
+    require_key(kind, SectorSize::of_type(proof_type as usize))
+}
+
+guarded! {
+    stock,
+    fn verify_winning_post(
+        randomness: &ChallengeSeed, proof: &[u8], replicas: &BTreeMap<SectorId, PublicReplicaInfo>, prover_id: ProverId
+    ) -> bool, if type_of(replicas).and_then(|proof_type| require_post_key(Kind::Winning, proof_type));
+
+    fn verify_window_post(
+        randomness: &ChallengeSeed, proofs: &[(RegisteredPoStProof, &[u8])],
+        replicas: &BTreeMap<SectorId, PublicReplicaInfo>, prover_id: ProverId
+    ) -> bool, if proofs.iter().try_for_each(|&(proof_type, _)| require_post_key(Kind::Window, proof_type));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replicas_tell_their_type() {
+        for proof_type in POST_TYPES {
+            let private = PrivateReplicaInfo::new(proof_type, [1; 32], "cache".into(), "replica".into());
+            assert_eq!(type_of(&BTreeMap::from([(1.into(), private)])), Ok(proof_type));
+            let mut public = BTreeMap::from([(1.into(), PublicReplicaInfo::new(proof_type, [1; 32]))]);
+            assert_eq!(type_of(&public), Ok(proof_type));
+            public.insert(2.into(), PublicReplicaInfo::new(POST_TYPES[(proof_type as usize + 1) % 15], [1; 32]));
+            assert!(type_of(&public).is_err());
+        }
+    }
+}

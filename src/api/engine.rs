@@ -1,0 +1,151 @@
+//! The blocking API.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::request::Request;
+use crate::backend::contract::Backend;
+use crate::config::Config;
+use crate::engine::{Core, Handle, wide};
+use crate::error::Result;
+use crate::filecoin::{self, Kind, SectorSize};
+use crate::numa::topology::Topology;
+use crate::sys::limit::Limits;
+use crate::sys::progress::Report;
+use crate::telemetry::outcome::{Progress, Proof};
+use crate::telemetry::status::Status;
+use crate::telemetry::timeline::{Event, Subscription};
+
+/// A prover, with its threads and the parameters that it has loaded. Any number of threads may call it.
+///
+/// Dropping it cancels the unfinished jobs, joins its threads and returns its memory. That waits for a
+/// circuit that is being compiled.
+///
+/// ```no_run
+/// use ringprover::filecoin::Input;
+/// use ringprover::{Config, Engine};
+///
+/// let engine = Engine::start(Config::from_env()?)?;
+/// let input = Input::parse(&std::fs::read("c1.json")?, Some(1000), None)?;
+/// std::fs::write("c2.proof", engine.prove(input)?.bytes())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Engine(pub(crate) Core);
+
+impl Engine {
+    /// Opens the backend and starts the threads. Parameters are loaded when they are first needed.
+    ///
+    /// # Errors
+    /// If a setting cannot be used, or the backend that was asked for is not there.
+    pub fn start(config: Config) -> Result<Self> {
+        Self::start_with(config, |backend| backend)
+    }
+
+    /// As [`start`](Self::start), with each backend passed through `wrap`.
+    pub(crate) fn start_with(config: Config, wrap: impl Fn(Arc<dyn Backend>) -> Arc<dyn Backend>) -> Result<Self> {
+        config.validate()?;
+        // On other threads than the caller's, whose CPU mask and CUDA context are not ours to use or change.
+        let (topology, backends) =
+            wide(|| Ok((Topology::of_process(config.synthetic), crate::backend::open(&config)?)))?;
+        Core::start(config, topology, Box::new(Limits::of_process), backends.into_iter().map(wrap).collect()).map(Self)
+    }
+
+    /// Makes a proof and verifies it.
+    ///
+    /// # Errors
+    /// As [`submit`](Self::submit) and [`Job::wait`].
+    pub fn prove(&self, request: impl Into<Request>) -> Result<Proof> {
+        self.submit(request)?.wait()
+    }
+
+    /// Queues a job. Blocks while the queue is full, but an urgent job never waits for a lesser one's room.
+    ///
+    /// # Errors
+    /// If the request is malformed, or can never fit in memory.
+    pub fn submit(&self, request: impl Into<Request>) -> Result<Job> {
+        self.0.submit(request.into().into_order(self.0.config())?).map(Job)
+    }
+
+    /// Loads a circuit's parameters ahead of its first job, and tells whether they were loaded already.
+    ///
+    /// # Errors
+    /// If the parameter file is missing or damaged, or can never fit in memory.
+    pub fn preload(&self, kind: Kind, size: SectorSize, report: Report) -> Result<bool> {
+        let source = filecoin::circuit(kind, size, &self.0.config().parameter_dir);
+        self.0.preload(source, kind == Kind::Winning, |shape| filecoin::layout(kind, size, shape), report)
+    }
+
+    /// Unloads a circuit's parameters, and tells the bytes that this freed on the host and the cards.
+    /// `None` if they are not loaded, or if a job needs them.
+    pub fn evict(&self, kind: Kind, size: SectorSize) -> Option<u64> {
+        self.0.evict(&filecoin::circuit(kind, size, &self.0.config().parameter_dir).parameters())
+    }
+
+    /// What the engine is doing and holding. Answers at once.
+    pub fn status(&self) -> Status {
+        self.0.status()
+    }
+
+    /// The metrics, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        self.0.metrics()
+    }
+
+    /// The timeline's events from now on.
+    pub fn subscribe(&self) -> Subscription {
+        self.0.timeline().subscribe()
+    }
+
+    /// The timeline's latest events, up to 65,536.
+    pub fn timeline(&self) -> Vec<Event> {
+        self.0.timeline().events()
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Engine").field("config", self.0.config()).finish_non_exhaustive()
+    }
+}
+
+/// A submitted request. Any number of threads may wait for it. Dropping it cancels it.
+#[must_use = "dropping a job cancels it"]
+pub struct Job(Handle);
+
+impl Job {
+    /// Its name in the timeline: its label or kind, `#`, and a number that is unique in its engine.
+    pub fn id(&self) -> &str {
+        self.0.id()
+    }
+
+    /// Blocks until the result is there. It may be asked for again.
+    ///
+    /// # Errors
+    /// If the input is false, the parameters or the cards fail, or the job is cancelled.
+    pub fn wait(&self) -> Result<Proof> {
+        self.0.wait()
+    }
+
+    /// As [`wait`](Self::wait), but `None` if the result does not come in time. The job goes on.
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Proof>> {
+        self.0.wait_timeout(timeout)
+    }
+
+    /// Ends the job with [`Error::Cancelled`](crate::Error::Cancelled), and tells whether it was still
+    /// unfinished. What it holds is freed within one partition's time.
+    pub fn cancel(&self) -> bool {
+        self.0.cancel()
+    }
+
+    /// How far it has come.
+    pub fn progress(&self) -> Progress {
+        self.0.progress()
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Job").field(&self.id()).finish()
+    }
+}

@@ -1,0 +1,5 @@
+//! The public API, where requests for Filecoin's proofs meet the engine.
+
+pub mod compat;
+pub mod engine;
+pub mod request;

@@ -1,0 +1,91 @@
+//! What a caller asks an engine for.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bellperson::Circuit;
+use blstrs::Scalar;
+
+use crate::config::Config;
+use crate::engine::Order;
+use crate::engine::policy::priority::Priority;
+use crate::error::Result;
+use crate::filecoin::{Input, Kind};
+use crate::groth16::custom;
+use crate::groth16::job::Statement;
+
+/// A proof to be made: a Filecoin [`Input`] of any kind, or the caller's own circuits.
+#[must_use = "a request does nothing until an engine is given it"]
+pub struct Request {
+    subject: Subject,
+    priority: Priority,
+    label: Option<String>,
+    heap_bytes: u64,
+}
+
+enum Subject {
+    Filecoin(Box<Input>),
+    /// An error is kept until the request is submitted.
+    Circuits(Result<Arc<dyn Statement>>),
+}
+
+impl From<Input> for Request {
+    fn from(input: Input) -> Self {
+        let priority = match input.kind() {
+            Kind::Winning => Priority::Critical,
+            Kind::Window => Priority::High,
+            Kind::PoRep | Kind::Snap => Priority::Normal,
+        };
+        Self { subject: Subject::Filecoin(Box::new(input)), priority, label: None, heap_bytes: 0 }
+    }
+}
+
+impl Request {
+    /// One Groth16 proof for each of `circuits`, with a parameter file as bellperson writes it.
+    ///
+    /// All must have the constraints that the file was made for. The engine records those once, and knows
+    /// them by that file from then on. The result is the proofs in order, 192 bytes each.
+    pub fn circuits<C>(circuits: Vec<C>, parameters: impl Into<PathBuf>) -> Self
+    where
+        C: Circuit<Scalar> + Clone + Send + 'static,
+    {
+        Self {
+            subject: Subject::Circuits(custom::statement(circuits, parameters.into())),
+            priority: Priority::Normal,
+            label: None,
+            heap_bytes: 0,
+        }
+    }
+
+    /// Counts this many bytes more against the queue's bound. Give what your own circuits hold behind pointers, such
+    /// as a `Vec`'s content, which the engine cannot see.
+    pub fn heap_bytes(self, heap_bytes: u64) -> Self {
+        Self { heap_bytes, ..self }
+    }
+
+    /// Replaces the priority that the request has by its kind.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Names the job in the timeline and the status. The label need not be unique, and may be untrusted text.
+    pub fn id(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    pub(crate) fn into_order(self, config: &Config) -> Result<Order> {
+        let (kind, statement) = match self.subject {
+            Subject::Filecoin(input) => (Some(input.kind()), input.statement(config)?),
+            Subject::Circuits(statement) => (None, statement?),
+        };
+        let (kept, kind) = (kind == Some(Kind::Winning), kind.map_or("custom", Kind::name));
+        Ok(Order { statement, priority: self.priority, kind, label: self.label, kept, heap_bytes: self.heap_bytes })
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Request").field("priority", &self.priority).field("id", &self.label).finish_non_exhaustive()
+    }
+}

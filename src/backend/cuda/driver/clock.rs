@@ -1,0 +1,69 @@
+//! Queues a partition's kernels piece by piece, and times the pieces by the card's own clock.
+
+use std::time::Instant;
+
+use super::{Event, Stream};
+use crate::backend::contract::PhaseTime;
+use crate::error::Result;
+use crate::telemetry::phase::Phase;
+
+/// The pieces of one run. The events are kept for the next.
+#[derive(Default)]
+pub struct Marks {
+    events: Vec<[Event; 2]>,
+    phases: Vec<Phase>,
+    began: Option<Instant>,
+}
+
+impl Marks {
+    /// The times of a run that has ended.
+    pub fn times(&self) -> Result<Vec<PhaseTime>> {
+        let Some(began) = self.began else { return Ok(Vec::new()) };
+        let mut times: Vec<PhaseTime> = Vec::new();
+        for (&phase, [start, end]) in self.phases.iter().zip(&self.events) {
+            times.push(PhaseTime {
+                phase,
+                start: began + start.since(&self.events[0][0])?,
+                duration: end.since(start)?,
+            });
+        }
+        Ok(times)
+    }
+}
+
+/// A run in progress.
+pub struct Clock<'a> {
+    stream: &'a Stream,
+    marks: &'a mut Marks,
+    pause: &'a mut dyn FnMut() -> Result<()>,
+}
+
+impl<'a> Clock<'a> {
+    pub fn start(stream: &'a Stream, marks: &'a mut Marks, pause: &'a mut dyn FnMut() -> Result<()>) -> Self {
+        marks.phases.clear();
+        marks.began = None;
+        Self { stream, marks, pause }
+    }
+
+    pub fn stream(&self) -> &'a Stream {
+        self.stream
+    }
+
+    /// Queues a piece, then waits for the one before it and pauses. So the card always has work queued,
+    /// and at most one piece of it when an urgent job is let in.
+    pub fn piece(&mut self, phase: Phase, queue: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+        let (index, card) = (self.marks.phases.len(), self.stream.card());
+        if index == self.marks.events.len() {
+            self.marks.events.push([card.event()?, card.event()?]);
+        }
+        self.marks.began.get_or_insert_with(Instant::now);
+        self.marks.phases.push(phase);
+        self.stream.record(&self.marks.events[index][0])?;
+        queue(self.stream)?;
+        self.stream.record(&self.marks.events[index][1])?;
+        if let Some(previous) = index.checked_sub(1) {
+            self.marks.events[previous][1].wait()?;
+        }
+        (self.pause)()
+    }
+}

@@ -1,0 +1,108 @@
+//! Bulk copies, by several threads at once, each through its own pinned buffer.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::{Address, Buffer, Card, Pinned, Stream};
+use crate::error::Result;
+
+/// The size of a channel's buffers: a whole number of a derived key's chunks.
+pub const CHANNEL_BYTES: usize = 12 << 20;
+/// More threads than this gain nothing on the bus or the disk.
+pub const MOST_CHANNELS: usize = 16;
+
+/// A buffer on each side of the bus, and a stream.
+pub struct Channel {
+    pub host: Pinned<MmapMut>,
+    pub device: Buffer,
+    pub stream: Stream,
+}
+
+impl Channel {
+    /// Lets `fill` write `bytes`, and copies them to the card.
+    pub fn send(&mut self, to: Address, bytes: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        fill(&mut self.host.bytes()[..bytes])?;
+        self.stream.upload(to, &self.host.bytes()[..bytes])
+    }
+
+    /// Copies `bytes` from the card.
+    pub fn receive(&mut self, from: Address, bytes: usize) -> Result<&[u8]> {
+        let host = &mut self.host.bytes()[..bytes];
+        self.stream.download(host, from)?;
+        Ok(host)
+    }
+}
+
+/// Channels that are made when first needed, and freed together.
+pub struct Channels {
+    card: Arc<Card>,
+    places: Vec<Mutex<Option<Channel>>>,
+}
+
+impl Channels {
+    /// How many to use for moving `bytes`. A small key takes few, since all cards may load it at once.
+    pub fn count_for(bytes: usize) -> usize {
+        (bytes / (8 * CHANNEL_BYTES)).clamp(1, MOST_CHANNELS)
+    }
+
+    pub fn new(card: &Arc<Card>, count: usize) -> Self {
+        Self { card: card.clone(), places: (0..count).map(|_| Mutex::new(None)).collect() }
+    }
+
+    /// Lends a channel to `work`, which must not wait for rayon.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Channel) -> Result<T>) -> Result<T> {
+        let shared = || self.places[rayon::current_thread_index().unwrap_or(0) % self.places.len()].lock();
+        let mut place = self.places.iter().find_map(Mutex::try_lock).unwrap_or_else(shared);
+        let channel = match place.take() {
+            Some(channel) => channel,
+            None => {
+                let (host, device) = (self.card.staging(CHANNEL_BYTES)?, self.card.allocate(CHANNEL_BYTES)?);
+                Channel { host, device, stream: self.card.stream(true)? }
+            }
+        };
+        work(place.insert(channel))
+    }
+
+    /// Cuts `count` items into ranges that fill a channel, and runs `work` on them in parallel.
+    pub fn each(
+        &self,
+        count: usize,
+        item_bytes: usize,
+        work: impl Fn(&mut Channel, Range<usize>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let step = CHANNEL_BYTES / item_bytes;
+        (0..count)
+            .step_by(step)
+            .par_bridge()
+            .try_for_each(|first| self.with(|channel| work(channel, first..count.min(first + step))))
+    }
+
+    /// Copies `from` to the card.
+    pub fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        self.each(from.len(), 1, |channel, range| {
+            channel.send(to + range.start as u64, range.len(), |host| {
+                host.copy_from_slice(&from[range]);
+                Ok(())
+            })
+        })
+    }
+
+    /// Fills `to` from the card, with `read` turning each `item_bytes` into an item.
+    pub fn download<T: Send>(
+        &self,
+        to: &mut [T],
+        from: Address,
+        item_bytes: usize,
+        read: impl Fn(&mut [T], &[u8]) + Sync,
+    ) -> Result<()> {
+        let step = CHANNEL_BYTES / item_bytes;
+        to.par_chunks_mut(step).enumerate().try_for_each(|(index, items)| {
+            let from = from + (index * step * item_bytes) as u64;
+            self.with(|channel| channel.receive(from, items.len() * item_bytes).map(|bytes| read(items, bytes)))
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! A set of a circuit's variables, numbered in order: those that have a point in a list, or some of them.
+
+use std::ops::Range;
+
+use bytemuck::NoUninit;
+
+use crate::backend::cuda::driver::{Address, Buffer, Stream};
+use crate::error::Result;
+
+/// For each word of a bitmap, the number of set bits before it.
+pub fn ranks(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
+    words.scan(0, |rank, word| Some(std::mem::replace(rank, *rank + word.count_ones())))
+}
+
+/// `Subset` of cuda/sweep.cu.
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+pub struct View {
+    pub bits: Address,
+    pub ranks: Address,
+    first: u32,
+    end: u32,
+    first_rank: u32,
+    padding: u32,
+}
+
+const _: () = assert!(size_of::<View>() == 32);
+
+pub struct Subset {
+    pub bits: Vec<u64>,
+    ranks: Vec<u32>,
+}
+
+impl Subset {
+    /// The memory that it takes, on the host and on the card.
+    pub fn bytes(variables: usize) -> usize {
+        12 * variables.div_ceil(64)
+    }
+
+    pub fn new(bits: Vec<u64>) -> Self {
+        Self { ranks: ranks(bits.iter().copied()).collect(), bits }
+    }
+
+    /// The variables from `first` to the last.
+    pub fn between(first: usize, end: usize) -> Self {
+        let below = |limit: usize, word: usize| {
+            u64::MAX.checked_shr((64 * word + 64).saturating_sub(limit) as u32).unwrap_or(0)
+        };
+        Self::new((0..end.div_ceil(64)).map(|word| below(end, word) & !below(first, word)).collect())
+    }
+
+    /// The number of members below a variable, which may be one past the last.
+    pub fn rank(&self, variable: usize) -> usize {
+        let word = (variable / 64).min(self.bits.len() - 1);
+        let above = self.bits[word].checked_shr((variable - 64 * word) as u32).unwrap_or(0);
+        (self.ranks[word] + self.bits[word].count_ones() - above.count_ones()) as usize
+    }
+
+    /// The variables from the first to the last of some members.
+    pub fn span(&self, members: &Range<usize>) -> Range<usize> {
+        let variable = |member: usize| {
+            let word = self.ranks.partition_point(|&rank| rank as usize <= member) - 1;
+            let rest = (self.ranks[word] as usize..member).fold(self.bits[word], |bits, _| bits & (bits - 1));
+            64 * word + rest.trailing_zeros() as usize
+        };
+        variable(members.start)..variable(members.end - 1) + 1
+    }
+
+    pub fn upload(&self, stream: &Stream, to: Address) -> Result<()> {
+        stream.upload(to, &self.bits)?;
+        stream.upload(to + 8 * self.bits.len() as u64, &self.ranks)
+    }
+
+    pub fn uploaded(&self, stream: &Stream) -> Result<Buffer> {
+        let buffer = stream.card().allocate(12 * self.bits.len())?;
+        self.upload(stream, buffer.at(0)).map(|()| buffer)
+    }
+
+    /// Some variables, for a kernel. `at` is where the subset was uploaded.
+    pub fn view(&self, at: Address, variables: &Range<usize>) -> View {
+        let (first, end, first_rank) =
+            (variables.start as u32, variables.end as u32, self.rank(variables.start) as u32);
+        View { bits: at, ranks: at + 8 * self.bits.len() as u64, first, end, first_rank, padding: 0 }
+    }
+}

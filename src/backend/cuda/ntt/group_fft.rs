@@ -1,0 +1,149 @@
+//! Transforms over G1, for deriving a key.
+
+use std::ops::Range;
+
+use blstrs::Scalar;
+use ff::Field;
+
+use super::fill_table;
+use crate::backend::contract::{Decimation, Factor, Points};
+use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels, MOST_CHANNELS};
+use crate::backend::cuda::driver::{Buffer, Grid, Stream, launch};
+use crate::backend::cuda::kernels::curve::plain;
+use crate::error::Result;
+use crate::groth16::domain::root;
+use crate::groth16::params::G1_BYTES;
+
+/// As in cuda/g1_fft.cu: a twiddle is the product of two entries, for the low and the high bits of its exponent.
+const TABLE_BITS: usize = 16;
+/// The multiplications of one launch: a fraction of a second, so that no display's watchdog ends it.
+const LAUNCH: usize = 1 << 23;
+const TWIDDLE_BYTES: usize = 64 << TABLE_BITS;
+const LEAST_TILE: usize = 64;
+
+pub struct CardPoints<'a> {
+    channels: &'a Channels,
+    stream: Stream,
+    count: usize,
+    /// All the points, or a tile of them.
+    points: Buffer,
+    /// The points, if the card has no room for them. Then each step takes them there tile by tile.
+    on_host: Option<Vec<u8>>,
+    twiddles: Buffer,
+}
+
+impl<'a> CardPoints<'a> {
+    /// Stays within `room` on the card, as far as it can.
+    pub fn upload(channels: &'a Channels, stream: Stream, native: &[u8], room: usize) -> Result<Self> {
+        let count = native.len() / G1_BYTES;
+        let fitting = (room.saturating_sub(TWIDDLE_BYTES + MOST_CHANNELS * CHANNEL_BYTES) / G1_BYTES).max(LEAST_TILE);
+        let (tile, on_host) =
+            if count <= fitting { (count, None) } else { (1 << fitting.ilog2(), Some(native.to_vec())) };
+        let (points, twiddles) = (stream.card().allocate(tile * G1_BYTES)?, stream.card().allocate(TWIDDLE_BYTES)?);
+        if on_host.is_none() {
+            channels.upload(points.at(0), native)?;
+        }
+        Ok(Self { channels, stream, count, points, on_host, twiddles })
+    }
+
+    fn tile(&self) -> usize {
+        self.points.bytes() / G1_BYTES
+    }
+
+    /// With the powers of the root of this order, or of its inverse.
+    fn fill_twiddles(&self, order: usize, inverse: bool) -> Result<()> {
+        let squares = std::iter::successors(Some(root(order, inverse)), |power| Some(power.square()));
+        let roots: Vec<_> = squares.take(order.ilog2() as usize).collect();
+        let (low, high) = roots.split_at(roots.len().min(TABLE_BITS));
+        fill_table(&self.stream, self.twiddles.at(0), 1 << low.len(), low, Scalar::ONE)?;
+        fill_table(&self.stream, self.twiddles.at(32 << TABLE_BITS), 1 << high.len(), high, Scalar::ONE)
+    }
+
+    /// Lets `queue` work on some ranges of the points, which lie one after another on the card.
+    fn with_tile(&mut self, ranges: &[Range<usize>], queue: impl FnOnce(&Stream, &Buffer) -> Result<()>) -> Result<()> {
+        let Some(all) = &mut self.on_host else {
+            return queue(&self.stream, &self.points).and_then(|()| self.stream.wait());
+        };
+        let place = |(index, range): (usize, &Range<usize>)| {
+            (self.points.at(index * range.len() * G1_BYTES), range.start * G1_BYTES..range.end * G1_BYTES)
+        };
+        let places = || ranges.iter().enumerate().map(place);
+        places().try_for_each(|(to, bytes)| self.channels.upload(to, &all[bytes]))?;
+        queue(&self.stream, &self.points)?;
+        self.stream.wait()?;
+        places().try_for_each(|(from, bytes)| self.channels.download(&mut all[bytes], from, 1, <[u8]>::copy_from_slice))
+    }
+}
+
+impl Points for CardPoints<'_> {
+    fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()> {
+        self.fill_twiddles(2 * half, inverse)?;
+        // A tile has whole blocks, or the same part of both halves of one.
+        let (pairs, in_time, twiddles) =
+            (self.tile() / 2, u32::from(decimation == Decimation::Time), self.twiddles.at(0));
+        for first_pair in (0..self.count / 2).step_by(pairs) {
+            let (place, part) = (first_pair % half, half.min(pairs));
+            let start = 2 * first_pair - place;
+            self.with_tile(&[start, start + half.max(pairs)].map(|start| start..start + pairs), |stream, points| {
+                (0..pairs).step_by(LAUNCH).try_for_each(|first| {
+                    let grid = Grid::threads(LAUNCH.min(pairs - first), 128);
+                    launch!(stream, "g1_butterflies", grid, points.at(0), first, pairs, part, place, twiddles, in_time)
+                })
+            })?;
+        }
+        Ok(())
+    }
+
+    fn two_stages(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<bool> {
+        let (quartets, in_time, twiddles) =
+            (self.tile() / 4, u32::from(decimation == Decimation::Time), self.twiddles.at(0));
+        if half > quartets {
+            return Ok(false);
+        }
+        self.fill_twiddles(4 * half, inverse)?;
+        for start in (0..self.count).step_by(4 * quartets) {
+            self.with_tile(std::slice::from_ref(&(start..start + 4 * quartets)), |stream, points| {
+                (0..quartets).step_by(LAUNCH / 4).try_for_each(|first| {
+                    let grid = Grid::threads((LAUNCH / 4).min(quartets - first), 128);
+                    launch!(stream, "g1_quartets", grid, points.at(0), first, quartets, half, twiddles, in_time)
+                })
+            })?;
+        }
+        Ok(true)
+    }
+
+    fn multiply(&mut self, factor: Factor) -> Result<()> {
+        let (total, tile) = (self.count, self.tile().max(1));
+        let (scalar, by_index) = match factor {
+            Factor::ReversedIndex => (Scalar::ZERO, 1),
+            Factor::Scalar(scalar) => (scalar, 0),
+        };
+        for range in (0..total).step_by(tile).map(|start| start..total.min(start + tile)) {
+            self.with_tile(std::slice::from_ref(&range), |stream, points| {
+                range.clone().step_by(LAUNCH).try_for_each(|first| {
+                    let (at, count) = (points.at((first - range.start) * G1_BYTES), LAUNCH.min(range.end - first));
+                    launch!(
+                        stream,
+                        "g1_scale",
+                        Grid::threads(count, 128),
+                        at,
+                        count,
+                        first,
+                        total,
+                        plain(scalar),
+                        by_index
+                    )
+                })
+            })?;
+        }
+        Ok(())
+    }
+
+    fn download(&self, out: &mut [u8]) -> Result<()> {
+        let Some(all) = &self.on_host else {
+            return self.channels.download(out, self.points.at(0), 1, <[u8]>::copy_from_slice);
+        };
+        out.copy_from_slice(all);
+        Ok(())
+    }
+}

@@ -1,0 +1,234 @@
+//! Transforms on the card. cuda/ntt.cu explains splitting and merging, and cuda/ntt_matrix.cu the upper passes.
+
+pub mod group_fft;
+
+use blstrs::Scalar;
+use bytemuck::NoUninit;
+use ff::{Field, PrimeField};
+
+use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
+use super::kernels::curve::words;
+use crate::error::Result;
+use crate::groth16::domain::{power, root};
+
+/// As in cuda/ntt.cu.
+const TILE_BITS: u32 = 10;
+const TILE: usize = 1 << TILE_BITS;
+const BLOCK: usize = TILE / 4;
+/// As in cuda/ntt_matrix.cu.
+const MATRIX_STAGES: u32 = 6;
+const MATRIX_BLOCK: usize = 256;
+const MATRIX_BYTES: usize = 147_456;
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct Pass {
+    twiddles: Address,
+    spread: Address,
+    log_size: u32,
+    low: u32,
+    stages: u32,
+    table_bits: u32,
+    spread_from: u32,
+    spread_count: u32,
+}
+
+/// What becomes of each value `v` at the end: `v * (times - less) + plus`, where those are not null.
+#[derive(Clone, Copy, Default, NoUninit)]
+#[repr(C)]
+pub struct Finish {
+    pub times: Address,
+    /// A bit for each row.
+    pub less: Address,
+    pub plus: Address,
+}
+
+const _: () = assert!(size_of::<Pass>() == 40 && size_of::<Finish>() == 24);
+
+/// Fills `table` with `factor` times the product of `roots[k]` over the set bits k of each index.
+pub fn fill_table(stream: &Stream, table: Address, count: usize, roots: &[Scalar], factor: Scalar) -> Result<()> {
+    let roots = stream.uploaded(&roots.iter().map(|&root| words(root)).collect::<Vec<_>>())?;
+    launch!(stream, "ntt_fill_table", Grid::threads(count, 256), roots.at(0), count, words(factor), table)?;
+    stream.wait()
+}
+
+/// The transforms of one size.
+pub struct Ntt {
+    pub size: usize,
+    _twiddles: Buffer,
+    /// From the highest bits to the lowest.
+    passes: Vec<Pass>,
+    /// So many of the first run on the tensor cores.
+    matrix_passes: usize,
+    matrix_grid: Grid,
+    /// Whether the last pass makes most of its twiddles from two entries of the table.
+    is_short: bool,
+}
+
+/// The bits of a twiddle's number that the table's first part covers, and those of its second part.
+fn table_bits(size: usize, short: bool) -> (u32, u32) {
+    let all = (size.max(TILE) / 2).ilog2();
+    let first = if short { all.saturating_sub(4).max(TILE_BITS - 1) } else { all };
+    (first, all - first)
+}
+
+/// The passes that run on the tensor cores, in a vector of `2^log_size` elements.
+fn matrix_passes(card: &Card, log_size: u32) -> u32 {
+    // Below bit 9, few tiles share the work of making a twiddle's matrix. That hardly shows in a small transform,
+    // which so takes every path of a large one.
+    let lowest = if log_size > 16 { 9 } else { 4 };
+    if card.shared_bytes < MATRIX_BYTES { 0 } else { log_size.saturating_sub(lowest) / MATRIX_STAGES }
+}
+
+/// The lowest bit whose stage has spread twiddles (see cuda/spread.cuh), and how many those are.
+fn spread(size: usize, short: bool) -> (u32, usize) {
+    let from = if short { 8 } else { 4 };
+    (from, size.max(TILE) >> (from + 1))
+}
+
+impl Ntt {
+    /// The memory that it holds.
+    pub fn bytes(size: usize, short: bool) -> usize {
+        let (first, second) = table_bits(size, short);
+        (32 << first) + (32 << second) + 4 * 32 * spread(size, short).1
+    }
+
+    /// A `short` table of twiddles is a sixteenth of the size, and costs a little more time.
+    pub fn new(stream: &Stream, size: usize, short: bool) -> Result<Self> {
+        let (twiddles, (table_bits, second)) =
+            (stream.card().allocate(Self::bytes(size, short))?, table_bits(size, short));
+        let roots: Vec<_> = (0..table_bits + second).map(|bit| root(4 << bit, true)).collect();
+        let (low, high) = roots.split_at(table_bits as usize);
+        fill_table(stream, twiddles.at(0), 1 << table_bits, low, Scalar::ONE)?;
+        fill_table(stream, twiddles.at(32 << table_bits), 1 << second, high, Scalar::ONE)?;
+        let (spread_from, count) = spread(size, short);
+        let (spread, spread_count) = (twiddles.at((32 << table_bits) + (32 << second)), count as u32);
+        for part in 0..4 {
+            // The table is in Montgomery form, which has a factor of 2^256.
+            let factor = power(Scalar::from(2), 64 * part + 96) * power(Scalar::TWO_INV, 256);
+            fill_table(stream, spread + (32 * count * part) as u64, count, low, factor)?;
+        }
+
+        // A strided pass has two stages at least, and nine at most, so that it moves 64 bytes at a time.
+        let log_size = size.ilog2();
+        let pass = |low, stages| Pass {
+            twiddles: twiddles.at(0),
+            spread,
+            log_size,
+            low,
+            stages,
+            table_bits,
+            spread_from,
+            spread_count,
+        };
+        let matrix_passes = matrix_passes(stream.card(), log_size);
+        let matrix_from = log_size - matrix_passes * MATRIX_STAGES;
+        let mut low = if matrix_from == TILE_BITS + 1 { TILE_BITS - 1 } else { matrix_from.min(TILE_BITS) };
+        let mut passes = vec![pass(0, low)];
+        while low < log_size {
+            let stages = match matrix_from.saturating_sub(low) {
+                0 => MATRIX_STAGES,
+                left => left / left.div_ceil(TILE_BITS - 1),
+            };
+            passes.insert(0, pass(low, stages));
+            low += stages;
+        }
+        let matrix_grid = Grid::blocks(stream.card().multiprocessors, MATRIX_BLOCK).shared(MATRIX_BYTES);
+        Ok(Self {
+            size,
+            _twiddles: twiddles,
+            passes,
+            matrix_passes: matrix_passes as usize,
+            matrix_grid,
+            is_short: second > 0,
+        })
+    }
+
+    fn grid(&self) -> Grid {
+        Grid::blocks(self.size.div_ceil(TILE), BLOCK)
+    }
+
+    /// The memory of a table of [`powers`](Self::powers).
+    pub fn powers_bytes(size: usize) -> usize {
+        32 * (TILE + size.div_ceil(TILE))
+    }
+
+    /// A table that gives `factor * base^k` at the position of coefficient k.
+    pub fn powers(&self, stream: &Stream, base: Scalar, factor: Scalar) -> Result<Buffer> {
+        let squares = std::iter::successors(Some(base), |power| Some(power.square()));
+        let mut roots: Vec<_> = squares.take(self.size.ilog2() as usize).collect();
+        roots.reverse();
+        let (low, high) = roots.split_at(roots.len().min(TILE_BITS as usize));
+        let table = stream.card().allocate(Self::powers_bytes(self.size))?;
+        fill_table(stream, table.at(0), 1 << low.len(), low, factor)?;
+        fill_table(stream, table.at(32 * TILE), 1 << high.len(), high, Scalar::ONE).map(|()| table)
+    }
+
+    fn split_by(&self, stream: &Stream, passes: &[Pass], from: Address, times: Address, to: Address) -> Result<()> {
+        passes.iter().enumerate().try_for_each(|(index, &pass)| {
+            let (from, times) = if index == 0 { (from, times) } else { (to, 0) };
+            if index < self.matrix_passes && times == 0 {
+                let Pass { twiddles, log_size, low, .. } = pass;
+                return launch!(stream, "ntt_matrix_split", self.matrix_grid, twiddles, log_size, low, from, to);
+            }
+            let kernel = if self.is_short && pass.low == 0 { "ntt_split_short" } else { "ntt_split" };
+            launch!(stream, kernel, self.grid(), pass, from, times, to)
+        })
+    }
+
+    fn merge_by(&self, stream: &Stream, passes: &[Pass], values: Address, finish: Finish, to: Address) -> Result<()> {
+        passes.iter().enumerate().rev().try_for_each(|(index, &pass)| {
+            let (finish, to) = if index == 0 { (finish, to) } else { (Finish::default(), values) };
+            if index < self.matrix_passes {
+                let Pass { twiddles, log_size, low, .. } = pass;
+                return launch!(
+                    stream,
+                    "ntt_matrix_merge",
+                    self.matrix_grid,
+                    twiddles,
+                    log_size,
+                    low,
+                    values,
+                    finish,
+                    to
+                );
+            }
+            launch!(stream, "ntt_merge", self.grid(), pass, values, finish, to)
+        })
+    }
+
+    /// From values, times those at `times` unless that is null, to bit-reversed coefficients times the size.
+    pub fn split(&self, stream: &Stream, from: Address, times: Address, to: Address) -> Result<()> {
+        self.split_by(stream, &self.passes, from, times, to)
+    }
+
+    /// From bit-reversed coefficients to values.
+    pub fn merge(&self, stream: &Stream, values: Address) -> Result<()> {
+        assert!(!self.is_short, "a merge alone needs the full table");
+        self.merge_by(stream, &self.passes, values, Finish::default(), values)
+    }
+
+    /// Splits, multiplies coefficient k by its entry of `powers` (by `k / 2^32` if that is null), and merges.
+    /// The vector is at `through` between the first pass and the last.
+    pub fn turn(
+        &self,
+        stream: &Stream,
+        [from, through, to]: [Address; 3],
+        powers: Address,
+        finish: Finish,
+    ) -> Result<()> {
+        let (&inner, outer) = self.passes.split_last().expect("there is a pass");
+        if outer.is_empty() {
+            return launch!(stream, "ntt_turn", self.grid(), inner, from, powers, finish, to);
+        }
+        self.split_by(stream, outer, from, 0, through)?;
+        let kernel = if self.is_short { "ntt_turn_short" } else { "ntt_turn" };
+        launch!(stream, kernel, self.grid(), inner, through, powers, Finish::default(), through)?;
+        self.merge_by(stream, outer, through, finish, to)
+    }
+
+    /// Changes between natural and bit-reversed order, and scales.
+    pub fn mirror(&self, stream: &Stream, values: Address, factor: Scalar) -> Result<()> {
+        launch!(stream, "ntt_mirror", Grid::threads(self.size, 256), values, self.size.ilog2(), words(factor))
+    }
+}

@@ -1,0 +1,118 @@
+//! Reads lists of points from their files, onto the card or into host memory.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
+
+use memmap2::MmapMut;
+use rayon::prelude::*;
+
+use super::files::Files;
+use crate::backend::contract::Stop;
+use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels};
+use crate::backend::cuda::driver::{Address, Buffer, Card, Grid, Pinned, Stream, host_memory, launch};
+use crate::backend::cuda::plan::lists::List;
+use crate::error::Result;
+use crate::sys::progress::Report;
+
+/// Cuts a range of a list into pieces that fill a channel, and that begin where a derived key's chunks do.
+pub fn pieces(list: List, points: Range<usize>) -> impl Iterator<Item = Range<usize>> + Send {
+    let step = CHANNEL_BYTES / list.point_bytes();
+    let piece = move |index: usize| points.start.max(index * step)..points.end.min((index + 1) * step);
+    (points.start / step..points.end.div_ceil(step)).map(piece).filter(|piece| !piece.is_empty())
+}
+
+/// Queues the conversion of points from a parameter file's encoding, and the test of the curve's equation.
+/// With `mirror_bits`, `to` is the whole list.
+pub fn decode(
+    stream: &Stream,
+    (list, points): (List, &Range<usize>),
+    [from, to, first_bad]: [Address; 3],
+    mirror_bits: u32,
+) -> Result<()> {
+    let (kernel, grid) = (if list == List::B { "g2_decode" } else { "g1_decode" }, Grid::threads(points.len(), 128));
+    launch!(stream, kernel, grid, from, points.len(), points.start, mirror_bits, to, first_bad)
+}
+
+pub struct Loader<'a> {
+    card: Arc<Card>,
+    channels: Channels,
+    report: Report<'a>,
+    stop: &'a Stop,
+    done: AtomicU64,
+    total: u64,
+}
+
+impl<'a> Loader<'a> {
+    /// `total` is the bytes to expect.
+    pub fn new(card: &Arc<Card>, report: Report<'a>, stop: &'a Stop, total: usize) -> Self {
+        Self {
+            card: card.clone(),
+            channels: Channels::new(card, Channels::count_for(total)),
+            report,
+            stop,
+            done: AtomicU64::new(0),
+            total: total as u64,
+        }
+    }
+
+    /// Counts bytes as read. `usize::MAX` ends the stage.
+    pub fn advance(&self, bytes: usize) -> Result<()> {
+        let bytes = self.total.min(bytes as u64);
+        (self.report)("loading parameters", self.total.min(self.done.fetch_add(bytes, Relaxed) + bytes), self.total);
+        self.stop.check()
+    }
+
+    /// The first `count` points of a list, on the card.
+    ///
+    /// If `mirrored`, they get the identity as a last point, and are put in bit-reversed order.
+    pub fn onto_card(&self, files: &Files, list: List, count: usize, mirrored: bool) -> Result<Buffer> {
+        let size = list.point_bytes();
+        let (places, mirror_bits) = if mirrored { (count + 1, (count + 1).ilog2()) } else { (count, 0) };
+        let (points, stream) = (self.card.allocate(places * size)?, self.card.stream(true)?);
+        stream.fill(points.at(count * size), 0, (places - count) * size / 4)?;
+        let first_bad = stream.uploaded(&[u32::MAX])?;
+        self.channels.each(count, size, |channel, range| {
+            let (bytes, place) = (range.len() * size, points.at(range.start * size));
+            let read = |host: &mut [u8]| files.read(list, range.start, host);
+            self.advance(bytes)?;
+            if files.is_native(list) {
+                return channel.send(place, bytes, read);
+            }
+            let (raw, to) = (channel.device.at(0), if mirrored { points.at(0) } else { place });
+            channel.send(raw, bytes, read)?;
+            decode(&channel.stream, (list, &range), [raw, to, first_bad.at(0)], mirror_bits)?;
+            channel.stream.wait()
+        })?;
+        let mut bad = [0];
+        stream.download(&mut bad, first_bad.at(0))?;
+        files.check(list, bad[0]).map(|()| points)
+    }
+
+    /// Some points of a list in pinned memory, as the file has them.
+    pub fn in_memory(&self, files: &Files, list: List, points: Range<usize>) -> Result<Pinned<MmapMut>> {
+        static UNPINNED: Once = Once::new();
+        let mut memory = host_memory(points.len() * list.point_bytes())?;
+        let mut rest = &mut memory[..];
+        let part = |piece: Range<usize>| Some((piece.start, rest.split_off_mut(..piece.len() * list.point_bytes())?));
+        pieces(list, points.clone()).filter_map(part).par_bridge().try_for_each(|(first, bytes)| {
+            self.advance(bytes.len())?;
+            files.read(list, first, bytes)
+        })?;
+        let memory = self.card.pin_memory(memory);
+        if !memory.is_pinned() {
+            UNPINNED.call_once(|| log::warn!("parameters cannot be pinned, and stream more slowly; check `ulimit -l`"));
+        }
+        Ok(memory)
+    }
+
+    /// Reads points of a derived key only for their checksums, while there is time to do without it.
+    pub fn verify(&self, files: &Files, list: List, points: Range<usize>) -> Result<()> {
+        pieces(list, points).par_bridge().try_for_each_init(Vec::new, |bytes, piece| {
+            bytes.resize(piece.len() * list.point_bytes(), 0);
+            self.advance(bytes.len())?;
+            files.read(list, piece.start, bytes)
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Hands a key's points to the kernels chunk by chunk, whether they are resident or streamed.
+//!
+//! Streamed chunks take turns in two buffers. A thread fills one on a copy stream while the kernels read the
+//! other, and an event tells it when they are done with that.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+
+use super::files::Files;
+use super::load::{Loader, decode};
+use super::store::{Courier, spawn};
+use crate::backend::cuda::driver::clock::Clock;
+use crate::backend::cuda::driver::{Address, Buffer, Event, Stream};
+use crate::backend::cuda::plan::lists::{Counts, List};
+use crate::error::{Error, Result};
+use crate::telemetry::phase::Phase;
+
+/// While the kernels wait for points, they pause this often.
+const PATIENCE: Duration = Duration::from_millis(20);
+
+/// Consecutive points of a list, which are all resident or all streamed.
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    pub list: List,
+    pub points: Range<usize>,
+    is_streamed: bool,
+}
+
+pub struct Supply {
+    /// The start of each list.
+    resident: Vec<Buffer>,
+    counts: Counts,
+    /// Whether H is in bit-reversed order, like the coefficients that the transforms give.
+    pub is_mirrored: bool,
+    /// Unless all points are resident: their files, and for each list the first that is not on the curve.
+    streamed: Option<(Arc<Files>, Buffer)>,
+}
+
+impl Supply {
+    /// Loads what is `resident` of the `planned` points. The files may have a few less than planned.
+    pub fn load(
+        stream: &Stream,
+        loader: &Loader,
+        files: &Arc<Files>,
+        planned: Counts,
+        resident: Counts,
+    ) -> Result<Self> {
+        let is_mirrored = !files.is_native(List::H) && resident[List::H] == planned[List::H];
+        let load = |list: List| {
+            loader.onto_card(files, list, resident[list].min(files.count(list)), is_mirrored && list == List::H)
+        };
+        let counts = Counts(List::ALL.map(|list| files.count(list) + usize::from(is_mirrored && list == List::H)));
+        let streamed = (resident != planned).then(|| Ok::<_, Error>((files.clone(), stream.uploaded(&[u32::MAX; 4])?)));
+        let resident = List::ALL.into_iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { resident, counts, is_mirrored, streamed: streamed.transpose()? })
+    }
+
+    /// The address of a resident point.
+    pub fn at(&self, list: List, point: usize) -> Address {
+        self.resident[list as usize].at(point * list.point_bytes())
+    }
+
+    /// A whole list, in chunks of at most so many resident, and so many streamed points.
+    pub fn chunks(&self, list: List, most: [usize; 2]) -> Vec<Chunk> {
+        let edge = self.resident[list as usize].bytes() / list.point_bytes();
+        let cut = |points: Range<usize>, most: usize, is_streamed| {
+            let chunk = move |first: usize| Chunk { list, points: first..points.end.min(first + most), is_streamed };
+            points.step_by(most.max(1)).map(chunk)
+        };
+        cut(0..edge, most[0], false).chain(cut(edge..self.counts[list], most[1], true)).collect()
+    }
+
+    /// Lets `consume` take `chunks` in their order. The buffers are written once `stream` has finished what
+    /// it has been given so far.
+    pub fn deliver<T>(
+        &self,
+        (stream, courier): (&Stream, Option<&mut Courier>),
+        buffers: [Address; 2],
+        chunks: &[Chunk],
+        consume: impl FnOnce(&mut Delivery) -> Result<T>,
+    ) -> Result<T> {
+        let ((empty, emptied), (filled, full)) = (unbounded::<(Address, Event)>(), unbounded());
+        let mut delivery = Delivery { supply: self, stream, empty, full };
+        let mut streamed = chunks.iter().filter(|chunk| chunk.is_streamed).peekable();
+        let Some(courier) = courier.filter(|_| streamed.peek().is_some()) else { return consume(&mut delivery) };
+        buffers.into_iter().try_for_each(|buffer| delivery.give_back((buffer, stream.card().event()?)))?;
+        let carry = move || {
+            streamed.zip(emptied).all(|(chunk, (buffer, done))| {
+                let fetched = done.wait().and_then(|()| courier.fetch(chunk.list, chunk.points.clone(), buffer));
+                filled.send(fetched.map(|()| (buffer, done))).is_ok()
+            })
+        };
+        // The delivery is dropped within the scope, also by a failure or a panic, and that ends the thread.
+        std::thread::scope(move |scope| spawn(scope, "rp-stream", carry).and_then(|_| consume(&mut { delivery })))
+    }
+
+    /// Fails if a point that has been streamed since the last check is not on the curve.
+    pub fn check(&self, stream: &Stream) -> Result<()> {
+        let Some((files, first_bad)) = &self.streamed else { return Ok(()) };
+        let mut bad = [0; 4];
+        stream.download(&mut bad, first_bad.at(0))?;
+        stream.fill(first_bad.at(0), u32::MAX, bad.len())?;
+        List::ALL.into_iter().try_for_each(|list| files.check(list, bad[list as usize]))
+    }
+}
+
+/// The kernels' side of [`Supply::deliver`].
+pub struct Delivery<'a> {
+    supply: &'a Supply,
+    stream: &'a Stream,
+    empty: Sender<(Address, Event)>,
+    full: Receiver<Result<(Address, Event)>>,
+}
+
+impl Delivery<'_> {
+    /// Whether the next chunk could be taken without waiting.
+    pub fn has(&self, chunk: &Chunk) -> bool {
+        !chunk.is_streamed || !self.full.is_empty()
+    }
+
+    /// Lets `read` queue the kernels that read the next chunk, given its address. Decoding counts as `phase`.
+    pub fn take<T>(
+        &mut self,
+        clock: &mut Clock,
+        (chunk, phase): (&Chunk, Phase),
+        read: impl FnOnce(&mut Clock, Address) -> Result<T>,
+    ) -> Result<T> {
+        let Some((files, first_bad)) = self.supply.streamed.as_ref().filter(|_| chunk.is_streamed) else {
+            return read(clock, self.supply.at(chunk.list, chunk.points.start));
+        };
+        let (buffer, done) = self.receive(clock)?;
+        if !files.is_native(chunk.list) {
+            let places = [buffer, buffer, first_bad.at(4 * chunk.list as usize)];
+            clock.piece(phase, |stream| decode(stream, (chunk.list, &chunk.points), places, 0))?;
+        }
+        let result = read(clock, buffer)?;
+        self.give_back((buffer, done)).map(|()| result)
+    }
+
+    /// The card's clock counts only that part of a wait in which it has nothing left to run.
+    fn receive(&self, clock: &mut Clock) -> Result<(Address, Event)> {
+        let mut arrived = self.full.try_recv().map_err(|_| RecvTimeoutError::Timeout);
+        while matches!(arrived, Err(RecvTimeoutError::Timeout)) {
+            clock.piece(Phase::Stream, |_| {
+                arrived = self.full.recv_timeout(PATIENCE);
+                Ok(())
+            })?;
+        }
+        arrived.unwrap_or_else(|_| Err(Error::Internal("the thread that streams points has ended".to_owned())))
+    }
+
+    fn give_back(&self, (buffer, done): (Address, Event)) -> Result<()> {
+        self.stream.record(&done)?;
+        // After the last chunk, nobody takes it.
+        let _ = self.empty.send((buffer, done));
+        Ok(())
+    }
+}

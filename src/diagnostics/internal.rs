@@ -1,0 +1,79 @@
+//! What this package's own program, benchmarks and tests need. It is no part of the API, and may change
+//! in any release.
+
+pub use super::faulty::{Faults, INJECTED, Injected};
+#[cfg(feature = "cuda")]
+pub use super::self_test::check_streaming;
+pub use super::self_test::{check_backends, self_test};
+pub use super::suite::Suite;
+pub use super::toy::make_toy_parameters;
+pub use super::toy::{Mix, Toy};
+pub use crate::backend::cpu::open as open_cpu;
+#[cfg(feature = "cuda")]
+pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
+pub use crate::filecoin::measure::{WitnessTimes, time_witness};
+pub use crate::filecoin::sample::{Variant, sample_variant};
+pub use crate::filecoin::source::parameter_files;
+pub use crate::keys::{
+    Condition, Finding, check_key_pair, check_parameters, derive_key, make_test_parameters, refused_keys,
+};
+pub use crate::sys::files::{Draft, discard_drafts, make_folder, resolved};
+pub use crate::sys::heap::keep_no_reserve;
+pub use crate::sys::text::TextEncoding;
+
+/// Applies `config`'s bandwidth, synthesis threads and GPU workers to a running engine, which keeps its
+/// parameters. It cannot have more threads or workers than it started with.
+pub fn retune(engine: &crate::api::engine::Engine, config: &crate::config::Config) -> crate::error::Result<()> {
+    engine.0.retune(config)
+}
+
+/// Has `RINGPROVER_VRAM=auto` leave room for the GPU tasks of the host that the engine serves.
+pub fn beside_host(config: &mut crate::config::Config) {
+    config.beside_host = true;
+}
+
+/// [`filecoin::verify`](crate::filecoin::verify) for a measurement, which takes any key.
+pub fn verify_measured(input: &crate::filecoin::Input, proof: &[u8]) -> crate::error::Result<bool> {
+    crate::filecoin::verify_allowing(input, proof, true)
+}
+
+/// The environment's settings for a measurement. It hands no proof to a network, and so takes any key.
+pub fn measuring_config() -> crate::error::Result<crate::config::Config> {
+    let mut config = crate::config::Config::from_env()?;
+    config.test_parameters = true;
+    Ok(config)
+}
+
+/// Counts a request that could not be read as a failed job, in the engine's status and metrics.
+pub fn count_refusal(engine: &crate::api::engine::Engine, kind: crate::filecoin::Kind, error: &crate::error::Error) {
+    engine.0.count_refusal(kind.name(), error);
+}
+
+/// Whether the driver has given up every card, so that only a new process can prove again.
+pub fn has_lost_its_cards(engine: &crate::api::engine::Engine) -> bool {
+    engine.0.has_lost_its_cards()
+}
+
+/// Starts an engine whose backends suffer `faults`.
+pub fn start_faulty(
+    config: crate::config::Config,
+    faults: &std::sync::Arc<Faults>,
+) -> crate::error::Result<crate::api::engine::Engine> {
+    crate::api::engine::Engine::start_with(config, |backend| crate::diagnostics::faulty::wrap(backend, faults))
+}
+
+/// Unloads any parameter file's circuit, unless a job needs it.
+pub fn evict(engine: &crate::api::engine::Engine, parameters: &std::path::Path) {
+    engine.0.evict(parameters);
+}
+
+/// Frees the timeline's events, which grow until there are 65,536 of them.
+pub fn shed_history(engine: &crate::api::engine::Engine) {
+    engine.0.timeline().forget();
+    crate::sys::heap::release();
+}
+
+/// Looking at and measuring the machine.
+pub mod probe {
+    pub use crate::diagnostics::probe::*;
+}

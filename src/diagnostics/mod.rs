@@ -1,0 +1,12 @@
+//! What tests and measures the prover. Only the program and the tests build it.
+
+pub mod faulty;
+#[cfg(test)]
+pub mod fuzz;
+pub mod internal;
+pub mod probe;
+pub mod self_test;
+pub mod suite;
+#[cfg(test)]
+pub mod testing;
+pub mod toy;

@@ -1,0 +1,53 @@
+//! The work behind `ringprover self-test`.
+
+use std::sync::Arc;
+
+use super::suite::Suite;
+use crate::backend;
+use crate::backend::contract::Backend;
+use crate::config::Config;
+use crate::error::Result;
+
+/// Runs the checks of the configured devices, and tells the devices' names.
+pub fn self_test(config: &Config, suite: &Suite) -> Result<Vec<String>> {
+    let names = check_backends(config, suite)?;
+    #[cfg(feature = "cuda")]
+    if config.backend == crate::config::BackendKind::Cuda {
+        check_streaming(config, suite)?;
+    }
+    Ok(names)
+}
+
+/// Runs the backend suite on each configured device, and tells their names.
+pub fn check_backends(config: &Config, suite: &Suite) -> Result<Vec<String>> {
+    let test = |backend: Arc<dyn Backend>| suite.run(&*backend).map(|()| backend.info().name);
+    backend::open(config)?.into_iter().map(test).collect()
+}
+
+/// Checks every way of streaming and batching on the first card, with a circuit that would need none.
+#[cfg(feature = "cuda")]
+pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
+    use super::suite;
+    use crate::backend::cuda::{CudaOptions, open};
+
+    let options = CudaOptions::from(config);
+    // The vectors on the card, the percentages of the points there and of the others in host memory, the
+    // most partitions in a sweep, and the chunk.
+    const CASES: [(&str, usize, usize, u64, usize, usize); 4] = [
+        ("from the card", 3, 100, 0, 3, 4096),
+        ("from the host", 2, 10, 100, 1, 1024),
+        ("from files", 1, 0, 0, 2, 512),
+        ("from all three", 2, 60, 50, 17, 1024),
+    ];
+    for (source, vectors, resident, in_host, batch, chunk) in CASES {
+        let (forced, batch, msm_chunk) = (Some((vectors, resident)), Some(batch), Some(chunk));
+        let card = || {
+            Ok::<_, crate::error::Error>(open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() })?.remove(0))
+        };
+        suite.check(&format!("sweeps with points {source}"), |folder| suite::streamed(&*card()?, folder, in_host))?;
+        suite.check(&format!("batches with points {source}"), |folder| suite::batches(&*card()?, folder, in_host))?;
+    }
+    suite.check("deriving in tiles", |folder| {
+        suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() })?[0], folder)
+    })
+}

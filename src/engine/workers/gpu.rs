@@ -1,0 +1,313 @@
+//! A GPU worker: uploads a witness or gathers a batch, takes its turn on the card, and assembles and
+//! verifies the proofs.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use blstrs::Scalar;
+
+use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
+use crate::engine::jobs::work::Work;
+use crate::engine::policy::batch::is_bus_bound;
+use crate::engine::policy::plan::Seat;
+use crate::engine::shared::{Shared, discard};
+use crate::engine::state::{Batch, Finding, Keys, Outcome, Parked, Pickup, RingMemory, SetId, Task};
+use crate::engine::sync::interlock::{Claim, Turn};
+use crate::engine::sync::ring::Filled;
+use crate::engine::sync::threads::{guarded, wide};
+use crate::error::{Error, Result};
+use crate::groth16::assemble::{Blinding, assemble};
+use crate::r1cs::encoding::digest;
+use crate::r1cs::satisfy::first_unsatisfied_row;
+use crate::r1cs::witness::Witness;
+use crate::sys::files::Stamp;
+use crate::sys::progress::silent;
+use crate::telemetry::outcome::Interval;
+use crate::telemetry::phase::Phase;
+use crate::telemetry::timeline::Cause;
+
+pub fn run(shared: &Shared, seat: &Seat) {
+    while let Some(task) = shared.next(seat, |state| state.next_task(seat)) {
+        // Either lets go of the keys before the state hears of the end.
+        let (ends, turn) = match task {
+            Task::Partition(pickup, slot) => partition(shared, seat, pickup, slot),
+            Task::Sweep(batch) => (sweep(shared, seat, batch, None), None),
+        };
+        if let Some(batch) = tell(shared, seat, ends, turn.as_ref().map(Turn::claim)) {
+            tell(shared, seat, sweep(shared, seat, batch, turn), None);
+        }
+    }
+}
+
+/// What came of one partition.
+struct End {
+    work: Arc<Work>,
+    set: SetId,
+    partition: usize,
+    outcome: Outcome,
+    phases: Vec<Interval>,
+}
+
+/// If the worker has `kept` its turn, it takes any sweep that is then due under that claim, before another can.
+fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Option<Batch> {
+    let (findings, batch): (Vec<_>, _) = shared.change(|state| {
+        let tell = |End { work, set, partition, outcome, phases }| {
+            let ticket = work.ticket.clone();
+            state.after.trash.push(Box::new(work));
+            let finding = state.proved(seat, (ticket.rank, set), partition, outcome, phases)?;
+            let in_service = matches!(finding, Finding::Fault(device) if state.in_service().contains(&device));
+            if let Finding::Fault(device) = finding {
+                let detail = format_args!(
+                    "device={device},worker={},partition={partition},in_service={in_service}",
+                    seat.number
+                );
+                shared.timeline.record("FAULT", &ticket.id, detail);
+            }
+            Some((ticket, partition, finding, in_service))
+        };
+        let findings = ends.into_iter().filter_map(tell).collect();
+        (findings, kept.and_then(|claim| state.take_batch_under(seat, claim)))
+    });
+    for (ticket, partition, finding, in_service) in findings {
+        match finding {
+            Finding::Fault(device) => {
+                let consequence = if in_service { "" } else { ", and is out of service" };
+                log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
+            }
+            Finding::WrongDerivedKey(path, stamp) => reject(&path, stamp),
+            Finding::UnusableDerivedKey(error) => log::warn!("proving without the derived key: {error}"),
+        }
+    }
+    batch
+}
+
+/// Sets a derived key aside. It took long to make, and a card with one bad memory cell can condemn a good one.
+/// A file that has taken its name since it was `tried` stays.
+fn reject(key: &Path, tried: Stamp) {
+    let aside = key.with_extension("rejected");
+    if Stamp::of(key) != Some(tried) {
+        return;
+    }
+    let remedy = match std::fs::rename(key, &aside) {
+        Ok(()) if Stamp::of(&aside) != Some(tried) && std::fs::rename(&aside, key).is_ok() => return,
+        Ok(()) => format!("it is now {}, which you may delete", aside.display()),
+        Err(error) => format!("it cannot be set aside ({error}), so remove it"),
+    };
+    log::warn!("{} gives wrong proofs; {remedy}; run `ringprover params derive` again", key.display());
+}
+
+fn partition<'s>(
+    shared: &'s Shared,
+    seat: &Seat,
+    pickup: Pickup,
+    slot: Filled<RingMemory>,
+) -> (Vec<End>, Option<Turn<'s>>) {
+    let Pickup { work, partition, set, keys, .. } = &pickup;
+    let mut attempt = Attempt { shared, seat, keys, set: *set, work, partition: *partition, phases: Vec::new() };
+    let mut turn = None;
+    let outcome = guarded(|| attempt.prove(&pickup, slot, &mut turn)).unwrap_or_else(Outcome::Failed);
+    let turn = turn.filter(|_| matches!(outcome, Outcome::Parked(..)));
+    (vec![attempt.end(outcome)], turn)
+}
+
+fn sweep<'s>(
+    shared: &'s Shared,
+    seat: &Seat,
+    Batch { keys, parked, rests }: Batch,
+    turn: Option<Turn<'s>>,
+) -> Vec<End> {
+    let mut attempts = Vec::new();
+    for &Parked { set, ref work, partition, .. } in &parked {
+        attempts.push(Attempt { shared, seat, keys: &keys, set, work, partition, phases: Vec::new() });
+    }
+
+    // The first partition's job is booked the time.
+    let (start, first) = (Instant::now(), &mut attempts[0]);
+    let swept = guarded(|| {
+        let is_wanted = || parked.iter().any(|parked| parked.work.ticket.still_wanted().is_ok());
+        first.run(first.key().sweep(rests)?, turn, drop, &|| is_wanted().then_some(()).ok_or(Error::Cancelled))
+    });
+    let detail = format_args!("worker={},device={},partitions={}", seat.number, seat.device, parked.len());
+    shared.timeline.interval("SWEEP", &first.work.ticket.id, detail, start, start.elapsed());
+    let kernels = first.time_in(Phase::is_kernel) + parked.iter().map(|parked| parked.kernels).sum();
+    let waited = first.time_in(|phase| phase == Phase::Stream);
+    shared.change(|state| state.swept(seat, is_bus_bound(waited, kernels)));
+
+    let conclude = |(index, (attempt, parked)): (usize, (&mut Attempt, &Parked))| {
+        let conclude = || {
+            parked.work.ticket.still_wanted()?;
+            attempt.conclude(parked.sums + swept.as_ref().map_err(Error::clone)?[index], &parked.written)
+        };
+        guarded(conclude).unwrap_or_else(Outcome::Failed)
+    };
+    let mut outcomes: Vec<_> = attempts.iter_mut().zip(&parked).enumerate().map(conclude).collect();
+
+    // One mishap spoils a whole batch, and must count once. One partition answers for it, if possible the one
+    // that did so last time, since blame compares its runs.
+    let is_spoilt = |outcome: &Outcome| matches!(outcome, Outcome::Wrong(_) | Outcome::Failed(Error::Device(_)));
+    let mut spoilt: Vec<_> = (0..parked.len()).filter(|&index| is_spoilt(&outcomes[index])).collect();
+    spoilt.sort_by_key(|&index| !parked[index].examined);
+    spoilt.into_iter().skip(1).for_each(|index| outcomes[index] = Outcome::Lost);
+
+    let end = |(attempt, outcome): (Attempt, Outcome)| attempt.end(outcome);
+    let ends = attempts.into_iter().zip(outcomes).map(end).collect();
+    discard(parked);
+    ends
+}
+
+/// A worker's dealings with one partition.
+struct Attempt<'s, 'a> {
+    shared: &'s Shared,
+    seat: &'a Seat,
+    keys: &'a Keys,
+    set: SetId,
+    work: &'a Arc<Work>,
+    partition: usize,
+    phases: Vec<Interval>,
+}
+
+impl<'s, 'a> Attempt<'s, 'a> {
+    /// An urgent partition that will be parked leaves its turn in `kept`. Otherwise a lesser one that waits for the
+    /// same working space would run whole before the sweep.
+    fn prove(&mut self, pickup: &Pickup, slot: Filled<RingMemory>, kept: &mut Option<Turn<'s>>) -> Result<Outcome> {
+        let Self { work, partition, set, .. } = *self;
+        let (timeline, job) = (&self.shared.timeline, &work.ticket.id);
+        let place = format!("worker={},partition={partition}", self.seat.number);
+        timeline.record("GPU_PICKUP", job, format_args!("{place}"));
+
+        let witness = Witness::new(RingMemory::words(slot.slot()), pickup.layout);
+        let written: Vec<Scalar> = witness.values().take(pickup.layout.inputs - 1).collect();
+        if pickup.examine
+            && let Some(outcome) = self.examine(witness, &written)?
+        {
+            return Ok(outcome);
+        }
+
+        let start = Instant::now();
+        timeline.record("GPU_START", job, format_args!("{place}"));
+        let staged = self.stage(witness, pickup.node)?;
+        drop(slot);
+        let keeps = work.ticket.rank.priority().is_urgent() && self.keys.footprints[self.seat.device].batch > 1;
+        let outcome =
+            match self.run(staged, None, |turn| *kept = keeps.then_some(turn), &|| work.ticket.still_wanted())? {
+                Partial { sums, rest: None } => self.conclude(sums, &written)?,
+                Partial { sums, rest: Some(rest) } => {
+                    let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
+                    Outcome::Parked(Box::new(Parked { work, partition, set, sums, written, kernels, examined }), rest)
+                }
+            };
+        timeline.record("GPU_END", job, format_args!("{place},gpu_ms={}", start.elapsed().as_millis()));
+        Ok(outcome)
+    }
+
+    fn key(&self) -> &'a dyn Key {
+        self.keys.on[self.seat.device].as_deref().expect("a worker only takes what its device has")
+    }
+
+    /// Copies the witness to the card, with first call on the bandwidth of its ring's node.
+    fn stage(&self, witness: Witness, node: usize) -> Result<Box<dyn Staged + 'a>> {
+        let key = self.key();
+        if !self.shared.devices[self.seat.device].is_card {
+            return key.stage(witness);
+        }
+        let bytes = (size_of_val(witness.planes()) + size_of_val(witness.value_words())) as u64;
+        let (staged, took) = self.shared.throttles[node].upload(bytes, || key.stage(witness))?;
+        self.shared.metrics.uploaded(bytes, took);
+        Ok(staged)
+    }
+
+    /// Runs the kernels while they are `wanted`, in the given turn or a new one, and collects their result. Nothing
+    /// else happens before the turn goes to `release`, not even the recording of waits.
+    fn run<T>(
+        &mut self,
+        mut staged: Box<dyn Staged<T> + '_>,
+        turn: Option<Turn<'s>>,
+        release: impl FnOnce(Turn<'s>),
+        wanted: &dyn Fn() -> Result<()>,
+    ) -> Result<T> {
+        let (ticket, device) = (&self.work.ticket, &self.shared.devices[self.seat.device]);
+        let claim = Claim { priority: ticket.rank.priority() as u8, key: self.set };
+        let asked = Instant::now();
+        let mut turn = turn.unwrap_or_else(|| device.interlock.acquire(claim));
+        let mut waits = vec![(asked, asked.elapsed())];
+        let result = wanted().and_then(|()| {
+            staged.run(&mut || {
+                self.shared.throttles[self.seat.node].streamed(device.backend.take_streamed());
+                let offered = Instant::now();
+                if wanted().is_ok() && turn.offer() {
+                    waits.push((offered, offered.elapsed()));
+                }
+                wanted()
+            })
+        });
+        release(turn);
+        // The next worker may share this CPU, and its launches matter more than this one's verifying.
+        std::thread::yield_now();
+        for (since, took) in waits {
+            self.shared.waited(Cause::Interlock, &ticket.id, &self.seat.name, since, took);
+        }
+        let (result, times) = result.and_then(|()| staged.finish())?;
+        times.into_iter().for_each(|time| self.record(time));
+        Ok(result)
+    }
+
+    /// Assembles the proof from whole sums, and verifies it.
+    fn conclude(&mut self, sums: Sums, written: &[Scalar]) -> Result<Outcome> {
+        let Self { keys, work, partition, .. } = *self;
+        let proof = self.timed(Phase::Assemble, || assemble(&keys.vk, &sums, &Blinding::random()));
+        let verified = self.timed(Phase::Verify, || {
+            let inputs = work.statement.public_inputs(partition)?;
+            Ok::<_, Error>(keys.verifier.verify(&proof, inputs.as_deref().unwrap_or(written)))
+        })?;
+        if verified && let Some(entry) = { keys.uncached.lock().take() } {
+            entry.keep(&keys.circuit);
+        }
+        Ok(if verified { Outcome::Proved(Box::new(proof)) } else { Outcome::Wrong(Box::new(sums)) })
+    }
+
+    fn end(self, outcome: Outcome) -> End {
+        End { work: self.work.clone(), set: self.set, partition: self.partition, outcome, phases: self.phases }
+    }
+
+    /// What is wrong with a witness whose proof did not verify, if anything. A caller's is held against the rows of
+    /// its own circuit, since the set's may have been recorded from another request.
+    fn examine(&self, witness: Witness, written: &[Scalar]) -> Result<Option<Outcome>> {
+        let Self { work, partition, keys, .. } = *self;
+        let refuted = |found: &str| {
+            let problem = format!("the witness of partition {partition} {found}, so what it claims cannot be proved");
+            Some(Outcome::Refuted(Error::Input(problem)))
+        };
+        if work.statement.public_inputs(partition)?.is_some_and(|inputs| inputs != written) {
+            return Ok(refuted("is for other public inputs than the request's"));
+        }
+        let source = work.statement.circuit();
+        wide(|| {
+            let own = source.cache_name().is_none().then(|| source.compile(&silent)).transpose()?;
+            let own = own.filter(|own| *own != *keys.circuit);
+            Ok(match first_unsatisfied_row(own.as_ref().unwrap_or(&keys.circuit), witness) {
+                Some(row) => refuted(&format!("breaks constraint {row}")),
+                None => own.map(|own| Outcome::Foreign(digest(&own))),
+            })
+        })
+    }
+
+    fn time_in(&self, counts: impl Fn(Phase) -> bool) -> Duration {
+        self.phases.iter().filter(|interval| counts(interval.phase)).map(|interval| interval.duration).sum()
+    }
+
+    fn timed<T>(&mut self, phase: Phase, work: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = work();
+        self.record(PhaseTime { phase, start, duration: start.elapsed() });
+        result
+    }
+
+    fn record(&mut self, PhaseTime { phase, start, duration }: PhaseTime) {
+        let (worker, device, partition) = (self.seat.number, self.seat.device, self.partition);
+        let detail = format_args!("phase={},worker={worker},device={device},partition={partition}", phase.name());
+        self.shared.timeline.interval("PHASE", &self.work.ticket.id, detail, start, duration);
+        self.shared.metrics.phase(phase, device, duration);
+        self.phases.push(Interval { phase, partition, device, start, duration });
+    }
+}

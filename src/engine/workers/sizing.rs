@@ -1,0 +1,88 @@
+//! The memory that a set takes on the host and on each card, given what it is offered.
+
+use crate::backend::contract::{Footprint, KeySource, Share};
+use crate::engine::policy::plan::RingPlan;
+use crate::engine::policy::residency::Room;
+use crate::engine::shared::Shared;
+use crate::engine::state::{Need, SetId};
+use crate::error::{Error, Result};
+use crate::r1cs::compiled::{Codes, Compiled};
+
+pub struct Sizing {
+    pub need: Need,
+    pub rings: Vec<RingPlan>,
+    /// For each device, the room that its key is planned for, and what that key takes.
+    pub rooms: Vec<u64>,
+    pub footprints: Vec<Footprint>,
+    pub share: Share,
+}
+
+impl Sizing {
+    /// For the devices that the set fits. If it fits none, the keeper says so.
+    pub fn new(shared: &Shared, id: SetId, source: KeySource, slot_bytes: u64) -> Result<Self> {
+        // A card that another process has crowded may have been left since.
+        for (index, device) in shared.devices.iter().enumerate() {
+            if shared.step(|state| state.room(index)) < device.backend.info().budget_bytes
+                && let Ok(room) = device.backend.room()
+            {
+                shared.change(|state| state.set_room(index, room));
+            }
+        }
+        let spare = (shared.limits)().default_budget().saturating_add(heap_bytes(source.circuit));
+        shared.change(|state| state.set_spare_memory(spare));
+        let (mut devices, offer, single_span) =
+            shared.step(|state| (state.in_service(), state.offer(id), state.set(id).single_span));
+        if devices.is_empty() {
+            return Err(Error::Device(
+                "every card is out of service after repeated faults; check them with nvidia-smi".to_owned(),
+            ));
+        }
+        let (all, rooms) = (&shared.devices, offer.room.devices);
+        let footprints: Vec<_> = all
+            .iter()
+            .zip(&rooms)
+            .map(|(device, &room)| device.backend.footprint(&KeySource { room, ..source }))
+            .collect();
+        let fits = |&device: &usize| footprints[device].device_bytes <= offer.limit.devices[device];
+        if devices.iter().any(fits) {
+            for device in devices.extract_if(.., |device| !fits(device)) {
+                let (name, needed) = (source.parameters.path().display(), footprints[device].device_bytes);
+                log::warn!(
+                    "device {device} is too small for {name}, which needs {needed} bytes there; the others prove it"
+                );
+            }
+        }
+        let chosen = || devices.iter().map(|&device| footprints[device]);
+
+        let own = heap_bytes(source.circuit) + chosen().map(|footprint| footprint.host_bytes).sum::<u64>();
+        let rings = shared.plan.rings(slot_bytes, !single_span, offer.limit.host.saturating_sub(own));
+        let own = own + slot_bytes * rings.iter().map(|ring| (ring.ordinary + ring.kept) as u64).sum::<u64>();
+        let streamed_bytes = chosen().map(|footprint| footprint.streamed_bytes).max().unwrap_or(0);
+        let host_bytes = streamed_bytes.min(offer.room.host.saturating_sub(own));
+
+        let on = |device| if devices.contains(&device) { footprints[device].device_bytes } else { 0 };
+        let room = Room { host: own + host_bytes, devices: (0..all.len()).map(on).collect() };
+        let share = Share { streamed_bytes, host_bytes, ..Share::default() };
+        Ok(Self { need: Need { room, devices, limit: offer.limit }, rings, rooms, footprints, share })
+    }
+
+    /// Looks again just before the points are read, since the wait for room may have been long. What the system no longer
+    /// has to spare is streamed from the files.
+    pub fn spare_the_host(&mut self, shared: &Shared, id: SetId) {
+        let own: u64 = self.need.devices.iter().map(|&device| self.footprints[device].host_bytes).sum();
+        let lacking = self.share.host_bytes.saturating_sub((shared.limits)().default_budget().saturating_sub(own));
+        self.share.host_bytes -= lacking;
+        self.need.room.host -= lacking;
+        shared.change(|state| state.forgo(id, lacking));
+    }
+}
+
+/// The host memory of a compiled circuit.
+pub fn heap_bytes(circuit: &Compiled) -> u64 {
+    let matrices = circuit.blocks.iter().flat_map(|block| &block.matrices).map(|matrix| {
+        let code_bytes = if matches!(matrix.codes, Codes::Narrow(_)) { 2 } else { 4 };
+        4 * matrix.starts.len() + (4 + code_bytes) * matrix.columns.len()
+    });
+    let imports = circuit.instances.iter().map(|instance| 4 * instance.imports.len());
+    (matrices.chain(imports).sum::<usize>() + size_of_val(&circuit.coefficients[..])) as u64
+}

@@ -1,7 +1,0 @@
-//! Who may use a slot, the memory bus and a card, and when. Nothing here knows of proofs.
-
-pub mod bell;
-pub mod governor;
-pub mod interlock;
-pub mod ring;
-pub mod throttle;

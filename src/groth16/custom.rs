@@ -1,0 +1,93 @@
+//! Jobs made of the caller's own circuits.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bellperson::Circuit;
+use blstrs::Scalar;
+use parking_lot::Mutex;
+
+use super::job::{CircuitSource, Statement};
+use crate::error::{Error, Result};
+use crate::r1cs::compile::compile;
+use crate::r1cs::compiled::{Compiled, Shape};
+use crate::r1cs::synth::{Synthesis, erase, write_witness};
+use crate::r1cs::witness::{Span, WitnessWriter};
+use crate::sys::progress::Report;
+
+/// A job with one partition for each circuit. All must have the rows that the parameters were made for.
+pub fn statement<C>(circuits: Vec<C>, parameters: PathBuf) -> Result<Arc<dyn Statement>>
+where
+    C: Circuit<Scalar> + Clone + Send + 'static,
+{
+    let Some(first) = circuits.first() else {
+        return Err(Error::Input("the request has no circuits; give at least one".to_owned()));
+    };
+    let source = source(first.clone(), parameters);
+    Ok(Arc::new(Custom { source, circuit_bytes: size_of::<C>(), circuits: circuits.into_iter().map(maker).collect() }))
+}
+
+/// A circuit, whose values are not needed, and its parameter file.
+pub fn source(circuit: impl Circuit<Scalar> + Clone + Send + 'static, parameters: PathBuf) -> Arc<dyn CircuitSource> {
+    Arc::new(Source { circuit: maker(circuit), parameters })
+}
+
+/// Gives a fresh copy of a circuit, since synthesis consumes it.
+type Maker = Box<dyn Fn() -> Synthesis<'static> + Send + Sync>;
+
+fn maker(circuit: impl Circuit<Scalar> + Clone + Send + 'static) -> Maker {
+    let circuit = Mutex::new(circuit);
+    Box::new(move || erase(circuit.lock().clone()))
+}
+
+struct Source {
+    circuit: Maker,
+    parameters: PathBuf,
+}
+
+impl CircuitSource for Source {
+    fn name(&self) -> String {
+        self.parameters.file_stem().map_or("custom".into(), |stem| stem.to_string_lossy()).into_owned()
+    }
+
+    fn parameters(&self) -> PathBuf {
+        self.parameters.clone()
+    }
+
+    fn compile(&self, report: Report) -> Result<Compiled> {
+        compile((self.circuit)(), report)
+    }
+}
+
+struct Custom {
+    source: Arc<dyn CircuitSource>,
+    circuits: Vec<Maker>,
+    /// What a circuit holds behind pointers cannot be seen from here.
+    circuit_bytes: usize,
+}
+
+impl Statement for Custom {
+    fn circuit(&self) -> Arc<dyn CircuitSource> {
+        self.source.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.circuits.len()
+    }
+
+    fn bytes(&self) -> usize {
+        self.circuits.len() * self.circuit_bytes
+    }
+
+    fn spans(&self, shape: Shape) -> Vec<Span> {
+        vec![Span { inputs: shape.inputs - 1, aux: shape.aux, values: shape.aux }]
+    }
+
+    fn synthesize(&self, partition: usize, _span: usize, writer: &mut WitnessWriter) -> Result<()> {
+        write_witness(self.circuits[partition](), writer)
+    }
+
+    fn public_inputs(&self, _partition: usize) -> Result<Option<Vec<Scalar>>> {
+        Ok(None)
+    }
+}

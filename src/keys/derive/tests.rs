@@ -1,0 +1,253 @@
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::*;
+use crate::backend::contract::{Backend, Encoding, Points};
+use crate::diagnostics::testing::names_in;
+use crate::diagnostics::toy::{Mix, Toy};
+use crate::error::Error;
+use crate::groth16::cache::Entry;
+use crate::groth16::derived;
+use crate::groth16::domain::powers;
+use crate::keys::setup;
+use crate::sys::files::tests::FullDisk;
+use crate::sys::progress::silent;
+
+/// A backend that fails once it has run a number of steps.
+struct Mortal {
+    inner: Arc<dyn Backend>,
+    steps_left: Cell<usize>,
+}
+
+struct MortalPoints<'a>(Box<dyn Points + 'a>, &'a Cell<usize>);
+
+impl MortalPoints<'_> {
+    fn step(&self) -> Result<()> {
+        self.1.set(self.1.get().checked_sub(1).ok_or(Error::Cancelled)?);
+        Ok(())
+    }
+}
+
+impl Points for MortalPoints<'_> {
+    fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()> {
+        self.step().and_then(|()| self.0.butterflies(half, decimation, inverse))
+    }
+
+    fn multiply(&mut self, factor: Factor) -> Result<()> {
+        self.step().and_then(|()| self.0.multiply(factor))
+    }
+
+    fn download(&self, out: &mut [u8]) -> Result<()> {
+        self.0.download(out)
+    }
+}
+
+impl Arithmetic for Mortal {
+    fn ntt(&self, _: &mut [Scalar], _: bool) -> Result<()> {
+        unreachable!("the public route has no scalars to transform")
+    }
+
+    fn g1_multiples(&self, _: &[Scalar], _: Encoding, _: &mut [u8]) -> Result<()> {
+        unreachable!("the public route knows no logarithms")
+    }
+
+    fn g2_multiples(&self, _: &[Scalar], _: &mut [u8]) -> Result<()> {
+        unreachable!("the public route knows no logarithms")
+    }
+
+    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
+        Ok(Box::new(MortalPoints(self.inner.upload_points(native)?, &self.steps_left)))
+    }
+}
+
+struct Fixture {
+    folder: tempfile::TempDir,
+    backend: Mortal,
+    circuit: Compiled,
+    parameters: ParamFile,
+    /// The key that setup made from the trapdoor.
+    expected: Vec<u8>,
+}
+
+/// The steps of a whole run on a domain of 2^7: four transforms and five multiplications.
+const STEPS: usize = 4 * 7 + 5;
+
+impl Fixture {
+    fn new() -> Self {
+        let (folder, inner) = (tempfile::tempdir().unwrap(), cpu::open(2).unwrap());
+        let circuit = Toy::new(Mix::Mixed, 40, 3).repeated(3).compiled().unwrap();
+        let [params, vk, shortcut] = ["toy.params", "toy.vk", "shortcut"].map(|name| folder.path().join(name));
+        setup::generate(&*inner, &circuit, &params, &vk, Some(&shortcut), &silent).unwrap();
+        let parameters = ParamFile::open(&params).unwrap();
+        let expected = std::fs::read(derived::path(&shortcut, &parameters, &circuit)).unwrap();
+        Self { folder, backend: Mortal { inner, steps_left: Cell::new(0) }, circuit, parameters, expected }
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.folder.path().join("cache")
+    }
+
+    fn key(&self) -> PathBuf {
+        derived::path(&self.cache(), &self.parameters, &self.circuit)
+    }
+
+    fn run(&self, steps: usize) -> Result<Vec<u8>> {
+        self.backend.steps_left.set(steps);
+        let path = derive_with(Duration::ZERO, &self.backend, &self.parameters, &self.circuit, &self.cache(), &silent)?;
+        Ok(std::fs::read(path).unwrap())
+    }
+}
+
+fn flip_last_byte(path: &Path) {
+    let mut bytes = std::fs::read(path).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn the_public_route_gives_the_shortcuts_bytes_and_repairs_a_damaged_key() {
+    let fixture = Fixture::new();
+    assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+    assert_eq!(std::fs::read_dir(fixture.cache()).unwrap().count(), 1, "only the key is left");
+    assert!(fixture.run(0).unwrap() == fixture.expected, "an intact key needs no work");
+    flip_last_byte(&fixture.key());
+    assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+}
+
+#[test]
+fn an_interruption_after_any_step_repeats_no_work() {
+    let fixture = Fixture::new();
+    for _ in 1..STEPS {
+        assert_eq!(fixture.run(1), Err(Error::Cancelled));
+        assert!(!fixture.key().exists());
+    }
+    assert!(fixture.run(1).unwrap() == fixture.expected);
+}
+
+#[test]
+fn damaged_checkpoints_are_redone() {
+    for name in [C_SUMS.0, G.0, B_ROWS.0] {
+        let fixture = Fixture::new();
+        assert_eq!(fixture.run(20), Err(Error::Cancelled));
+        flip_last_byte(&fixture.key().with_extension("deriving").join(name));
+        assert!(fixture.run(STEPS).unwrap() == fixture.expected, "{name}");
+    }
+}
+
+/// Puts the last point of a list in the place of its first, in the open file. Gives the file as it was.
+fn change_a_point(parameters: &ParamFile, query: Query) -> Vec<u8> {
+    let (good, mut points) = (std::fs::read(parameters.path()).unwrap(), [[0; G1_BYTES]; 2]);
+    parameters.read(query, 0, &mut points[0]).unwrap();
+    parameters.read(query, parameters.count(query) - 1, &mut points[1]).unwrap();
+    let at = good.windows(G1_BYTES).position(|bytes| bytes == points[0]).unwrap();
+    std::fs::write(parameters.path(), [&good[..at], &points[1], &good[at + G1_BYTES..]].concat()).unwrap();
+    good
+}
+
+#[test]
+fn a_parameter_file_that_changes_during_the_run_leaves_no_key() {
+    for query in [Query::H, Query::L] {
+        let fixture = Fixture::new();
+        let Fixture { backend, parameters, circuit, .. } = &fixture;
+        let good = std::sync::OnceLock::new();
+        let change = |stage: &str, _, _| {
+            if stage == C_SUMS.1 {
+                good.get_or_init(|| change_a_point(parameters, query));
+            }
+        };
+        let error = derive(&*backend.inner, parameters, circuit, &fixture.cache(), &change).unwrap_err();
+        assert!(error.to_string().contains("changed while") && !fixture.key().exists(), "{error}");
+        std::fs::write(parameters.path(), good.get().unwrap()).unwrap();
+        assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+    }
+}
+
+#[test]
+fn checkpoints_from_a_file_that_has_been_repaired_since_are_redone() {
+    let fixture = Fixture::new();
+    let good = change_a_point(&fixture.parameters, Query::H);
+    assert_eq!(fixture.run(20), Err(Error::Cancelled));
+    std::fs::write(fixture.parameters.path(), good).unwrap();
+    assert!(fixture.run(STEPS).unwrap() == fixture.expected);
+}
+
+#[test]
+fn two_runs_do_not_share_checkpoints() {
+    let fixture = Fixture::new();
+    let (pool, binding) =
+        (cpu::Pool::start("test", 1).unwrap(), Binding::new(&fixture.parameters.vk_digest, &fixture.circuit));
+    let _other = Checkpoints::open(&fixture.cache(), &binding, Duration::ZERO, &pool).unwrap();
+    assert!(fixture.run(STEPS).unwrap_err().to_string().contains("another process"));
+}
+
+#[test]
+fn a_run_that_keeps_filling_the_disk_says_so_and_goes_on_when_there_is_room() {
+    let (fixture, mut failed_in) = (Fixture::new(), BTreeSet::new());
+    let lists = (fixture.circuit.shape.domain() + fixture.circuit.shape.variables()) * G1_BYTES;
+    // After none, each run has room for one checkpoint, or two at the end, but never for the key.
+    for room in std::iter::once(0).chain([lists + 100; STEPS + 2]) {
+        let _full = FullDisk::after(room, &fixture.cache());
+        let Err(Error::Io { path, problem }) = fixture.run(STEPS) else { panic!("no error with {room} bytes") };
+        assert!(problem.contains("make room") && !fixture.key().exists(), "{problem}");
+        failed_in.insert(path);
+    }
+    let checkpoints = fixture.key().with_extension("deriving");
+    assert!(failed_in.contains(&checkpoints.join("origin")) && failed_in.contains(&fixture.key()), "{failed_in:?}");
+    assert!(fixture.run(1).unwrap() == fixture.expected);
+    assert_eq!(names_in(&fixture.cache()).len(), 1);
+
+    // As after a kill between placing the key and tidying up.
+    std::fs::create_dir(&checkpoints).and_then(|()| std::fs::write(checkpoints.join(G.0), "large")).unwrap();
+    assert!(fixture.run(0).is_ok() && !checkpoints.exists());
+}
+
+/// tests/formats/v1 is what operators' caches hold, so it never changes. A new version gets a folder beside it.
+#[test]
+fn the_released_circuit_checkpoints_and_derived_key_still_open() {
+    let (released, cache) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1"), tempfile::tempdir().unwrap());
+    let parameters = ParamFile::open(&released.join("toy.params")).unwrap();
+    let circuit = Entry::of_key(&released, &parameters.vk_digest).read().unwrap();
+    let today = Toy::new(Mix::Mixed, 12, 3).repeated(2).compiled().unwrap();
+    assert!(circuit == today, "the compiler's output has changed, and with it the name of every derived key");
+
+    let key = derived::path(&released, &parameters, &circuit);
+    check(&DerivedFile::open(&key, &parameters, &circuit).unwrap()).unwrap();
+
+    let [from, to] =
+        [&key, &derived::path(cache.path(), &parameters, &circuit)].map(|key| key.with_extension("deriving"));
+    std::fs::create_dir(&to).unwrap();
+    names_in(&from).iter().for_each(|name| _ = std::fs::copy(from.join(name), to.join(name)).unwrap());
+    // The run was stopped after 17 of its 25 steps, so a checkpoint that is not taken up costs too many.
+    let backend = Mortal { inner: cpu::open(1).unwrap(), steps_left: Cell::new(8) };
+    let resumed = derive(&backend, &parameters, &circuit, cache.path(), &silent).unwrap();
+    assert!(std::fs::read(resumed).unwrap() == std::fs::read(key).unwrap());
+}
+
+/// Large enough for several tasks in an instance, and several shards.
+#[test]
+fn folding_points_equals_folding_their_logarithms() {
+    let (backend, circuit) = (cpu::open(2).unwrap(), Toy::new(Mix::Mixed, 33_000, 4).repeated(2).compiled().unwrap());
+    let points = |scalars: &[Scalar]| {
+        let mut bytes = vec![0; scalars.len() * G1_BYTES];
+        backend.g1_multiples(scalars, Encoding::Native, &mut bytes).unwrap();
+        bytes
+    };
+    let rows: Vec<_> = powers(Scalar::from(5), 200).take(circuit.shape.domain()).collect();
+    let mut expected = vec![Scalar::ZERO; circuit.shape.variables()];
+    let (row_points, mut sums) = (points(&rows[..circuit.shape.rows]), points(&expected));
+    for (matrix, sign) in [(B, Scalar::ONE), (C, -Scalar::ONE)] {
+        for instance in &circuit.instances {
+            let block = &circuit.blocks[instance.block as usize];
+            for (row, value) in rows[instance.first_row as usize..][..block.rows()].iter().enumerate() {
+                for (column, code) in block.matrices[matrix].row(row) {
+                    expected[instance.variable(block, column) as usize] +=
+                        sign * value * circuit.coefficients[code as usize];
+                }
+            }
+        }
+        fold::add_transposed(&circuit, matrix, &row_points, matrix == C, &mut sums, |_| ());
+    }
+    assert!(sums == points(&expected));
+}

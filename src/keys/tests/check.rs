@@ -1,0 +1,79 @@
+//! `params check`, with toy files standing in for the published ones.
+
+use std::fs;
+use std::path::Path;
+
+use crate::backend::cpu;
+use crate::diagnostics::toy::{Mix, Toy};
+use crate::filecoin::published::digest_for as published;
+use crate::filecoin::{Kind, SectorSize};
+use crate::groth16::params::G1_BYTES;
+use crate::keys::check::check_against;
+use crate::keys::{Condition, parameter_files, setup};
+use crate::sys::progress::silent;
+
+/// The content of the `.params` and the `.vk` file of two setups.
+fn two_setups() -> [[Vec<u8>; 2]; 2] {
+    let (backend, circuit) = (cpu::open(1).unwrap(), Toy::new(Mix::Mixed, 200, 1).compiled().unwrap());
+    [(); 2].map(|()| {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = ["toy.params", "toy.vk"].map(|name| folder.path().join(name));
+        setup::generate(&*backend, &circuit, &paths[0], &paths[1], None, &silent).unwrap();
+        paths.map(|path| fs::read(path).unwrap())
+    })
+}
+
+#[test]
+fn every_file_that_is_read_has_a_published_digest() {
+    let folder = Path::new("folder");
+    for (&kind, &size) in Kind::ALL.iter().flat_map(|kind| SectorSize::ALL.iter().map(move |size| (kind, size))) {
+        assert!(parameter_files(kind, size, folder).iter().all(|path| published(path).is_some()), "{kind} {size}");
+    }
+    assert!(published(&folder.join("v28-fil-inner-product-v1.srs")).is_some());
+}
+
+#[test]
+fn the_file_that_differs_from_the_published_one_is_named() {
+    let [[mut lists, key], [other_lists, other_key]] = two_setups();
+    lists.extend(b"the record of the ceremony");
+    let digests = |path: &Path| {
+        let content = if path.ends_with("toy.vk") { &key } else { &lists };
+        blake2b_simd::blake2b(content).as_bytes().first_chunk().copied()
+    };
+    let folder = tempfile::tempdir().unwrap();
+    // What a quick and a thorough check say of the two files.
+    let verdicts = |lists: &[u8], key: &[u8]| {
+        fs::write(folder.path().join("toy.params"), lists).unwrap();
+        fs::write(folder.path().join("toy.vk"), key).unwrap();
+        let findings = [false, true].map(|thorough| check_against(&digests, folder.path(), thorough, &silent).unwrap());
+        let word = |condition: &Condition| match condition {
+            Condition::Published => "published",
+            Condition::PublishedKey => "key",
+            Condition::Unpublished => "other",
+            Condition::Damaged(problem) => {
+                assert!(problem.contains("download it again"), "{problem}");
+                "DAMAGED"
+            }
+        };
+        findings.map(|found| format!("{} {}", word(&found[0].condition), word(&found[1].condition))).join(", ")
+    };
+    assert_eq!(verdicts(&lists, &key), "key published, published published");
+    assert_eq!(verdicts(&other_lists, &other_key), "other other, other other");
+    assert_eq!(verdicts(&lists, &other_key), "key DAMAGED, published DAMAGED");
+    assert_eq!(verdicts(&other_lists, &key), "DAMAGED published, DAMAGED published");
+
+    // Only the digest shows points that are on the curve and in the wrong place.
+    let (mut swapped, h) = (lists.clone(), key.len() + 4);
+    swapped[h..][..2 * G1_BYTES].rotate_left(G1_BYTES);
+    assert_eq!(verdicts(&swapped, &key), "key published, DAMAGED published");
+
+    // A downloader may allot the whole length first, and fill it in pieces.
+    for hole in
+        [h + 255 * G1_BYTES..lists.len(), h + 100 * G1_BYTES..h + 110 * G1_BYTES, lists.len() - 200..lists.len()]
+    {
+        let mut unfinished = lists.clone();
+        unfinished[hole].fill(0);
+        assert_eq!(verdicts(&unfinished, &key), "DAMAGED published, DAMAGED published");
+    }
+    assert_eq!(verdicts(&lists[..lists.len() / 2], &key), "DAMAGED published, DAMAGED published");
+}

@@ -1,7 +1,0 @@
-//! Host memory.
-
-pub mod budget;
-pub mod heap;
-pub mod limit;
-pub mod region;
-pub mod traffic;

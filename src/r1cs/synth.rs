@@ -1,0 +1,148 @@
+//! The one constraint system that stock gadgets run against.
+
+use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
+use blst::blst_fr;
+use blstrs::Scalar;
+use ff::Field;
+
+use super::record::Recorder;
+use super::witness::WitnessWriter;
+use crate::error::{Error, Result};
+
+/// A circuit whose type has been forgotten.
+pub type Synthesis<'a> = Box<dyn FnOnce(&mut Synthesizer) -> Result<(), SynthesisError> + Send + 'a>;
+
+/// Forgets a circuit's type.
+pub fn erase<'a>(circuit: impl Circuit<Scalar> + Send + 'a) -> Synthesis<'a> {
+    Box::new(move |cs| circuit.synthesize(cs))
+}
+
+/// Runs a circuit's gadgets into one span. Private variables that are 0 or 1 become bits.
+pub fn write_witness(synthesis: Synthesis, writer: &mut WitnessWriter) -> Result<()> {
+    let result = synthesis(&mut Synthesizer::with(Mode::Witness(writer)));
+    if writer.stopped() {
+        return Err(Error::Cancelled);
+    }
+    result.map_err(|error| Error::Input(format!("the circuit's witness cannot be computed: {error}")))
+}
+
+/// Runs a circuit's gadgets into a recorder, without asking for any value.
+pub(super) fn record(synthesis: Synthesis, recorder: &mut Recorder, on_rows: &(dyn Fn(usize) + Sync)) -> Result<()> {
+    synthesis(&mut Synthesizer::with(Mode::Record(recorder, on_rows)))
+        .map_err(|error| Error::Input(format!("the circuit cannot be recorded: {error}")))
+}
+
+/// Records a circuit's rows or writes its witness. The choice is made at run time, so that a circuit's
+/// gadgets are compiled to machine code once.
+pub struct Synthesizer<'a> {
+    mode: Mode<'a>,
+    inputs: usize,
+    aux: usize,
+}
+
+enum Mode<'a> {
+    /// With a function that is told the number of rows now and then.
+    Record(&'a mut Recorder, &'a (dyn Fn(usize) + Sync)),
+    Witness(&'a mut (dyn Sink + Send)),
+}
+
+/// A [`WitnessWriter`] without its lifetime.
+trait Sink {
+    fn public(&mut self, value: Scalar);
+    /// Answers whether to go on.
+    fn private(&mut self, value: Scalar) -> bool;
+}
+
+impl Sink for WitnessWriter<'_> {
+    fn public(&mut self, value: Scalar) {
+        self.input(value);
+    }
+
+    fn private(&mut self, value: Scalar) -> bool {
+        match blst_fr::from(value).l {
+            [0, 0, 0, 0] => self.bit(false),
+            limbs if limbs == blst_fr::from(Scalar::ONE).l => self.bit(true),
+            _ => self.value(value),
+        }
+        !self.stopped()
+    }
+}
+
+impl<'a> Synthesizer<'a> {
+    fn with(mode: Mode<'a>) -> Self {
+        Self { mode, inputs: 1, aux: 0 }
+    }
+}
+
+impl ConstraintSystem<Scalar> for Synthesizer<'_> {
+    type Root = Self;
+
+    fn alloc<F, A, AR>(&mut self, _: A, value: F) -> Result<Variable, SynthesisError>
+    where
+        F: FnOnce() -> Result<Scalar, SynthesisError>,
+        A: FnOnce() -> AR,
+        AR: Into<String>,
+    {
+        match &mut self.mode {
+            Mode::Record(recorder, _) => recorder.private(),
+            Mode::Witness(sink) => {
+                if !sink.private(value()?) {
+                    return Err(std::io::Error::from(std::io::ErrorKind::Interrupted).into());
+                }
+            }
+        }
+        self.aux += 1;
+        Ok(Variable(Index::Aux(self.aux - 1)))
+    }
+
+    fn alloc_input<F, A, AR>(&mut self, _: A, value: F) -> Result<Variable, SynthesisError>
+    where
+        F: FnOnce() -> Result<Scalar, SynthesisError>,
+        A: FnOnce() -> AR,
+        AR: Into<String>,
+    {
+        match &mut self.mode {
+            Mode::Record(recorder, _) => recorder.public(),
+            Mode::Witness(sink) => sink.public(value()?),
+        }
+        self.inputs += 1;
+        Ok(Variable(Index::Input(self.inputs - 1)))
+    }
+
+    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, a: LA, b: LB, c: LC)
+    where
+        A: FnOnce() -> AR,
+        AR: Into<String>,
+        LA: FnOnce(LinearCombination<Scalar>) -> LinearCombination<Scalar>,
+        LB: FnOnce(LinearCombination<Scalar>) -> LinearCombination<Scalar>,
+        LC: FnOnce(LinearCombination<Scalar>) -> LinearCombination<Scalar>,
+    {
+        if let Mode::Record(recorder, on_rows) = &mut self.mode {
+            let zero = LinearCombination::zero;
+            recorder.row([&a(zero()), &b(zero()), &c(zero())]);
+            if recorder.rows().is_multiple_of(1 << 16) {
+                on_rows(recorder.rows());
+            }
+        }
+    }
+
+    fn push_namespace<NR, N>(&mut self, _: N)
+    where
+        NR: Into<String>,
+        N: FnOnce() -> NR,
+    {
+        if let Mode::Record(recorder, _) = &mut self.mode {
+            recorder.enter();
+        }
+    }
+
+    fn pop_namespace(&mut self) {
+        if let Mode::Record(recorder, _) = &mut self.mode {
+            recorder.leave();
+        }
+    }
+
+    fn get_root(&mut self) -> &mut Self {
+        self
+    }
+}

@@ -1,0 +1,10 @@
+//! What the operating system provides: memory, its limits, and files.
+
+pub mod budget;
+pub mod files;
+pub mod heap;
+pub mod limit;
+pub mod progress;
+pub mod region;
+pub mod text;
+pub mod traffic;

@@ -1,0 +1,232 @@
+//! An engine's counters, in Prometheus's text format.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::phase::Phase;
+use super::status::{DeviceStatus, Status};
+use super::timeline::Cause;
+use crate::error::Error;
+
+/// Label values are ours alone, never a caller's text.
+type Labels = Vec<(&'static str, String)>;
+type Seconds = Counter<f64, AtomicU64>;
+type Latencies = Family<Labels, Histogram, fn() -> Histogram>;
+
+/// Each kind, and cuzk's name for it.
+const KINDS: [(&str, &str); 5] = [
+    ("porep", "porep_c2"),
+    ("snap", "snap_update"),
+    ("window", "window_post"),
+    ("winning", "winning_post"),
+    ("custom", "custom"),
+];
+
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string())]
+}
+
+pub(crate) struct Metrics {
+    proofs: Family<Labels, Counter>,
+    failures: Family<Labels, Counter>,
+    cancellations: Family<Labels, Counter>,
+    latency: Latencies,
+    cuzk_latency: Latencies,
+    busy: Family<Labels, Seconds>,
+    phases: Family<Labels, Seconds>,
+    waits: Family<Labels, Seconds>,
+    synthesis_cpu: Seconds,
+    witness_bytes: Counter,
+    upload_bytes: Counter,
+    upload_time: Seconds,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        // From 62 ms, for a WinningPoSt, to 34 minutes, which is past Curio's limit.
+        let latencies = || Latencies::new_with_constructor(|| Histogram::new(exponential_buckets(0.0625, 2.0, 16)));
+        let metrics = Self {
+            proofs: Family::default(),
+            failures: Family::default(),
+            cancellations: Family::default(),
+            latency: latencies(),
+            cuzk_latency: latencies(),
+            busy: Family::default(),
+            phases: Family::default(),
+            waits: Family::default(),
+            synthesis_cpu: Seconds::default(),
+            witness_bytes: Counter::default(),
+            upload_bytes: Counter::default(),
+            upload_time: Seconds::default(),
+        };
+        // A series that begins at zero lets an alert see its first increase.
+        for (kind, _) in KINDS {
+            for family in [&metrics.proofs, &metrics.failures] {
+                family.get_or_create(&label("kind", kind)).inc_by(0);
+            }
+        }
+        Cause::ALL.into_iter().for_each(|cause| metrics.waited(cause, Duration::ZERO));
+        metrics
+    }
+
+    /// `result` has the latency of a job that gave a proof.
+    pub(crate) fn job_ended(&self, kind: &'static str, result: Result<Duration, &Error>) {
+        let family = match result {
+            Ok(_) => &self.proofs,
+            Err(Error::Cancelled) => &self.cancellations,
+            Err(_) => &self.failures,
+        };
+        family.get_or_create(&label("kind", kind)).inc();
+        if let Ok(took) = result {
+            self.latency.get_or_create(&label("kind", kind)).observe(took.as_secs_f64());
+            let theirs = KINDS.iter().find(|names| names.0 == kind).map_or(kind, |names| names.1);
+            self.cuzk_latency.get_or_create(&label("proof_kind", theirs)).observe(took.as_secs_f64());
+        }
+    }
+
+    pub(crate) fn phase(&self, phase: Phase, device: usize, took: Duration) {
+        self.phases.get_or_create(&label("phase", phase.name())).inc_by(took.as_secs_f64());
+        if phase.is_kernel() {
+            self.busy.get_or_create(&label("device", device)).inc_by(took.as_secs_f64());
+        }
+    }
+
+    pub(crate) fn waited(&self, cause: Cause, took: Duration) {
+        self.waits.get_or_create(&label("cause", cause.name())).inc_by(took.as_secs_f64());
+    }
+
+    pub(crate) fn synthesised(&self, cpu: Duration, bytes: u64) {
+        self.synthesis_cpu.inc_by(cpu.as_secs_f64());
+        self.witness_bytes.inc_by(bytes);
+    }
+
+    pub(crate) fn uploaded(&self, bytes: u64, took: Duration) {
+        self.upload_bytes.inc_by(bytes);
+        self.upload_time.inc_by(took.as_secs_f64());
+    }
+
+    /// `bandwidth` has the present budget of each node that has one.
+    pub(crate) fn encode(&self, status: &Status, bandwidth: &[(u32, f64)]) -> String {
+        let mut registry = Registry::default();
+        let ours = registry.sub_registry_with_prefix("ringprover");
+        self.register_counters(ours);
+        register_status(ours, status);
+        let budgets = bandwidth.iter().map(|&(node, rate)| (label("node", node), rate as u64));
+        ours.register("bandwidth_budget_bytes_per_second", "The governor's present budget", gauges(budgets));
+        self.register_as_cuzk(registry.sub_registry_with_prefix("cuzk"), status);
+        let mut text = String::new();
+        encode(&mut text, &registry).expect("writing to a string cannot fail");
+        text
+    }
+
+    fn register_counters(&self, to: &mut Registry) {
+        to.register("proofs", "Jobs that gave a verified proof", self.proofs.clone());
+        to.register("failures", "Jobs that gave an error", self.failures.clone());
+        to.register("cancellations", "Jobs that were cancelled", self.cancellations.clone());
+        to.register("proof_latency_seconds", "From submission to a verified proof", self.latency.clone());
+        to.register("gpu_busy_seconds", "Time in kernels", self.busy.clone());
+        to.register("phase_seconds", "Time in each phase", self.phases.clone());
+        to.register("wait_seconds", "Time in finished waits, summed over threads", self.waits.clone());
+        to.register("synthesis_cpu_seconds", "CPU time in checks and witnesses", self.synthesis_cpu.clone());
+        to.register("witness_bytes", "Bytes written to the rings", self.witness_bytes.clone());
+        to.register("upload_bytes", "Bytes of witnesses copied to cards", self.upload_bytes.clone());
+        to.register("upload_seconds", "Time in those copies", self.upload_time.clone());
+    }
+
+    /// The series of cuzk's daemon, so that its dashboards go on working.
+    fn register_as_cuzk(&self, to: &mut Registry, status: &Status) {
+        let jobs = |count: fn(&crate::telemetry::status::QueueStatus) -> usize| {
+            status.queues.iter().map(count).sum::<usize>() as u64
+        };
+        for (name, help, value) in [
+            ("proofs_completed_total", "Jobs that gave a proof", status.completed),
+            ("proofs_failed_total", "Jobs that gave an error", status.failed),
+            ("uptime_seconds", "Time since the engine started", status.uptime.as_secs()),
+            ("queue_depth", "Jobs that have not begun", jobs(|queue| queue.pending)),
+            ("running_jobs", "Jobs that have begun", jobs(|queue| queue.running)),
+            ("gpu_workers", "Workers on all cards", status.devices.iter().map(|device| device.workers as u64).sum()),
+        ] {
+            to.register(name, help, gauge(value));
+        }
+        for (name, family) in [("proofs_completed", &self.proofs), ("proofs_failed", &self.failures)] {
+            let counts = KINDS
+                .map(|(ours, theirs)| (label("proof_kind", theirs), family.get_or_create(&label("kind", ours)).get()));
+            to.register(name, "The same total for each kind", gauges(counts));
+        }
+        to.register("proof_duration_seconds", "From submission to a verified proof", self.cuzk_latency.clone());
+    }
+}
+
+fn register_status(to: &mut Registry, status: &Status) {
+    for (name, help, value) in [
+        ("uptime_seconds", "Time since the engine started", status.uptime.as_secs()),
+        ("memory_budget_bytes", "The cap on host memory", status.memory_budget_bytes),
+        ("memory_used_bytes", "Host memory in circuits, parameters, rings and inputs", status.memory_used_bytes),
+        ("queued_bytes", "Host memory in inputs", status.queued_bytes),
+        ("ring_bytes", "Host memory in rings", status.ring_bytes),
+        (
+            "circuits_loaded",
+            "Parameter sets that are ready",
+            status.circuits.iter().filter(|set| set.loaded).count() as u64,
+        ),
+    ] {
+        to.register(name, help, gauge(value));
+    }
+    let queue = |kind| status.queues.iter().find(|queue| queue.kind == kind).cloned().unwrap_or_default();
+    to.register(
+        "queue_depth",
+        "Jobs that have not begun",
+        gauges(KINDS.map(|(kind, _)| (label("kind", kind), queue(kind).pending as u64))),
+    );
+    to.register(
+        "running_jobs",
+        "Jobs that have begun",
+        gauges(KINDS.map(|(kind, _)| (label("kind", kind), queue(kind).running as u64))),
+    );
+
+    let devices = |value: fn(&DeviceStatus) -> u64| {
+        status.devices.iter().enumerate().map(move |(number, device)| (label("device", number), value(device)))
+    };
+    to.register("device_budget_bytes", "The cap on a card's memory", gauges(devices(|device| device.budget_bytes)));
+    to.register("device_used_bytes", "The memory held on a card", gauges(devices(|device| device.used_bytes)));
+    to.register(
+        "device_in_service",
+        "0 once a card has failed too often",
+        gauges(devices(|device| device.in_service.into())),
+    );
+    to.register(
+        "device_faults",
+        "Errors and wrong results that were traced to a card",
+        counters(devices(|device| device.faults)),
+    );
+    to.register(
+        "device_uploaded_bytes",
+        "All that was copied to a card",
+        counters(devices(|device| device.uploaded_bytes)),
+    );
+}
+
+fn counters(values: impl IntoIterator<Item = (Labels, u64)>) -> Family<Labels, Counter> {
+    let family = Family::<Labels, Counter>::default();
+    values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+    family
+}
+
+fn gauge(value: u64) -> Gauge {
+    let gauge = Gauge::default();
+    gauge.set(value as i64);
+    gauge
+}
+
+fn gauges(values: impl IntoIterator<Item = (Labels, u64)>) -> Family<Labels, Gauge> {
+    let family = Family::<Labels, Gauge>::default();
+    values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value as i64));
+    family
+}

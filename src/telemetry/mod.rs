@@ -1,0 +1,7 @@
+//! What an engine tells of itself: events, metrics, its status, and each job's timings.
+
+pub mod metrics;
+pub mod outcome;
+pub mod phase;
+pub mod status;
+pub mod timeline;

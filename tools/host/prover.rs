@@ -1,0 +1,110 @@
+//! The daemon's engine, which starts after the sockets have opened.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::{Condvar, Mutex};
+use ringprover::filecoin::{Kind, SectorSize};
+use ringprover::{Config, Engine, internal};
+
+use super::names::CircuitId;
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Starting,
+    /// The engine takes jobs. It is ready once its first circuits are loaded.
+    Running {
+        engine: Arc<Engine>,
+        is_ready: bool,
+    },
+    Stopped,
+}
+
+#[derive(Default)]
+pub struct Prover {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// WinningPoSt's parameter files that could not be loaded at the start, and have not been since.
+    unloaded: Mutex<Vec<PathBuf>>,
+}
+
+impl Prover {
+    /// Starts the engine, and loads the WinningPoSt circuits whose parameters are there and then `circuits`.
+    pub fn start(&self, config: Config, circuits: &[CircuitId]) -> Result<()> {
+        let if_there = |&size: &SectorSize| {
+            let [file, _] = internal::parameter_files(Kind::Winning, size, &config.parameter_dir);
+            file.exists().then_some((size, file))
+        };
+        let winning: Vec<_> = SectorSize::ALL.iter().filter_map(if_there).collect();
+        internal::refused_keys(&config).iter().for_each(|refusal| log::error!("{refusal}"));
+        let engine = Arc::new(Engine::start(config)?);
+        self.advance(State::Running { engine: Arc::clone(&engine), is_ready: false });
+        for (size, file) in winning {
+            if let Err(error) = engine.preload(Kind::Winning, size, &|_, _, _| ()) {
+                log::warn!("WinningPoSt at {size} is not ready: {error}");
+                self.unloaded.lock().push(file);
+            }
+        }
+        for &id in circuits {
+            engine.preload(id.0, id.1, &|_, _, _| ()).with_context(|| format!("cannot preload {id}"))?;
+        }
+        self.advance(State::Running { engine, is_ready: true });
+        Ok(())
+    }
+
+    /// Ends the engine, unless a load that is under way still holds it.
+    pub fn stop(&self) {
+        let engine = self.engine();
+        self.advance(State::Stopped);
+        // Other threads hold it for a moment, to read its status.
+        for _ in (0..100).take_while(|_| engine.as_ref().is_some_and(|engine| Arc::strong_count(engine) > 1)) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        engine.and_then(Arc::into_inner).into_iter().for_each(stop);
+    }
+
+    fn advance(&self, next: State) {
+        let mut state = self.state.lock();
+        if !matches!(*state, State::Stopped) {
+            *state = next;
+        }
+        self.changed.notify_all();
+    }
+
+    /// The engine, if it is running now.
+    pub fn engine(&self) -> Option<Arc<Engine>> {
+        match &*self.state.lock() {
+            State::Running { engine, .. } => Some(Arc::clone(engine)),
+            _ => None,
+        }
+    }
+
+    /// The engine once it has started, or `None` if the daemon is stopping.
+    pub fn wait_for_engine(&self) -> Option<Arc<Engine>> {
+        self.changed.wait_while(&mut self.state.lock(), |state| matches!(state, State::Starting));
+        self.engine()
+    }
+
+    /// Whether a WinningPoSt would be proved without delay.
+    pub fn is_ready(&self) -> bool {
+        let is_loaded = matches!(*self.state.lock(), State::Running { is_ready: true, .. });
+        let Some(status) = self.engine().filter(|_| is_loaded).map(|engine| engine.status()) else { return false };
+        let mut unloaded = self.unloaded.lock();
+        unloaded.retain(|file| file.exists() && !status.circuits.iter().any(|it| it.loaded && it.parameters == *file));
+        unloaded.is_empty() && status.devices.iter().any(|device| device.in_service)
+    }
+
+    pub fn metrics(&self) -> String {
+        self.engine().map_or_else(|| "# EOF\n".to_owned(), |engine| engine.metrics())
+    }
+}
+
+/// Ends an engine before the process does. A load of parameters that nobody needs any more is not waited for.
+pub fn stop(engine: Engine) {
+    if engine.status().circuits.iter().any(|circuit| !circuit.loaded) {
+        std::mem::forget(engine);
+    }
+}
