@@ -334,7 +334,7 @@ fn bench_takes_the_inputs_in_turn_and_saves_distinct_proofs() {
     fs::write(place.path("released"), RELEASED_RUN).unwrap();
     let summary = place.json("bench a b -n 3 -j 2 --json --verify --out proofs --save saved --compare released");
     assert_knows_the_released_run(&summary);
-    assert_eq!((&summary["proofs"], &summary["verified"]), (&3.into(), &3.into()));
+    assert_eq!((&summary["proofs"], &summary["accepted_by_filecoin"]), (&3.into(), &3.into()));
     assert_eq!(summary["latency_seconds"].as_array().unwrap().len(), 3);
     for name in ["first_proof_seconds", "seconds_per_proof", "synthesis_core_seconds", "gpu_seconds", "peak_rss_bytes"]
     {

@@ -71,13 +71,12 @@ fn doctor_fails_where_an_engine_would() {
 }
 
 #[test]
+#[ignore = "needs taskset"]
 fn doctor_stays_inside_an_inherited_mask() {
     let last = cpus(rows(&doctor(&[]), "nodes")).pop_last().unwrap();
     let mut command = Command::new("taskset");
     command.args(["-c", &last.to_string(), env!("CARGO_BIN_EXE_ringprover"), "doctor", "--json"]);
-    let Ok(output) = command.env("RINGPROVER_BACKEND", "cpu").output() else {
-        return eprintln!("skipped: there is no taskset");
-    };
+    let output = command.env("RINGPROVER_BACKEND", "cpu").output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((cpus(rows(&report, "nodes")), cpus(rows(&report, "threads"))), ([last].into(), [last].into()));
 }

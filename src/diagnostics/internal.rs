@@ -19,7 +19,6 @@ pub use crate::keys::{
 };
 pub use crate::sys::files::{Draft, discard_drafts, make_folder, resolved};
 pub use crate::sys::heap::keep_no_reserve;
-pub use crate::sys::text::TextEncoding;
 
 /// Applies `config`'s bandwidth, synthesis threads and GPU workers to a running engine, which keeps its
 /// parameters. It cannot have more threads or workers than it started with.
@@ -42,6 +41,11 @@ pub fn measuring_config() -> crate::error::Result<crate::config::Config> {
     let mut config = crate::config::Config::from_env()?;
     config.test_parameters = true;
     Ok(config)
+}
+
+/// A size as it stands in a circuit's name, such as `32g`.
+pub fn short_name(size: crate::filecoin::SectorSize) -> &'static str {
+    size.short_name()
 }
 
 /// Counts a request that could not be read as a failed job, in the engine's status and metrics.

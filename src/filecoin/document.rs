@@ -15,7 +15,6 @@ use super::request::{KIND_NAMES, SubmitRequest};
 use super::spelling::{AnyCase, Base64, Label, Spelling};
 use super::wire::{self, Commit, List, Node, SizedProofs, UntypedCommit};
 use crate::error::{Error, Result};
-use crate::sys::text::TextEncoding;
 
 /// Room for a non-interactive 64 GiB C1 output in a wrapper, in a request, in UTF-16.
 pub const MAX_BYTES: usize = 2 << 30;
@@ -54,8 +53,16 @@ impl Document {
         if matches!(bytes, [1..=u8::MAX, 0, 0, 0, 0, 0, 0, 0, ..]) {
             return Ok(Self::Untyped(wire::from_bincode(bytes).map_err(bad)?));
         }
-        let text = to_utf8(bytes);
-        let text = trimmed(&text);
+        if let Some((_, name, command)) = PACKED.iter().find(|(start, ..)| bytes.starts_with(start)) {
+            return Err(Error::Input(format!("the input is {name}; pipe it through `{command}`")));
+        }
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        // A C string ends in a zero.
+        let text = text.trim_end_matches(['\0', ' ', '\t', '\r', '\n']).as_bytes();
+        if text.iter().take(4).any(|&byte| byte == 0) {
+            let problem = "the input has zero bytes, as in UTF-32 or in UTF-16 without a byte-order mark";
+            return Err(Error::Input(format!("{problem}; convert it to UTF-8, as with `iconv -f UTF-16LE -t UTF-8`")));
+        }
         let malformed = |error: serde_json::Error| match error.is_eof() {
             true => bad(format!("is cut short at {} bytes", bytes.len())),
             false => bad(format!("is malformed ({error}, near `{}`)", excerpt(text, &error))),
@@ -68,13 +75,10 @@ impl Document {
                 Ok(Self::SnapProofs(decoded(serde_json::from_slice(text).map_err(malformed)?)))
             }
             [] => Err(bad("is empty".to_owned())),
-            _ => Err(match PACKED.iter().find(|(start, ..)| text.starts_with(start)) {
-                Some((_, name, command)) => Error::Input(format!("the input is {name}; pipe it through `{command}`")),
-                None => {
-                    let start = text[..text.len().min(8)].escape_ascii();
-                    bad(format!("starts with \"{start}\", so it is neither JSON nor bincode"))
-                }
-            }),
+            _ => {
+                let start = bytes[..bytes.len().min(8)].escape_ascii();
+                Err(bad(format!("starts with \"{start}\", so it is neither JSON nor bincode")))
+            }
         }
     }
 }
@@ -96,23 +100,6 @@ fn one_line(message: &str) -> String {
         }
     };
     short.replace(char::is_control, " ")
-}
-
-fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let (encoding, mut text) = (TextEncoding::of(bytes), Vec::new());
-    if encoding == TextEncoding::Utf8 {
-        return bytes.into();
-    }
-    encoding.convert(bytes, &mut text);
-    text.into()
-}
-
-/// Drops byte-order marks, which each conversion may add, and the Ctrl-Z or zero that ends a DOS file or a C string.
-fn trimmed(mut text: &[u8]) -> &[u8] {
-    while let [0xef, 0xbb, 0xbf, rest @ ..] | [rest @ .., 0 | 0x1a | b' ' | b'\t' | b'\r' | b'\n'] = text {
-        text = rest;
-    }
-    text
 }
 
 #[derive(Deserialize)]

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use procfs::process::MountInfos;
+use procfs::{FromRead, ProcessCGroups};
+
 use crate::error::{Error, Result};
 
 /// What the system says of memory.
@@ -46,14 +49,16 @@ impl Limits {
     /// Reads `/proc` and the cgroup mounts under `root`, which is `/` outside tests.
     pub fn read(root: &Path) -> Self {
         let text = |path: &str| fs::read_to_string(root.join(path)).unwrap_or_default();
-        let (groups, mounts) = (text("proc/self/cgroup"), text("proc/self/mountinfo"));
-        let cgroup_free = groups.lines().filter_map(|line| {
-            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-            let version = if controllers.is_empty() { &V2 } else { has_memory(controllers).then_some(&V1)? };
-            let (mounted, at) = mounts.lines().find_map(|line| mount(line, version))?;
+        let groups = ProcessCGroups::from_file(root.join("proc/self/cgroup")).map_or(Vec::new(), |groups| groups.0);
+        let mounts = MountInfos::from_file(root.join("proc/self/mountinfo")).map_or(Vec::new(), |mounts| mounts.0);
+        let cgroup_free = groups.iter().filter_map(|group| {
+            let has_memory = group.controllers.iter().any(|name| name == "memory");
+            let version = if group.hierarchy == 0 { &V2 } else { has_memory.then_some(&V1)? };
+            let mut mounts = mounts.iter().filter(|mount| mount.fs_type == version.filesystem);
+            let mount = mounts.find(|mount| !has_memory || mount.super_options.contains_key("memory"))?;
             // In a container, the mount may show only the process's own part of the tree.
-            let group = Path::new(group).strip_prefix(mounted).unwrap_or(Path::new(""));
-            let top = root.join(at.trim_start_matches('/'));
+            let group = Path::new(&group.pathname).strip_prefix(&mount.root).unwrap_or(Path::new(""));
+            let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
             group.ancestors().filter_map(|group| free_in(&top.join(group), version)).min()
         });
         // ZFS keeps its cache outside the page cache, and gives it back down to its least size.
@@ -81,18 +86,6 @@ impl Limits {
     pub fn default_budget(self) -> u64 {
         self.free().map_or(UNLIMITED, |free| free / 10 * 9)
     }
-}
-
-fn has_memory(controllers: &str) -> bool {
-    controllers.split(',').any(|name| name == "memory")
-}
-
-/// If a line of `mountinfo` is this version's memory hierarchy, the group that is mounted, and where.
-fn mount<'a>(line: &'a str, version: &Version) -> Option<(&'a str, &'a str)> {
-    let (place, kind) = line.split_once(" - ")?;
-    let (mut place, mut kind) = (place.split(' ').skip(3), kind.split(' '));
-    let fits = kind.next()? == version.filesystem && (version.filesystem == V2.filesystem || has_memory(kind.nth(1)?));
-    fits.then_some((place.next()?, place.next()?))
 }
 
 fn free_in(group: &Path, version: &Version) -> Option<u64> {

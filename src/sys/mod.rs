@@ -6,5 +6,4 @@ pub mod heap;
 pub mod limit;
 pub mod progress;
 pub mod region;
-pub mod text;
 pub mod traffic;

@@ -1,13 +1,15 @@
 //! The record of what happened when, in cuzk's line format.
 
 use std::collections::VecDeque;
-use std::fmt::{self, Display, Write as _};
+use std::fmt::{self, Display};
 use std::fs::OpenOptions;
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Receiver, Sender, TrySendError};
 use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::config::TimelineSink;
 use crate::error::{Error, Result};
@@ -51,24 +53,24 @@ impl Display for Event {
 ///
 /// The engine never waits for a subscriber: one that is 65,536 events behind misses the next.
 #[derive(Debug)]
-pub struct Subscription(Receiver<Event>);
+pub struct Subscription(Receiver<Arc<Event>>);
 
 impl Subscription {
     /// The next event, if it has already happened.
     pub fn try_next(&self) -> Option<Event> {
-        self.0.try_recv().ok()
+        self.0.try_recv().ok().map(Arc::unwrap_or_clone)
     }
 
     /// The next event, if it happens in time.
     pub fn next_timeout(&self, timeout: Duration) -> Option<Event> {
-        self.0.recv_timeout(timeout).ok()
+        self.0.recv_timeout(timeout).ok().map(Arc::unwrap_or_clone)
     }
 }
 
 impl Iterator for Subscription {
     type Item = Event;
     fn next(&mut self) -> Option<Event> {
-        self.0.recv().ok()
+        self.0.recv().ok().map(Arc::unwrap_or_clone)
     }
 }
 
@@ -97,13 +99,9 @@ pub(crate) struct Text<'a>(pub &'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.bytes().take(MAX_TEXT_BYTES).try_for_each(|byte| {
-            if byte.is_ascii_alphanumeric() || b"._:/-~".contains(&byte) {
-                f.write_char(byte.into())
-            } else {
-                write!(f, "%{byte:02X}")
-            }
-        })
+        const ENCODED: &AsciiSet =
+            &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b':').remove(b'/').remove(b'-').remove(b'~');
+        percent_encode(&self.0.as_bytes()[..self.0.len().min(MAX_TEXT_BYTES)], ENCODED).fmt(f)
     }
 }
 
@@ -115,8 +113,8 @@ pub struct Timeline {
 
 #[derive(Default)]
 struct Log {
-    events: VecDeque<Event>,
-    subscribers: Vec<Sender<Event>>,
+    events: VecDeque<Arc<Event>>,
+    subscribers: Vec<Sender<Arc<Event>>>,
 }
 
 impl Default for Timeline {
@@ -140,7 +138,7 @@ impl Timeline {
     pub(crate) fn record(&self, name: &'static str, job: &str, detail: fmt::Arguments) {
         let (job, detail) = (job.to_owned(), detail.to_string());
         let mut log = self.log.lock();
-        let event = Event { at: self.now(), name, job, detail };
+        let event = Arc::new(Event { at: self.now(), name, job, detail });
         log.subscribers.retain(|to| !matches!(to.try_send(event.clone()), Err(TrySendError::Disconnected(_))));
         if log.events.len() == CAPACITY {
             log.events.pop_front();
@@ -161,7 +159,9 @@ impl Timeline {
     }
 
     pub(crate) fn events(&self) -> Vec<Event> {
-        self.log.lock().events.iter().cloned().collect()
+        // Workers record under this lock, so the text is copied after it.
+        let events = self.log.lock().events.clone();
+        events.into_iter().map(Arc::unwrap_or_clone).collect()
     }
 
     /// Drops the events that are kept.

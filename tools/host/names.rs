@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use ringprover::filecoin::{Kind, SectorSize};
+use ringprover::internal::short_name;
 
 /// Each kind's name in a status, and in a circuit's id.
 const KINDS: [(Kind, &str, &str); 4] = [
@@ -11,14 +12,6 @@ const KINDS: [(Kind, &str, &str); 4] = [
     (Kind::Snap, "snap-update", "snap"),
     (Kind::Window, "window-post", "wpost"),
     (Kind::Winning, "winning-post", "winning"),
-];
-
-const SIZES: [(SectorSize, &str); 5] = [
-    (SectorSize::KiB2, "2k"),
-    (SectorSize::MiB8, "8m"),
-    (SectorSize::MiB512, "512m"),
-    (SectorSize::GiB32, "32g"),
-    (SectorSize::GiB64, "64g"),
 ];
 
 /// A kind's name in a status.
@@ -36,7 +29,7 @@ impl FromStr for CircuitId {
     fn from_str(text: &str) -> Result<Self, String> {
         let id = text.split_once('-').and_then(|(kind, size)| {
             let kind = KINDS.iter().find(|row| row.2 == kind).map(|row| row.0).or_else(|| kind.parse().ok())?;
-            Some(Self(kind, SIZES.iter().find(|row| row.1 == size)?.0))
+            Some(Self(kind, *SectorSize::ALL.iter().find(|&&known| short_name(known) == size)?))
         });
         id.ok_or_else(|| {
             format!(
@@ -49,7 +42,6 @@ impl FromStr for CircuitId {
 impl fmt::Display for CircuitId {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let kind = KINDS.iter().find(|row| row.0 == self.0).map_or(self.0.name(), |row| row.2);
-        let size = SIZES.iter().find(|row| row.0 == self.1).map_or(self.1.name(), |row| row.1);
-        write!(out, "{kind}-{size}")
+        write!(out, "{kind}-{}", short_name(self.1))
     }
 }

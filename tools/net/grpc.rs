@@ -1,9 +1,9 @@
 //! gRPC's unary calls: their framing, their status, and what a service is.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use crossbeam::channel::Receiver;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::limits::{Lease, MESSAGE_BYTES};
 
@@ -41,13 +41,8 @@ impl Status {
     /// The message as `grpc-message` carries it: percent-encoded, and short enough for any client's header limit.
     pub fn header_value(&self) -> String {
         let message = &self.message[..self.message.floor_char_boundary(1024)];
-        message.trim().bytes().fold(String::new(), |mut value, byte| {
-            match byte {
-                b' '..=b'~' if byte != b'%' => value.push(byte.into()),
-                _ => write!(value, "%{byte:02X}").expect("a string takes any text"),
-            }
-            value
-        })
+        const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
+        utf8_percent_encode(message.trim(), ENCODED).to_string()
     }
 }
 

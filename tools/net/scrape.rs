@@ -1,6 +1,6 @@
 //! The HTTP port for Prometheus.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use socket2::Socket;
 use super::listen::Listener;
 use super::server::Acceptor;
 
-const MAX_REQUEST_BYTES: u64 = 8 << 10;
+const MAX_REQUEST_BYTES: usize = 8 << 10;
 const MAX_CLIENTS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -31,13 +31,18 @@ pub fn start(listener: Listener, metrics: impl Fn() -> String + Send + Sync + 's
 fn answer(mut socket: &Socket, metrics: &dyn Fn() -> String) -> io::Result<()> {
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.set_write_timeout(Some(PATIENCE))?;
-    let mut lines = BufReader::new(socket.take(MAX_REQUEST_BYTES)).lines();
-    let request = lines.next().transpose()?.unwrap_or_default();
-    // Closing a socket with unread headers would reset it, and could lose the answer.
-    while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
-
-    let mut words = request.split([' ', '?']);
-    let (status, media, body) = match (words.next(), words.next()) {
+    let (mut head, mut length) = ([0; MAX_REQUEST_BYTES], 0);
+    let mut headers = [httparse::EMPTY_HEADER; 64];
+    while httparse::Request::new(&mut [httparse::EMPTY_HEADER; 64])
+        .parse(&head[..length])
+        .is_ok_and(|it| it.is_partial())
+    {
+        length +=
+            Some(socket.read(&mut head[length..])?).filter(|&count| count > 0).ok_or(io::ErrorKind::UnexpectedEof)?;
+    }
+    let mut request = httparse::Request::new(&mut headers);
+    let method = request.parse(&head[..length]).ok().and(request.method);
+    let (status, media, body) = match (method, request.path.and_then(|path| path.split('?').next())) {
         (Some("GET"), Some("/metrics")) => ("200 OK", "application/openmetrics-text; version=1.0.0", metrics()),
         (Some("GET"), _) => ("404 Not Found", "text/plain", "The metrics are at /metrics.\n".to_owned()),
         _ => ("400 Bad Request", "text/plain", "Only GET /metrics is served.\n".to_owned()),

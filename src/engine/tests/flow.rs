@@ -205,3 +205,15 @@ fn no_job_is_lost_in_a_random_mix() {
 fn no_job_is_lost_in_a_long_random_mix() {
     soak(2000);
 }
+
+#[test]
+fn each_proof_of_one_witness_is_blinded_anew() {
+    let rig = Rig::new(1, &[]);
+    let job = rig.job("job", "a", 1).with(|job| job.toys = vec![job.toys[0]; 2]);
+    let proofs = rig.submit(job.clone()).0.wait().unwrap().into_bytes();
+    assert!(job.accepts(&proofs));
+    let (first, second) = proofs.split_at(192);
+    for (point, bytes) in [("A", 0..48), ("B", 48..144), ("C", 144..192)] {
+        assert_ne!(first[bytes.clone()], second[bytes], "{point}");
+    }
+}

@@ -41,11 +41,9 @@ fn wide_work_escapes_the_pin_of_the_thread_that_starts_it() {
 }
 
 #[test]
-fn pages_lie_on_the_node_that_they_are_bound_to() {
-    let Some(nodes) = allowed_nodes() else {
-        return eprintln!("skipped: this kernel or container has no memory policies");
-    };
-    for node in nodes {
+#[ignore = "needs --features hwloc, and a kernel with memory policies"]
+fn hwloc_pages_lie_on_the_node_that_they_are_bound_to() {
+    for node in allowed_nodes().unwrap() {
         let region = Region::new(1 << 20).unwrap();
         assert_eq!(bound_nodes(&region.words()[0]).unwrap(), [0; 0]);
         bind(region.words(), node).unwrap();
@@ -57,9 +55,8 @@ fn pages_lie_on_the_node_that_they_are_bound_to() {
     let rig = Rig::new(1, &[]);
     rig.start("job", "a", 1).proves();
     let plan = &rig.core.shared.plan;
-    for (region, ring) in
-        rig.regions().iter().zip(plan.rings(1, true, u64::MAX)).filter(|_| plan.source == Source::Hwloc)
-    {
+    assert!(plan.source == Source::Hwloc && !rig.regions().is_empty());
+    for (region, ring) in rig.regions().iter().zip(plan.rings(1, true, u64::MAX)) {
         let (word, node) = (&region.words()[0], plan.nodes[ring.node].id);
         assert_eq!((bound_nodes(word).unwrap(), node_of(word).unwrap()), (vec![node], node));
     }

@@ -199,9 +199,9 @@ fn full_size_samples_satisfy_their_circuits() {
 }
 
 #[test]
-#[ignore = "slow: compiles the circuit of each .json file in SAMPLES_DIR"]
+#[ignore = "needs SAMPLES_DIR, a folder of inputs in .json files"]
 fn other_samples_satisfy_their_circuits() {
-    let Some(dir) = std::env::var_os("SAMPLES_DIR") else { return eprintln!("skipped: SAMPLES_DIR is not set") };
+    let dir = std::env::var_os("SAMPLES_DIR").expect("SAMPLES_DIR names a folder");
     for path in std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.extension().is_some_and(|extension| extension == "json") {
             assert_satisfies_its_circuit(&Input::parse(&std::fs::read(&path).unwrap(), None, None).unwrap());

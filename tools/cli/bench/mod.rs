@@ -128,7 +128,7 @@ fn prepare_folder(dir: &Path, spared: &Spared) -> Result<()> {
 }
 
 fn read_saved(path: &Path) -> Result<Summary> {
-    match serde_json::from_slice::<Summary>(&files::read(path)?) {
+    match serde_json::from_str::<Summary>(&encoding_rs::UTF_8.decode(&files::read(path)?).0) {
         Ok(saved) if saved.version == figures::VERSION => Ok(saved),
         _ => bail!(BadUsage(format!("{} is not from this version's `bench --json` or `--save`", path.display()))),
     }

@@ -1,10 +1,10 @@
 //! What the process holds while it has no work and no circuit.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use procfs::process::Process;
 use ringprover::{Engine, internal};
 
 pub const HEADER: &str = "Round     Jobs  Seconds      Memory   On cards  Threads  Descriptors";
@@ -50,17 +50,15 @@ impl Gauge {
 
     fn read(engine: &Engine) -> Option<Self> {
         internal::shed_history(engine);
-        let status = fs::read_to_string("/proc/self/status").ok()?;
-        let number =
-            |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
-        let count = |folder| fs::read_dir(folder).ok().map(|entries| entries.count() as u64);
+        let process = Process::myself().ok()?;
+        let status = process.status().ok()?;
         // Some sandboxes tell only the whole.
-        let kib: u64 = number("RssAnon:").or_else(|| number("VmRSS:"))?;
+        let kib = status.rssanon.or(status.vmrss)?;
         Some(Self {
             memory: kib << 10,
             on_cards: engine.status().devices.iter().map(|device| device.used_bytes).sum(),
-            threads: count("/proc/self/task")?,
-            descriptors: count("/proc/self/fd")?,
+            threads: status.threads,
+            descriptors: process.fd_count().ok()? as u64,
         })
     }
 

@@ -48,7 +48,9 @@ pub fn run(args: Args) -> Result<()> {
     let trace = parse::read(files::open(&args.log)?).map_err(|error| files::unreadable(&args.log, &error))?;
     if trace.events == 0 {
         let log = args.log.display();
-        bail!(BadUsage(format!("{log} has no TIMELINE lines; set RINGPROVER_TIMELINE to a file to record them")));
+        bail!(BadUsage(format!(
+            "{log} has no TIMELINE lines; set RINGPROVER_TIMELINE to a file to record them, and keep it in UTF-8"
+        )));
     }
     let Some((draw, output)) = file else { return print_chart(&trace) };
 

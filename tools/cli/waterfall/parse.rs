@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
-use ringprover::internal::TextEncoding;
+use encoding_rs_io::DecodeReaderBytes;
 
 use super::trace::{Bar, Class, Job, Lane, Passage, Role, Trace};
 
@@ -101,13 +101,13 @@ pub struct Parser {
     lanes: HashMap<String, usize>,
 }
 
-/// Reads a whole log, in any encoding and with any line ends. Over-long lines are taken in pieces.
-pub fn read(mut log: impl Read) -> io::Result<Trace> {
-    let (mut parser, mut encoding) = (Parser::default(), None);
-    let (mut bytes, mut text) = (Vec::new(), Vec::new());
+/// Reads a whole log, in UTF-8 or marked UTF-16 and with any line ends. Over-long lines are taken in pieces.
+pub fn read(log: impl Read) -> io::Result<Trace> {
+    let mut log = DecodeReaderBytes::new(log);
+    let mut parser = Parser::default();
+    let mut text = Vec::new();
     loop {
-        let is_over = log.by_ref().take(READ_BYTES).read_to_end(&mut bytes)? == 0;
-        bytes = encoding.get_or_insert_with(|| TextEncoding::of(&bytes)).convert(&bytes, &mut text).to_vec();
+        let is_over = log.by_ref().take(READ_BYTES).read_to_end(&mut text)? == 0;
         let ends_line = |byte: &u8| matches!(byte, b'\n' | b'\r');
         let whole = text.iter().rposition(ends_line).unwrap_or(0);
         let taken = if is_over || text.len() - whole > MAX_LINE_BYTES { text.len() } else { whole };

@@ -118,7 +118,7 @@ fn a_cuzk_log_may_be_prefixed_cut_and_restarted() {
 }
 
 #[test]
-fn a_log_is_read_in_any_encoding_and_with_any_line_ends() {
+fn a_log_is_read_as_editors_save_it_and_with_any_line_ends() {
     // Longer than one read, so that lines and characters are cut.
     let log = starved([0, 90, 499], None).replace("j#", "é𝄞#").repeat(100);
     let (expected, windows) = (trace(&log), format!("\u{feff}{}", log.replace('\n', "\r\n")));
@@ -126,8 +126,7 @@ fn a_log_is_read_in_any_encoding_and_with_any_line_ends() {
     for bytes in [
         log.replace('\n', "\r").trim_end().into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        log.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        windows.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         windows.into_bytes(),
     ] {
         assert!(format!("{:?}", parse::read(&bytes[..]).unwrap()) == format!("{expected:?}"));

@@ -198,10 +198,9 @@ mod tests {
     }
 
     #[test]
-    fn additions_equal_the_chord_rule() {
-        if !is_available() {
-            return eprintln!("skipped: this CPU has no AVX-512");
-        }
+    #[ignore = "needs AVX-512F"]
+    fn avx512f_additions_equal_the_chord_rule() {
+        assert!(is_available());
         // The rule is an identity of the field, so the points need not be on the curve.
         let before = awkward(Fp::from(blst_fp { l: [1, 0, 0, 0, 0, 0] }), 40_000).as_chunks::<2>().0.to_vec();
         let distinct = |&[p, q]: &[u32; 2]| before[p as usize][0] != before[q as usize][0];
