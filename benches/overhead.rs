@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use divan::Bencher;
-use ringprover::Bandwidth;
-use ringprover::internal::probe::{Claim, Interlock, Ring, Throttle, Timeline};
+use ringprover::internal::probe::{Claim, During, Interlock, Record, Ring, Telemetry, Throttle};
+use ringprover::{Bandwidth, Phase};
 
 fn main() {
     divan::main();
@@ -34,10 +34,8 @@ fn governor_credit(bencher: Bencher) {
 
 #[divan::bench(threads = [1, 0])]
 fn timeline_event(bencher: Bencher) {
-    let (timeline, start) = (Timeline::new(), Instant::now());
-    bencher.bench(|| {
-        let detail =
-            format_args!("phase={},worker={},device=0,partition=7", divan::black_box("msm_h"), divan::black_box(1));
-        timeline.interval("PHASE", "porep#12", detail, start, Duration::from_millis(250));
-    });
+    let telemetry = Telemetry::default();
+    let during = During { start: Instant::now(), took: Duration::from_millis(250) };
+    let record = Record::Phase { phase: Phase::MsmH, worker: 1, device: 0, partition: 7, during };
+    bencher.bench(|| telemetry.emit("porep#12", divan::black_box(record)));
 }

@@ -220,7 +220,7 @@ mod cuda {
     #[ignore = "needs a GPU or the emulator"]
     fn two_stages_over_the_group_meet_their_definition() -> Result<(), Error> {
         let mut rig = Rig::open(None, None, &[])?;
-        [4, 1 << 12].into_iter().try_for_each(|size| rig.group_stages(size).map(drop))
+        Ok([4, 1 << 12].into_iter().try_for_each(|size| rig.group_stages(size).map(drop))?)
     }
 
     #[test]
@@ -228,7 +228,7 @@ mod cuda {
     fn transforms_of_three_passes_meet_their_definition() -> Result<(), Error> {
         // Two passes on the tensor cores; and one, above a strided pass.
         let mut rig = Rig::open(None, None, &[])?;
-        [1 << 16, 1 << 18].into_iter().try_for_each(|size| rig.ntt(size, 1).map(drop))
+        Ok([1 << 16, 1 << 18].into_iter().try_for_each(|size| rig.ntt(size, 1).map(drop))?)
     }
 
     #[test]

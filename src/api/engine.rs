@@ -46,9 +46,8 @@ impl Engine {
     pub(crate) fn start_with(config: Config, wrap: impl Fn(Arc<dyn Backend>) -> Arc<dyn Backend>) -> Result<Self> {
         config.validate()?;
         // On other threads than the caller's, whose CPU mask and CUDA context are not ours to use or change.
-        let (topology, backends) =
-            wide(|| Ok((Topology::of_process(config.synthetic), crate::backend::open(&config)?)))?;
-        Core::start(config, topology, Box::new(Limits::of_process), backends.into_iter().map(wrap).collect()).map(Self)
+        let (topology, backends) = wide(|| (Topology::of_process(config.synthetic), crate::backend::open(&config)))?;
+        Core::start(config, topology, Box::new(Limits::of_process), backends?.into_iter().map(wrap).collect()).map(Self)
     }
 
     /// Makes a proof and verifies it.

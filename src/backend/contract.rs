@@ -1,16 +1,13 @@
 //! What every backend offers the engine.
 
-use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use blstrs::Scalar;
-use parking_lot::Mutex;
-
-use crate::error::{Error, Result};
+use super::deferred::Deferred;
+use super::fault::{Fault, Result};
 pub use crate::groth16::assemble::Sums;
 use crate::groth16::params::ParamFile;
 use crate::r1cs::compiled::Compiled;
@@ -51,21 +48,29 @@ pub struct Footprint {
     pub device_bytes: u64,
     /// The points that it does not keep on the card.
     pub streamed_bytes: u64,
-    /// How many witnesses it can hold at once, staged or as a [`Rest`].
+    /// How many witnesses it can hold at once, staged or [`Deferred`].
     pub lanes: usize,
-    /// The most partitions in one [`Key::sweep`]. If it is 1, no partition leaves a rest.
+    /// The most partitions in one [`Key::sweep`]. If it is 1, no partition is deferred.
     pub batch: usize,
 }
 
 /// The host's one copy of the points that cards stream. What it has no room for is read from the files.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Share {
     /// The greatest [`Footprint::streamed_bytes`] among the cards.
     pub streamed_bytes: u64,
     /// The memory that it may take.
     pub host_bytes: u64,
-    /// The first card to need it leaves it here for the others.
-    pub store: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
+    /// The cards of one load have the same number.
+    pub load: u64,
+}
+
+impl Share {
+    /// For a new load.
+    pub fn new(streamed_bytes: u64, host_bytes: u64) -> Self {
+        static LOADS: AtomicU64 = AtomicU64::new(1);
+        Self { streamed_bytes, host_bytes, load: LOADS.fetch_add(1, Relaxed) }
+    }
 }
 
 /// Raised to end a load early.
@@ -77,9 +82,9 @@ impl Stop {
         self.0.store(true, Relaxed);
     }
 
-    /// [`Error::Cancelled`] once it is raised.
+    /// [`Fault::Cancelled`] once it is raised.
     pub fn check(&self) -> Result<()> {
-        if self.0.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+        if self.0.load(Relaxed) { Err(Fault::Cancelled) } else { Ok(()) }
     }
 }
 
@@ -100,13 +105,13 @@ pub struct KeySource<'a> {
     /// The memory on the card to stay within. A key that cannot do so takes as little as it can.
     pub room: u64,
     /// The same for all cards. [`Backend::footprint`] does not look at it.
-    pub share: &'a Share,
+    pub share: Share,
     /// Checked for each piece that is read.
     pub stop: &'a Stop,
 }
 
 /// One card, or the CPU. Any thread may call it.
-pub trait Backend: Arithmetic + Send + Sync {
+pub trait Backend: Send + Sync {
     /// The device and its memory. Answers at once, also while kernels run.
     fn info(&self) -> DeviceInfo;
 
@@ -132,7 +137,7 @@ pub trait Backend: Arithmetic + Send + Sync {
 
     /// Copies `words`, registered or not, to scratch memory on the card, and tells how long that took.
     fn upload_probe(&self, _words: &[AtomicU64]) -> Result<Duration> {
-        Err(Error::Device("this backend uploads nothing".to_owned()))
+        Err(Fault::Device("this backend uploads nothing".to_owned()))
     }
 }
 
@@ -147,20 +152,17 @@ pub trait Key: Send + Sync {
 
     /// Prepares one pass over the lists for what some of its partitions have left. The result is what each
     /// one's sums lack. Needs no turn.
-    fn sweep(&self, _rests: Vec<Rest>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
-        Err(Error::Internal("a key that leaves nothing was asked to sweep".to_owned()))
+    fn sweep(&self, _deferred: Vec<Deferred>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
+        Err(Fault::internal("a key that leaves nothing was asked to sweep"))
     }
 }
 
-/// The work that a partition has left for [`Key::sweep`]. It holds the witness's lane.
-pub type Rest = Box<dyn Any + Send>;
-
 /// What a partition's own run gives.
 pub struct Partial {
-    /// They are whole unless there is a rest.
+    /// They are whole unless something is deferred.
     pub sums: Sums,
-    /// What is left.
-    pub rest: Option<Rest>,
+    /// The witness, if its sums over B, L and A are left to a [`Key::sweep`].
+    pub deferred: Option<Deferred>,
 }
 
 /// A witness, or a batch of them, that is ready for the arithmetic.
@@ -184,69 +186,4 @@ pub struct PhaseTime {
     pub start: Instant,
     /// How long it took, by the device's clock.
     pub duration: Duration,
-}
-
-/// How points are written to a file. The identity is never written in [`Self::Standard`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    /// As in a parameter file.
-    Standard,
-    /// x and y as they lie in memory: little-endian, in Montgomery form, and all zero for the identity.
-    Native,
-}
-
-/// The bulk arithmetic of making test parameters and derived keys.
-pub trait Arithmetic {
-    /// Transforms a power-of-two number of values over bellperson's domain, from and to natural order.
-    /// The inverse includes the division by their number.
-    fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()>;
-
-    /// Writes each scalar times G1's standard generator, 96 bytes each. Several threads may call it at once.
-    fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()>;
-
-    /// The same in G2, 192 bytes each, in the standard encoding.
-    fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()>;
-
-    /// Takes a copy of any number of points of G1, in the native encoding. Some may be the identity.
-    fn upload_points(&self, _native: &[u8]) -> Result<Box<dyn Points + '_>> {
-        Err(Error::Device("this backend cannot derive keys; use the CPU backend".to_owned()))
-    }
-}
-
-/// A vector of points of G1 on a backend. Each call returns when its work is done.
-pub trait Points {
-    /// One radix-2 stage, in place, on a power-of-two number of points.
-    ///
-    /// In each block of `2 * half` points, those at `j` and `j + half` are a pair `(p, q)`. Its twiddle `w`
-    /// is bellperson's root of unity of order `2 * half` to the power `j`, or `-j` if `inverse`.
-    fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()>;
-
-    /// The stages of `half` and of twice that, in their order, if that is quicker than one by one. Tells whether it ran.
-    fn two_stages(&mut self, _half: usize, _: Decimation, _inverse: bool) -> Result<bool> {
-        Ok(false)
-    }
-
-    /// Multiplies every point.
-    fn multiply(&mut self, factor: Factor) -> Result<()>;
-
-    /// Writes all points in the native encoding.
-    fn download(&self, out: &mut [u8]) -> Result<()>;
-}
-
-/// The two butterflies of [`Points::butterflies`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decimation {
-    /// `(p + q, w * (p - q))`. With `half` falling to 1, natural order becomes bit-reversed.
-    Frequency,
-    /// `(p + w * q, p - w * q)`. With `half` rising from 1, bit-reversed order becomes natural.
-    Time,
-}
-
-/// What [`Points::multiply`] multiplies a point by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Factor {
-    /// Its index with the bits reversed, among a power-of-two number of points.
-    ReversedIndex,
-    /// One scalar for all. It may be short, and then should cost less.
-    Scalar(Scalar),
 }

@@ -1,5 +1,6 @@
 //! The arithmetic of a proof, on a card or on the CPU.
 
+pub mod arithmetic;
 pub mod contract;
 pub mod cpu;
 #[cfg(feature = "cuda")]
@@ -10,6 +11,8 @@ pub mod cuda;
 mod cuda {
     pub mod plan;
 }
+pub mod deferred;
+pub mod fault;
 mod open;
 
-pub use self::open::open;
+pub use self::open::{Device, open, open_as};

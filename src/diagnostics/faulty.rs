@@ -14,11 +14,10 @@ use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::backend::contract::{
-    Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Partial, PhaseTime, Points, Rest, Staged,
-    Sums,
-};
-use crate::error::{Error, Result};
+use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
+use crate::backend::deferred::Deferred;
+use crate::backend::fault::{Fault, Result};
+use crate::error::Error;
 use crate::r1cs::witness::Witness;
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
@@ -29,7 +28,7 @@ pub const INJECTED: &str = "an injected fault";
 const BURST: (u32, u32) = (16, 4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fault {
+enum Mishap {
     Panic,
     Allocation,
     Device,
@@ -78,8 +77,8 @@ impl Faults {
     }
 
     /// What befalls one piece of work, and at which of its first `steps`.
-    fn draw(&self, steps: u32) -> Option<(Fault, u32)> {
-        use Fault::*;
+    fn draw(&self, steps: u32) -> Option<(Mishap, u32)> {
+        use Mishap::*;
         let Dice { rng, rate, is_on: true, burst_left, .. } = &mut *self.0.lock() else { return None };
         let fault = if let Some(left) = burst_left.checked_sub(1) {
             *burst_left = left;
@@ -94,28 +93,24 @@ impl Faults {
     }
 
     /// Panics or fails. A wrong result is left to [`spoil`](Self::spoil).
-    fn strike(&self, fault: Fault) -> Result<()> {
+    fn strike(&self, fault: Mishap) -> Result<()> {
         let count = |counter: fn(&mut Injected) -> &mut u64| *counter(&mut self.0.lock().injected) += 1;
         match fault {
-            Fault::Panic => {
+            Mishap::Panic => {
                 count(|injected| &mut injected.panics);
                 // Unlike `panic!`, this prints nothing.
                 resume_unwind(Box::new(INJECTED))
             }
-            Fault::Allocation => {
+            Mishap::Allocation => {
                 count(|injected| &mut injected.allocations);
-                Err(Error::Memory {
-                    what: INJECTED.to_owned(),
-                    needed: 1,
-                    available: 0,
-                    remedy: "try again".to_owned(),
-                })
+                let (what, remedy) = (INJECTED.to_owned(), "try again".to_owned());
+                Err(Error::Memory { what, needed: 1, available: 0, remedy }.into())
             }
-            Fault::Device => {
+            Mishap::Device => {
                 count(|injected| &mut injected.device_errors);
-                Err(Error::Device(INJECTED.to_owned()))
+                Err(Fault::Device(INJECTED.to_owned()))
             }
-            Fault::WrongResult => Ok(()),
+            Mishap::WrongResult => Ok(()),
         }
     }
 
@@ -175,24 +170,6 @@ impl Backend for Faulty<Arc<dyn Backend>> {
     }
 }
 
-impl Arithmetic for Faulty<Arc<dyn Backend>> {
-    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
-        self.inner.upload_points(native)
-    }
-
-    fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
-        self.inner.ntt(values, inverse)
-    }
-
-    fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()> {
-        self.inner.g1_multiples(scalars, encoding, out)
-    }
-
-    fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
-        self.inner.g2_multiples(scalars, out)
-    }
-}
-
 impl Key for Faulty<Box<dyn Key>> {
     fn is_derived(&self) -> bool {
         self.inner.is_derived()
@@ -202,8 +179,8 @@ impl Key for Faulty<Box<dyn Key>> {
         Fated::start(self.inner.stage(witness)?, &self.faults, |partial: &mut Partial| Some(&mut partial.sums))
     }
 
-    fn sweep(&self, rests: Vec<Rest>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
-        Fated::start(self.inner.sweep(rests)?, &self.faults, |sums| sums.last_mut())
+    fn sweep(&self, deferred: Vec<Deferred>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
+        Fated::start(self.inner.sweep(deferred)?, &self.faults, |sums| sums.last_mut())
     }
 }
 
@@ -211,7 +188,7 @@ impl Key for Faulty<Box<dyn Key>> {
 struct Fated<'a, T> {
     inner: Box<dyn Staged<T> + 'a>,
     faults: &'a Faults,
-    fault: Fault,
+    fault: Mishap,
     steps_left: u32,
     sums: fn(&mut T) -> Option<&mut Sums>,
 }

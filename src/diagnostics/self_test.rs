@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::suite::Suite;
-use crate::backend;
-use crate::backend::contract::Backend;
+use crate::backend::{self, Device};
 use crate::config::Config;
 use crate::error::Result;
 
@@ -20,8 +19,8 @@ pub fn self_test(config: &Config, suite: &Suite) -> Result<Vec<String>> {
 
 /// Runs the backend suite on each configured device, and tells their names.
 pub fn check_backends(config: &Config, suite: &Suite) -> Result<Vec<String>> {
-    let test = |backend: Arc<dyn Backend>| suite.run(&*backend).map(|()| backend.info().name);
-    backend::open(config)?.into_iter().map(test).collect()
+    let test = |backend: Arc<dyn Device>| suite.run(&*backend).map(|()| backend.info().name);
+    backend::open_as(config, test)?.into_iter().collect()
 }
 
 /// Checks every way of streaming and batching on the first card, with a circuit that would need none.

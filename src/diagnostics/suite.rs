@@ -17,7 +17,10 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::toy::{Mix, Toy};
-use crate::backend::contract::{Backend, Encoding, Footprint, Key, KeySource, Partial, Share, Staged, Stop, Sums};
+use crate::backend::Device;
+use crate::backend::arithmetic::Encoding;
+use crate::backend::contract::{Footprint, Key, KeySource, Partial, Share, Staged, Stop, Sums};
+use crate::backend::fault::Fault;
 use crate::error::{Error, Result};
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::groth16::check::fit;
@@ -34,7 +37,7 @@ use crate::r1cs::witness::{Layout, OwnedWitness, Span};
 use crate::sys::progress::{Report, silent};
 
 /// A check, which is given an empty folder.
-type Check = fn(&dyn Backend, &Path) -> Result<()>;
+type Check = fn(&dyn Device, &Path) -> Result<()>;
 
 const CHECKS: [(&str, Check); 7] = [
     ("transforms", transforms),
@@ -59,7 +62,7 @@ impl Suite<'_> {
     pub const WHOLE: Suite<'static> = Suite { only: "", report: &silent };
 
     /// Runs those that every backend must pass. The error names the first to fail.
-    pub fn run(&self, backend: &dyn Backend) -> Result<()> {
+    pub fn run(&self, backend: &dyn Device) -> Result<()> {
         CHECKS.into_iter().try_for_each(|(name, check)| self.check(name, |folder| check(backend, folder)))
     }
 
@@ -92,7 +95,7 @@ fn rng(seed: usize) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(seed as u64)
 }
 
-fn transforms(backend: &dyn Backend, _: &Path) -> Result<()> {
+fn transforms(backend: &dyn Device, _: &Path) -> Result<()> {
     for size in (0..=14).map(|log| 1usize << log) {
         let mut rng = rng(size);
         let input: Vec<_> = (0..size).map(|_| Scalar::random(&mut rng)).collect();
@@ -116,7 +119,7 @@ fn transforms(backend: &dyn Backend, _: &Path) -> Result<()> {
     Ok(())
 }
 
-fn multiples(backend: &dyn Backend, _: &Path) -> Result<()> {
+fn multiples(backend: &dyn Device, _: &Path) -> Result<()> {
     let half = Scalar::from(2).invert().unwrap_or(Scalar::ONE);
     let edges = (0..255).step_by(5).flat_map(|bits| {
         let power = power(Scalar::from(2), bits);
@@ -158,7 +161,7 @@ impl Case {
     }
 
     /// With parameters from our setup on the backend, and the path of their derived key.
-    fn own(backend: &dyn Backend, circuit: Compiled, folder: &Path) -> Result<(Self, PathBuf)> {
+    fn own(backend: &dyn Device, circuit: Compiled, folder: &Path) -> Result<(Self, PathBuf)> {
         let (path, vk) = (folder.join("own.params"), folder.join("own.vk"));
         setup::generate_with(&Trapdoor::random(rng(2)), backend, &circuit, &path, &vk, Some(folder), &silent)?;
         let stock = File::open(&path).and_then(|file| Parameters::read(BufReader::new(file), false));
@@ -172,14 +175,14 @@ impl Case {
         Span { inputs: shape.inputs - 1, aux: shape.aux, values: shape.aux }
     }
 
-    fn load(&self, backend: &dyn Backend, derived: Option<&Path>) -> Result<Box<dyn Key>> {
+    fn load(&self, backend: &dyn Device, derived: Option<&Path>) -> Result<Box<dyn Key>> {
         Ok(self.load_sharing(backend, derived, 100)?.0)
     }
 
     /// With this percentage of any streamed points in host memory.
     fn load_sharing(
         &self,
-        backend: &dyn Backend,
+        backend: &dyn Device,
         derived: Option<&Path>,
         percent: u64,
     ) -> Result<(Box<dyn Key>, Footprint)> {
@@ -192,25 +195,25 @@ impl Case {
             layout,
             lanes: 2,
             room: u64::MAX,
-            share: &Share::default(),
+            share: Share::default(),
             stop: &Stop::default(),
         };
         let (footprint, before) = (backend.footprint(&source), backend.info());
         let streamed_bytes = footprint.streamed_bytes;
-        let share = Share { streamed_bytes, host_bytes: streamed_bytes * percent / 100, ..Share::default() };
-        let key = backend.load(&KeySource { share: &share, ..source }, &silent)?;
+        let share = Share::new(streamed_bytes, streamed_bytes * percent / 100);
+        let key = backend.load(&KeySource { share, ..source }, &silent)?;
         let allowed = before.peak_bytes.max(before.used_bytes + footprint.device_bytes);
         expect(backend.info().peak_bytes <= allowed, "a key takes more of the card than was planned")?;
         Ok((key, footprint))
     }
 
     /// A load that is told to stop at its first piece must end, and hold nothing.
-    fn stops_loading(&self, backend: &dyn Backend, derived: Option<&Path>) -> Result<()> {
+    fn stops_loading(&self, backend: &dyn Device, derived: Option<&Path>) -> Result<()> {
         let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
-        let (share, stop, before) = (&Share::default(), &Stop::default(), backend.info().used_bytes);
+        let (share, stop, before) = (Share::default(), &Stop::default(), backend.info().used_bytes);
         let source = KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share, stop };
         let error = backend.load(&source, &|_, _, _| stop.raise()).err();
-        expect(error == Some(Error::Cancelled), format_args!("a stopped load gives {error:?}"))?;
+        expect(error == Some(Fault::Cancelled), format_args!("a stopped load gives {error:?}"))?;
         expect(backend.info().used_bytes == before, "a stopped load keeps memory")
     }
 
@@ -250,9 +253,10 @@ fn run_to_end<T>(mut staged: Box<dyn Staged<T> + '_>) -> Result<T> {
 
 /// Sweeps what the partitions have left, if anything.
 fn complete(key: &dyn Key, partials: Vec<Partial>) -> Result<Vec<Sums>> {
-    let (sums, rests): (Vec<_>, Vec<_>) = partials.into_iter().map(|partial| (partial.sums, partial.rest)).unzip();
-    let Some(rests) = rests.into_iter().collect() else { return Ok(sums) };
-    Ok(sums.into_iter().zip(run_to_end(key.sweep(rests)?)?).map(|(own, swept)| own + swept).collect())
+    let (sums, deferred): (Vec<_>, Vec<_>) =
+        partials.into_iter().map(|partial| (partial.sums, partial.deferred)).unzip();
+    let Some(deferred) = deferred.into_iter().collect() else { return Ok(sums) };
+    Ok(sums.into_iter().zip(run_to_end(key.sweep(deferred)?)?).map(|(own, swept)| own + swept).collect())
 }
 
 fn prove(key: &dyn Key, witness: &OwnedWitness) -> Result<Sums> {
@@ -261,7 +265,7 @@ fn prove(key: &dyn Key, witness: &OwnedWitness) -> Result<Sums> {
 
 /// Proofs in several chunks, for a backend that streams or batches. `percent` of the streamed points are in host memory.
 #[cfg(feature = "cuda")]
-pub fn streamed(backend: &dyn Backend, folder: &Path, percent: u64) -> Result<()> {
+pub fn streamed(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
     let toy = Toy::new(Mix::Mixed, 350, 14).repeated(3);
     let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
     let load = |derived| case.load_sharing(backend, derived, percent);
@@ -272,7 +276,7 @@ pub fn streamed(backend: &dyn Backend, folder: &Path, percent: u64) -> Result<()
 
 /// Full batches, stopped ones and damaged files, for the same.
 #[cfg(feature = "cuda")]
-pub fn batches(backend: &dyn Backend, folder: &Path, percent: u64) -> Result<()> {
+pub fn batches(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
     let load = |case: &Case, derived| case.load_sharing(backend, derived, percent);
     let small = Toy::new(Mix::Mixed, 45, 13).repeated(2);
     let (case, derived) = Case::own(backend, small.compiled()?, folder)?;
@@ -284,12 +288,12 @@ pub fn batches(backend: &dyn Backend, folder: &Path, percent: u64) -> Result<()>
         (0..footprint.batch as u64).map(|seed| case.witness(small.with_values(seed))).collect::<Result<Vec<_>>>()?;
     for pauses in (0..40).step_by(9).take(footprint.lanes + 1) {
         let mut left = 0..pauses;
-        let mut pause = || left.next().map(drop).ok_or(Error::Cancelled);
+        let mut pause = || left.next().map(drop).ok_or(Fault::Cancelled);
         let mut staged = key.stage(witnesses[0].view())?;
         if staged.run(&mut pause).is_ok()
-            && let Some(rest) = staged.finish()?.0.rest
+            && let Some(deferred) = staged.finish()?.0.deferred
         {
-            let _ = key.sweep(vec![rest])?.run(&mut pause);
+            let _ = key.sweep(vec![deferred])?.run(&mut pause);
         }
     }
     let partials = witnesses.iter().map(|witness| run_to_end(key.stage(witness.view())?)).collect::<Result<_>>()?;
@@ -311,7 +315,7 @@ pub fn batches(backend: &dyn Backend, folder: &Path, percent: u64) -> Result<()>
     expect(blames_no_file, "a sound file is blamed")
 }
 
-fn stock_parameters(backend: &dyn Backend, folder: &Path) -> Result<()> {
+fn stock_parameters(backend: &dyn Device, folder: &Path) -> Result<()> {
     // Among them: nothing but the shared row, domains that are exactly full, and some that overflow by one.
     let toys = [
         Toy::new(Mix::Bits, 0, 1).repeated(0),
@@ -347,7 +351,7 @@ impl Circuit<Scalar> for Twins {
     }
 }
 
-fn twins(backend: &dyn Backend, folder: &Path) -> Result<()> {
+fn twins(backend: &dyn Device, folder: &Path) -> Result<()> {
     let case = Case::stock(Twins(Scalar::ONE), folder)?;
     let key = case.load(backend, None)?;
     case.compare(&[&*key], [Scalar::ONE, Scalar::random(rng(4))].map(Twins), "twins of 1 and of a random value")?;
@@ -365,7 +369,7 @@ fn with_wide_codes(mut circuit: Compiled) -> Compiled {
     circuit
 }
 
-fn own_parameters(backend: &dyn Backend, folder: &Path) -> Result<()> {
+fn own_parameters(backend: &dyn Device, folder: &Path) -> Result<()> {
     let toys = [Toy::new(Mix::Mixed, 1500, 8).repeated(3), Toy::new(Mix::Fields, 200, 9), Toy::new(Mix::Bits, 9, 10)];
     toys.into_iter().enumerate().try_for_each(|(index, toy)| {
         let circuit = if index == 1 { with_wide_codes(toy.compiled()?) } else { toy.compiled()? };
@@ -386,7 +390,7 @@ fn flip_last_bit(path: &Path) -> Result<()> {
     flip().map_err(internal)
 }
 
-fn failures(backend: &dyn Backend, folder: &Path) -> Result<()> {
+fn failures(backend: &dyn Device, folder: &Path) -> Result<()> {
     let toy = Toy::new(Mix::Mixed, 100, 11);
     let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
     let (good, bad) = (toy.witness()?, toy.broken_at(50).witness()?);
@@ -394,8 +398,8 @@ fn failures(backend: &dyn Backend, folder: &Path) -> Result<()> {
         let key = case.load(backend, derived)?;
         // More often than there are lanes, so that one that is not given back would be missed.
         for _ in 0..3 {
-            let stopped = key.stage(good.view())?.run(&mut || Err(Error::Cancelled));
-            expect(stopped == Err(Error::Cancelled), "a run goes on after its pause has failed")?;
+            let stopped = key.stage(good.view())?.run(&mut || Err(Fault::Cancelled));
+            expect(stopped == Err(Fault::Cancelled), "a run goes on after its pause has failed")?;
         }
         expect(!case.verifies(&prove(&*key, &bad)?, &bad), "a bad witness gives a proof that verifies")?;
         expect(case.verifies(&prove(&*key, &good)?, &good), "a key is spoilt by stopped and bad runs")?;
@@ -412,7 +416,7 @@ fn failures(backend: &dyn Backend, folder: &Path) -> Result<()> {
 }
 
 /// The public route against the shortcut of setup.
-pub fn derived_key(backend: &dyn Backend, folder: &Path) -> Result<()> {
+pub fn derived_key(backend: &dyn Device, folder: &Path) -> Result<()> {
     let (case, shortcut) = Case::own(backend, Toy::new(Mix::Mixed, 100, 12).repeated(2).compiled()?, folder)?;
     [None, Some(&*shortcut)].into_iter().try_for_each(|derived| case.stops_loading(backend, derived))?;
     let public = derive(backend, &case.file, &case.circuit, &folder.join("public"), &silent)?;

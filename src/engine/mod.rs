@@ -1,8 +1,13 @@
 //! The engine: its threads, and the calls that feed them. It knows jobs only as [`Statement`]s.
 //!
+//! From the bottom up: `policy` decides, `sync` waits, `key_cache`, `jobs` and `devices` keep the books, `state` holds
+//! those three under one lock, and `workers` are the threads.
+//!
 //! [`Statement`]: crate::groth16::job::Statement
 
+mod devices;
 mod jobs;
+mod key_cache;
 pub mod policy;
 mod shared;
 mod state;
@@ -20,11 +25,12 @@ use std::time::{Duration, Instant};
 
 pub use self::jobs::work::Order;
 use self::jobs::work::{Ticket, Work};
+use self::key_cache::keys::Wanted;
+use self::key_cache::set::{SetId, Slots, Stage};
 use self::policy::order::Rank;
 use self::policy::plan::{Attachment, Plan, Seat};
 use self::policy::priority::Priority;
-use self::shared::{Gauge, Shared};
-use self::state::{SetId, Stage, Wanted};
+use self::shared::{Gauge, Shared, discard};
 use self::sync::threads;
 pub use self::sync::threads::wide;
 use self::workers::{gpu, keeper, synthesis};
@@ -40,8 +46,9 @@ use crate::sys::budget::Budget;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
 use crate::telemetry::outcome::{Loading, Progress, Proof};
+use crate::telemetry::record::{During, Record, Settings};
 use crate::telemetry::status::{DeviceStatus, Status};
-use crate::telemetry::timeline::{self, Cause, NO_JOB, Text, Timeline};
+use crate::telemetry::timeline::{Cause, NO_JOB, Text, Timeline};
 
 /// What a job counts for in the queue beside its input, so that tiny jobs are bounded too.
 const JOB_BYTES: u64 = 1 << 10;
@@ -92,13 +99,16 @@ impl Core {
             timeline_writer: None,
         };
         if let Some(sink) = &shared.config.timeline {
-            core.timeline_writer = Some(threads::spawn("timeline", process_cpus(), shared.timeline.writer(sink)?)?);
+            core.timeline_writer =
+                Some(threads::spawn("timeline", process_cpus(), shared.telemetry.timeline.writer(sink)?)?);
         }
-        core.announce("ENGINE_START", shared.plan.gpu_workers, shared.plan.synth_threads, shared.config.bandwidth);
+        let settings = core.settings(shared.plan.gpu_workers, shared.plan.synth_threads, shared.config.bandwidth);
+        shared.telemetry.emit(NO_JOB, Record::EngineStart(settings));
 
         let mut seat = |seat: &Seat, run: fn(&Shared, &Seat)| {
             let (name, cpus, shared, seat) = (&seat.name, shared.cpus(&seat.cpus), shared.clone(), seat.clone());
-            threads::spawn(name, cpus, move || run(&shared, &seat)).map(|thread| core.threads.push(thread))
+            threads::spawn(name, cpus, move || shared.supervise(|| run(&shared, &seat)))
+                .map(|thread| core.threads.push(thread))
         };
         shared.plan.synth.iter().try_for_each(|synth| seat(synth, synthesis::run))?;
         shared.plan.workers.iter().try_for_each(|worker| seat(worker, gpu::run))?;
@@ -106,18 +116,9 @@ impl Core {
         Ok(core)
     }
 
-    fn announce(&self, event: &'static str, workers: usize, threads: usize, bandwidth: Bandwidth) {
-        let (version, devices) = (timeline::VERSION, self.shared.devices.len());
-        let backend = if self.shared.devices[0].is_card { "cuda" } else { "cpu" };
-        let bandwidth = match bandwidth {
-            Bandwidth::Auto => "auto".to_owned(),
-            Bandwidth::Off => "off".to_owned(),
-            Bandwidth::Fixed(rate) => rate.to_string(),
-        };
-        let detail = format_args!(
-            "version={version},backend={backend},devices={devices},gpu_workers={workers},synth_threads={threads},bandwidth={bandwidth}"
-        );
-        self.shared.timeline.record(event, NO_JOB, detail);
+    fn settings(&self, gpu_workers: usize, synth_threads: usize, bandwidth: Bandwidth) -> Settings {
+        let devices = &self.shared.devices;
+        Settings { has_cards: devices[0].is_card, devices: devices.len(), gpu_workers, synth_threads, bandwidth }
     }
 
     pub fn config(&self) -> &Config {
@@ -125,13 +126,14 @@ impl Core {
     }
 
     pub fn timeline(&self) -> &Timeline {
-        &self.shared.timeline
+        &self.shared.telemetry.timeline
     }
 
     /// Queues a job, first waiting for room in its priority's part of the queue.
     pub fn submit(&self, order: Order) -> Result<Handle> {
         let Order { statement, priority, kind, label, kept, heap_bytes } = order;
         let (shared, submitted) = (&self.shared, Instant::now());
+        shared.step(|state| state.require_open())?;
         let (bytes, available) =
             (heap_bytes.saturating_add(statement.bytes() as u64 + JOB_BYTES), shared.plan.memory_bytes);
         if bytes > available {
@@ -141,19 +143,17 @@ impl Core {
         let queue = Priority::URGENT.iter().filter(|&&urgent| priority >= urgent).count();
         let (queued, waited) = self.queues[queue].reserve(bytes);
         if waited {
-            shared.waited(Cause::Memory, NO_JOB, "caller", submitted, submitted.elapsed());
+            let during = During::since(submitted);
+            shared.telemetry.emit(NO_JOB, Record::Wait { cause: Cause::Memory, thread: "caller", during });
         }
 
         let serial = self.requests.fetch_add(1, Relaxed);
         let id = format!("{}#{serial}", Text(label.as_deref().unwrap_or(kind)));
         let (wanted, partitions, checks) =
             (Wanted::new(statement.circuit(), kept), statement.partitions(), statement.checks());
-        let detail = format_args!(
-            "kind={kind},circuit={},priority={},partitions={partitions}",
-            Text(&wanted.name),
-            priority.name()
-        );
-        shared.timeline.record("JOB_START", &id, detail);
+        shared
+            .telemetry
+            .emit(&id, Record::JobStart { kind, circuit: &wanted.name, priority: priority.name(), partitions });
         let ticket = Arc::new(Ticket::new(id, Rank::new(priority, serial), kind, partitions, submitted));
         let work = Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, queued };
         shared.change(|state| state.enqueue(work, wanted, checks));
@@ -162,8 +162,8 @@ impl Core {
 
     /// Counts a request that never became a job as one that failed.
     pub fn count_refusal(&self, kind: &'static str, error: &Error) {
-        self.shared.step(state::State::count_failure);
-        self.shared.metrics.job_ended(kind, Err(error));
+        self.shared.step(|state| state.jobs.count(Some(error)));
+        self.shared.telemetry.metrics.job_ended(kind, Err(error));
     }
 
     /// Loads a set without a job. Tells whether it was loaded already.
@@ -178,7 +178,7 @@ impl Core {
         struct Visit<'a>(&'a Shared, SetId, Rank);
         impl Drop for Visit<'_> {
             fn drop(&mut self) {
-                self.0.change(|state| state.leave(self.1, self.2, false));
+                self.0.change(|state| state.sets.leave(self.1, self.2, false));
             }
         }
 
@@ -189,13 +189,13 @@ impl Core {
         let _visit = Visit(&self.shared, id, rank);
         let (mut sized, mut told) = (false, None::<Loading>);
         loop {
-            let (shape, loading) = self.shared.step(|state| match state.set(id) {
-                state::Set { stage: Stage::Failed(error), .. } => Err(error.clone()),
-                set => Ok((set.shape, set.loading())),
+            let (shape, loading) = self.shared.step(|state| match state.sets[id].stage() {
+                Stage::Failed(fault) => Err(fault.clone().into()),
+                _ => state.require_open().map(|()| (state.sets[id].shape, state.sets[id].loading())),
             })?;
             let Some(loading) = loading else { return Ok(told.is_none()) };
             if let Some(layout) = shape.filter(|_| !sized).map(&layout) {
-                self.shared.change(|state| state.set(id).accommodate(layout));
+                self.shared.change(|state| state.sets[id].accommodate(Slots { layout, is_single_span: false }));
                 sized = true;
             }
             if told.as_ref() != Some(&loading) && !loading.stage.is_empty() {
@@ -208,8 +208,8 @@ impl Core {
 
     /// Evicts a parameter file's set if it is loaded and idle. Tells the bytes that have been freed.
     pub fn evict(&self, parameters: &Path) -> Option<u64> {
-        let (id, bytes) = self.shared.change(|state| state.dismiss(parameters))?;
-        self.shared.until(|state| (!state.has_set(id)).then_some(bytes)).into()
+        let (id, bytes) = self.shared.change(|state| state.sets.dismiss(parameters))?;
+        self.shared.until(|state| state.sets.get(id).is_none().then_some(bytes)).ok()
     }
 
     /// Applies the settings that can change while the engine runs: the bandwidth, and how many of the
@@ -229,7 +229,7 @@ impl Core {
         }
         self.shared.throttles.iter().for_each(|throttle| throttle.governor().set_mode(config.bandwidth));
         self.shared.change(|state| (state.active_synth, state.active_workers) = (threads, workers));
-        self.announce("RETUNE", workers, threads, config.bandwidth);
+        self.shared.telemetry.emit(NO_JOB, Record::Retune(self.settings(workers, threads, config.bandwidth)));
         Ok(())
     }
 
@@ -255,7 +255,7 @@ impl Core {
         };
         let queued_bytes = self.queues.iter().map(|queue| queue.used()).sum();
         let mut status = Status {
-            uptime: self.shared.timeline.now(),
+            uptime: self.timeline().time_of(Instant::now()),
             devices: self.shared.devices.iter().map(device).collect(),
             memory_budget_bytes: self.shared.plan.memory_bytes,
             memory_used_bytes: queued_bytes,
@@ -270,17 +270,17 @@ impl Core {
         let budgets: Vec<_> = (self.shared.plan.nodes.iter().zip(&self.shared.throttles))
             .filter_map(|(node, throttle)| Some((node.id, throttle.governor().rate()?)))
             .collect();
-        self.shared.metrics.encode(&self.status(), &budgets)
+        self.shared.telemetry.metrics.encode(&self.status(), &budgets)
     }
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
-        self.shared.change(|state| state.close());
+        self.shared.change(|state| state.close(&Error::Cancelled));
         // A thread's panic has been logged, and a destructor has nobody to tell.
         self.threads.drain(..).for_each(|thread| _ = thread.join());
-        self.shared.step(|state| state.unload());
-        self.shared.timeline.close();
+        discard(self.shared.step(|state| state.sets.take_all()));
+        self.timeline().close();
         self.timeline_writer.take().map(JoinHandle::join);
     }
 }

@@ -3,22 +3,23 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::jobs::Found;
 use super::policy::plan::{Plan, Seat};
-use super::state::{Found, State};
+use super::state::State;
 use super::sync::bell::Bell;
 use super::sync::interlock::Interlock;
-use super::sync::threads::guarded;
+use super::sync::threads::caught;
 use super::sync::throttle::Throttle;
 use crate::backend::contract::Backend;
 use crate::config::Config;
 use crate::error::Error;
 use crate::sys::limit::Limits;
-use crate::telemetry::metrics::Metrics;
-use crate::telemetry::timeline::{Cause, NO_JOB, Timeline};
+use crate::telemetry::record::{During, Record, Telemetry};
+use crate::telemetry::timeline::{Cause, NO_JOB};
 
 /// A card, or the CPU.
 pub struct Device {
@@ -43,8 +44,7 @@ pub struct Shared {
     /// The last answer of [`State::hungry`], for threads that must not queue for the lock.
     pub hungry: AtomicBool,
     pub bell: Arc<Bell>,
-    pub timeline: Timeline,
-    pub metrics: Metrics,
+    pub telemetry: Telemetry,
 }
 
 impl Shared {
@@ -61,8 +61,7 @@ impl Shared {
             throttles: plan.nodes.iter().map(|_| Throttle::new(config.bandwidth)).collect(),
             hungry: AtomicBool::new(true),
             bell: Arc::default(),
-            timeline: Timeline::new(),
-            metrics: Metrics::new(),
+            telemetry: Telemetry::default(),
             config,
             plan,
             limits,
@@ -84,18 +83,9 @@ impl Shared {
         }
         for (entry, result) in after.ended {
             let ticket = entry.work.ticket.clone();
-            let outcome = match result {
-                Ok(_) => "ok",
-                Err(Error::Cancelled) => "cancelled",
-                Err(_) => "failed",
-            };
-            let took = ticket.submitted.elapsed();
-            self.metrics.job_ended(ticket.kind, result.as_ref().map(|_| took));
-            self.timeline.record(
-                "JOB_END",
-                &ticket.id,
-                format_args!("outcome={outcome},total_ms={}", took.as_millis()),
-            );
+            let record =
+                Record::JobEnd { kind: ticket.kind, error: result.as_ref().err(), took: ticket.submitted.elapsed() };
+            self.telemetry.emit(&ticket.id, record);
             discard(entry);
             ticket.resolve(result);
         }
@@ -111,28 +101,32 @@ impl Shared {
         })
     }
 
-    /// Sleeps until a step finds something.
-    pub fn until<T>(&self, mut step: impl FnMut(&mut State) -> Option<T>) -> T {
-        self.bell.until(|| self.step(&mut step))
+    /// Sleeps until a step finds something. Fails once the engine has stopped.
+    pub fn until<T>(&self, mut step: impl FnMut(&mut State) -> Option<T>) -> Result<T, Error> {
+        self.bell.until(|| self.step(|state| state.require_open().map(|()| step(state)).transpose()))
+    }
+
+    /// Runs one of the engine's threads. A panic that no job has caught may have lost a partition or left the state
+    /// half changed. So it fails every job and every later call, where callers would otherwise wait for ever.
+    pub fn supervise(&self, work: impl FnOnce()) {
+        let Err(error) = caught(work) else { return };
+        log::error!("the engine has stopped: {error}");
+        self.change(|state| state.close(&error));
     }
 
     /// Sleeps until there is work for a thread, recording what it waits for. `None` when the engine closes.
     pub fn next<T>(&self, seat: &Seat, mut find: impl FnMut(&mut State) -> Found<T>) -> Option<T> {
         let mut waiting: Option<(Cause, Instant)> = None;
         self.bell.until(|| {
-            let found = self.step(|state| if state.closing { Ok(None) } else { find(state).map(Some) });
+            let found = self.step(|state| if state.require_open().is_err() { Ok(None) } else { find(state).map(Some) });
             let cause = found.as_ref().err().copied().flatten();
             if let Some((ended, since)) = waiting.take_if(|(earlier, _)| Some(*earlier) != cause) {
-                self.waited(ended, NO_JOB, &seat.name, since, since.elapsed());
+                self.telemetry
+                    .emit(NO_JOB, Record::Wait { cause: ended, thread: &seat.name, during: During::since(since) });
             }
             waiting = waiting.or(cause.map(|cause| (cause, Instant::now())));
             found.ok()
         })
-    }
-
-    pub fn waited(&self, cause: Cause, job: &str, thread: &str, since: Instant, took: Duration) {
-        self.metrics.waited(cause, took);
-        self.timeline.interval("WAIT", job, format_args!("cause={},thread={thread}", cause.name()), since, took);
     }
 
     /// The CPUs to confine one of the engine's threads to.
@@ -143,9 +137,5 @@ impl Shared {
 
 /// Drops something that may hold the caller's circuits or a backend's memory, whose destructors could panic.
 pub fn discard<T>(value: T) {
-    let dropped = guarded(|| {
-        drop(value);
-        Ok(())
-    });
-    dropped.unwrap_or_else(|error| log::error!("{error}"));
+    caught(|| drop(value)).unwrap_or_else(|error| log::error!("{error}"));
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use self::check::{Condition, Finding, check_key_pair, check_parameters};
 use crate::backend;
-use crate::backend::contract::Backend;
+use crate::backend::arithmetic::Arithmetic;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::filecoin::{self, Kind, SectorSize, parameter_files, published};
@@ -85,6 +85,9 @@ pub fn derive_key(config: &Config, (kind, size): (Kind, SectorSize), report: Rep
     derive::derive(&*backend, &parameters, &circuit, &config.cache_dir, report)
 }
 
-fn first_backend(config: &Config) -> Result<Arc<dyn Backend>> {
-    backend::open(config)?.into_iter().next().ok_or_else(|| Error::Device("no card was found".to_owned()))
+fn first_backend(config: &Config) -> Result<Arc<dyn Arithmetic>> {
+    backend::open_as(config, |device| device as _)?
+        .into_iter()
+        .next()
+        .ok_or_else(|| Error::Device("no card was found".to_owned()))
 }

@@ -48,8 +48,8 @@ pub(crate) struct Metrics {
     upload_time: Seconds,
 }
 
-impl Metrics {
-    pub(crate) fn new() -> Self {
+impl Default for Metrics {
+    fn default() -> Self {
         // From 62 ms, for a WinningPoSt, to 34 minutes, which is past Curio's limit.
         let latencies = || Latencies::new_with_constructor(|| Histogram::new(exponential_buckets(0.0625, 2.0, 16)));
         let metrics = Self {
@@ -75,7 +75,9 @@ impl Metrics {
         Cause::ALL.into_iter().for_each(|cause| metrics.waited(cause, Duration::ZERO));
         metrics
     }
+}
 
+impl Metrics {
     /// `result` has the latency of a job that gave a proof.
     pub(crate) fn job_ended(&self, kind: &'static str, result: Result<Duration, &Error>) {
         let family = match result {

@@ -3,5 +3,6 @@
 pub mod metrics;
 pub mod outcome;
 pub mod phase;
+pub mod record;
 pub mod status;
 pub mod timeline;

@@ -76,7 +76,7 @@ impl Iterator for Subscription {
 
 /// Why a thread could not go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub enum Cause {
     RingFull,
     RingEmpty,
     Governor,
@@ -118,38 +118,28 @@ struct Log {
 }
 
 impl Default for Timeline {
+    /// A timeline that starts now.
     fn default() -> Self {
-        Self::new()
+        Self { start: Instant::now(), log: Mutex::default() }
     }
 }
 
 impl Timeline {
-    /// A timeline that starts now.
-    pub fn new() -> Self {
-        Self { start: Instant::now(), log: Mutex::default() }
-    }
-
-    /// The time since the engine started.
-    pub(crate) fn now(&self) -> Duration {
-        self.start.elapsed()
+    /// The time from the engine's start to a moment.
+    pub(crate) fn time_of(&self, moment: Instant) -> Duration {
+        moment.saturating_duration_since(self.start)
     }
 
     /// Records a moment. Untrusted text in `job` and `detail` must have gone through [`Text`].
-    pub(crate) fn record(&self, name: &'static str, job: &str, detail: fmt::Arguments) {
-        let (job, detail) = (job.to_owned(), detail.to_string());
+    pub(super) fn record(&self, name: &'static str, job: &str, detail: String) {
+        let job = job.to_owned();
         let mut log = self.log.lock();
-        let event = Arc::new(Event { at: self.now(), name, job, detail });
+        let event = Arc::new(Event { at: self.start.elapsed(), name, job, detail });
         log.subscribers.retain(|to| !matches!(to.try_send(event.clone()), Err(TrySendError::Disconnected(_))));
         if log.events.len() == CAPACITY {
             log.events.pop_front();
         }
         log.events.push_back(event);
-    }
-
-    /// Records an interval.
-    pub fn interval(&self, name: &'static str, job: &str, detail: fmt::Arguments, start: Instant, took: Duration) {
-        let (start, took) = (start.saturating_duration_since(self.start).as_micros(), took.as_micros());
-        self.record(name, job, format_args!("{detail},start_us={start},dur_us={took}"));
     }
 
     pub(crate) fn subscribe(&self) -> Subscription {
@@ -211,9 +201,9 @@ mod tests {
 
     #[test]
     fn text_cannot_forge_a_line_or_a_field() {
-        let timeline = Timeline::new();
+        let timeline = Timeline::default();
         let job = Text("a,b\r\nTIMELINE,0,GPU_END,<x>\u{2028}\x1b[2J%").to_string();
-        timeline.record("SYNTH_START", &job, format_args!("partition=1"));
+        timeline.record("SYNTH_START", &job, "partition=1".to_owned());
         let line = timeline.events()[0].to_string();
         assert_eq!(line.split(',').count(), 5, "{line}");
         assert!(line.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'<'), "{line}");
@@ -246,9 +236,9 @@ mod tests {
 
     #[test]
     fn memory_is_bounded_and_a_slow_subscriber_holds_nothing_up() {
-        let timeline = Timeline::new();
+        let timeline = Timeline::default();
         let subscription = timeline.subscribe();
-        (0..CAPACITY + 10).for_each(|n| timeline.record("SPAN", NO_JOB, format_args!("span={n}")));
+        (0..CAPACITY + 10).for_each(|n| timeline.record("SPAN", NO_JOB, format!("span={n}")));
         timeline.close();
         let kept = timeline.events();
         assert_eq!((kept.len(), kept[0].field("span")), (CAPACITY, Some("10")));

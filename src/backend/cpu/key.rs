@@ -13,7 +13,8 @@ use super::point::Point;
 use super::pool::Pool;
 use super::quotient::{Transforms, rows};
 use crate::backend::contract::{Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
-use crate::error::{Error, Result};
+use crate::backend::fault::{Fault, Result};
+use crate::error::Error;
 use crate::groth16::derived::{DerivedFile, List};
 use crate::groth16::domain::reorder;
 use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
@@ -75,12 +76,12 @@ impl CpuKey {
         let loader = Loader::new(report, source.stop, point_bytes(source, derived.is_some()));
         let derived = derived.and_then(|path| {
             let read = || -> Result<_> {
-                let file = DerivedFile::open(path, parameters, circuit)?;
+                let file = DerivedFile::open(path, parameters, circuit).map_err(Fault::DerivedKey)?;
                 let l = VariableList::from_variable(loader.derived(&file, List::L)?, 0);
                 Ok(Quotient { h: loader.derived(&file, List::G)?, l, a0: Some(circuit.boolean_rows()) })
             };
             match read() {
-                Err(error) if error != Error::Cancelled => {
+                Err(Fault::DerivedKey(error)) => {
                     log::warn!("proving without the derived key: {error}");
                     None
                 }
@@ -118,7 +119,8 @@ impl Key for CpuKey {
             return Err(Error::Input(format!(
                 "the witness has {} inputs and {} private variables, but its circuit has {} and {}",
                 layout.inputs, layout.aux, shape.inputs, shape.aux
-            )));
+            ))
+            .into());
         }
         self.lanes.0.send(()).expect("the key holds the receiver");
         let (lane, start) = (Lane(&self.lanes.1), Instant::now());
@@ -185,7 +187,7 @@ impl Staged for CpuStaged<'_> {
     }
 
     fn finish(self: Box<Self>) -> Result<(Partial, Vec<PhaseTime>)> {
-        let sums = self.sums.ok_or_else(|| Error::Internal("a proof was collected before it was run".to_owned()))?;
-        Ok((Partial { sums, rest: None }, self.times))
+        let sums = self.sums.ok_or_else(|| Fault::internal("a proof was collected before it was run"))?;
+        Ok((Partial { sums, deferred: None }, self.times))
     }
 }

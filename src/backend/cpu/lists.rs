@@ -10,7 +10,8 @@ use super::msm::{msm, sum};
 use super::pages;
 use super::point::{Base, Point};
 use crate::backend::contract::Stop;
-use crate::error::{Error, Result};
+use crate::backend::fault::{Fault, Result};
+use crate::error::Error;
 use crate::groth16::derived::{CHUNK_POINTS, DerivedFile, List};
 use crate::groth16::params::{ParamFile, Query};
 use crate::r1cs::compiled::set_bits;
@@ -36,15 +37,15 @@ impl<'a> Loader<'a> {
 
     /// A list of a parameter file, and then `padding` identities.
     pub fn standard<F: Base>(&self, file: &ParamFile, query: Query, padding: usize) -> Result<Vec<Point<F>>> {
-        let read = |first, out: &mut [u8]| file.read(query, first, out);
-        self.list(file.count(query), padding, read, F::decode, |index| file.bad_point(query, index))
+        let read = |first, out: &mut [u8]| file.read(query, first, out).map_err(Fault::Parameters);
+        self.list(file.count(query), padding, read, F::decode, |index| Fault::Parameters(file.bad_point(query, index)))
     }
 
     /// A list of a derived key.
     pub fn derived(&self, file: &DerivedFile, list: List) -> Result<Vec<Point<Fp>>> {
-        let read = |first, out: &mut [u8]| file.read(list, first, out);
+        let read = |first, out: &mut [u8]| file.read(list, first, out).map_err(Fault::DerivedKey);
         let decode = |bytes: &[u8]| Some(Point::from_native(bytes)).filter(Point::is_valid);
-        self.list(file.count(list), 0, read, decode, |index| file.bad_point(list, index))
+        self.list(file.count(list), 0, read, decode, |index| Fault::DerivedKey(file.bad_point(list, index)))
     }
 
     fn list<F: Base>(
@@ -53,7 +54,7 @@ impl<'a> Loader<'a> {
         padding: usize,
         read: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
         decode: impl Fn(&[u8]) -> Option<Point<F>> + Sync,
-        bad_point: impl Fn(usize) -> Error + Sync,
+        bad_point: impl Fn(usize) -> Fault + Sync,
     ) -> Result<Vec<Point<F>>> {
         let mut points = Vec::new();
         points.try_reserve_exact(count + padding).map_err(|_| Error::Memory {

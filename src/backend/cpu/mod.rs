@@ -25,14 +25,15 @@ use self::ntt::Transform;
 use self::point::Base;
 pub use self::pool::Pool;
 use self::vector::Vector;
-use super::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
-use crate::error::Result;
+use super::arithmetic::{Arithmetic, Encoding, Points};
+use super::contract::{Backend, DeviceInfo, Footprint, Key, KeySource};
+use super::fault::Result;
 use crate::groth16::domain::{reorder, size_inverse};
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
 
 /// Starts the backend's threads, which inherit the caller's CPU mask. 0 means one for each core in it.
-pub fn open(threads: usize) -> Result<Arc<dyn Backend>> {
+pub fn open(threads: usize) -> crate::error::Result<Arc<Cpu>> {
     Ok(Arc::new(Cpu {
         pool: Arc::new(Pool::start("rp-cpu", threads)?),
         g1: Generator::default(),
@@ -40,7 +41,8 @@ pub fn open(threads: usize) -> Result<Arc<dyn Backend>> {
     }))
 }
 
-struct Cpu {
+/// The CPU, as a backend.
+pub struct Cpu {
     pool: Arc<Pool>,
     g1: Generator<Fp>,
     g2: Generator<Fp2>,

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use super::digits::Signed;
 use super::msm::short_multiple;
 use super::point::Point;
-use crate::backend::contract::{Decimation, Factor, Points};
-use crate::error::Result;
+use crate::backend::arithmetic::{Decimation, Factor, Points};
+use crate::backend::fault::Result;
 use crate::groth16::domain::{powers, reversed, root};
 use crate::groth16::params::G1_BYTES;
 

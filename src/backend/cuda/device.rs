@@ -22,8 +22,10 @@ use super::ntt::group_fft::CardPoints;
 use super::plan::budget::{Budget, DRIVER_BYTES};
 use super::plan::memory::Plan;
 use super::plan::options::CudaOptions;
-use crate::backend::contract::{Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Points};
-use crate::error::Result;
+use super::stream::store::Stores;
+use crate::backend::arithmetic::{Arithmetic, Encoding, Points};
+use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySource};
+use crate::backend::fault::Result;
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
 
@@ -36,6 +38,7 @@ pub struct CudaBackend {
     pub(super) g2: Msm<G2Projective>,
     pub(super) tables: Tables,
     pub(super) channels: Channels,
+    stores: Arc<Stores>,
     info: DeviceInfo,
     sharers: u64,
     options: CudaOptions,
@@ -44,7 +47,13 @@ pub struct CudaBackend {
 
 impl CudaBackend {
     /// The card's memory is divided among `sharers` backends.
-    pub fn open(ordinal: u32, sharers: usize, options: &CudaOptions, images: &[Image]) -> Result<Self> {
+    pub fn open(
+        ordinal: u32,
+        sharers: usize,
+        options: &CudaOptions,
+        images: &[Image],
+        stores: Arc<Stores>,
+    ) -> Result<Self> {
         let card = Card::open(ordinal, images)?;
         let (free, total_bytes) = card.memory()?;
         let budget = Budget::new(free, sharers as u64, options.vram, options.beside_host);
@@ -65,6 +74,7 @@ impl CudaBackend {
             g2,
             tables: Tables::default(),
             channels,
+            stores,
             info,
             sharers: sharers as u64,
             options: options.clone(),
@@ -97,7 +107,7 @@ impl Backend for CudaBackend {
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
         let plan = self.plan(source);
         log::debug!("{} on {}: {plan:?}", source.parameters.path().display(), self.card.name);
-        Ok(Box::new(CardKey::load(&self.card, (self.g1, self.g2), plan, source, report)?))
+        Ok(Box::new(CardKey::load(&self.card, (self.g1, self.g2), &self.stores, plan, source, report)?))
     }
 
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {

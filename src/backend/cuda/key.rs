@@ -21,11 +21,12 @@ use super::quotient::{Quotient, Vectors};
 use super::rows::Rows;
 use super::stream::files::Files;
 use super::stream::load::Loader;
-use super::stream::store::{Courier, Store};
+use super::stream::store::{Courier, Store, Stores};
 use super::stream::supply::{Chunk, Supply};
 use super::sweep::{Sweeper, Valued};
 use crate::backend::contract::KeySource;
-use crate::error::{Error, Result};
+use crate::backend::deferred::Shelf;
+use crate::backend::fault::{Fault, Result};
 use crate::groth16::derived::DerivedFile;
 use crate::r1cs::compiled::{A, B};
 use crate::r1cs::witness::{Layout, Witness};
@@ -41,6 +42,23 @@ pub struct Lane {
     pub results: Results,
     pub copies: Stream,
     pub marks: Marks,
+}
+
+/// A lane, until it is dropped.
+pub struct Borrowed(pub Option<Lane>, pub Sender<Lane>);
+
+impl Borrowed {
+    pub fn lane(&mut self) -> &mut Lane {
+        self.0.as_mut().expect("the lane is there until the drop")
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        if let Some(lane) = self.0.take() {
+            let _ = self.1.send(lane);
+        }
+    }
 }
 
 /// What one run at a time has.
@@ -75,12 +93,14 @@ pub struct CardKey {
     /// With the stream of the kernels that use it.
     working: Mutex<(Working, Stream)>,
     pub lanes: (Sender<Lane>, Receiver<Lane>),
+    pub deferred: Shelf<Borrowed>,
 }
 
 /// The points, with the derived key if there is one that can be used.
 fn load_points(
     stream: &Stream,
     loader: &Loader,
+    stores: &Stores,
     source: &KeySource,
     plan: &Plan,
 ) -> Result<(bool, Supply, Option<Arc<Store>>)> {
@@ -89,13 +109,13 @@ fn load_points(
         let (files, planned) =
             (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(source));
         let supply = Supply::load(stream, loader, &files, planned, plan.choice.resident)?;
-        let store = if plan.streamed > 0 { Store::shared(source.share, loader, &files, planned)? } else { None };
+        let store = if plan.streamed > 0 { stores.get(source.share, loader, &files, planned)? } else { None };
         Ok((files.derived.is_some(), supply, store))
     };
     if let Some(path) = source.derived.filter(|path| path.exists()) {
-        let concerns_it = |error: &Error| matches!(error, Error::Io { path: it, .. } | Error::Parameters { path: it, .. } if it == path);
-        match DerivedFile::open(path, source.parameters, source.circuit).and_then(|file| load(Some(file))) {
-            Err(error) if concerns_it(&error) => log::warn!("proving without the derived key: {error}"),
+        let file = DerivedFile::open(path, source.parameters, source.circuit).map_err(Fault::DerivedKey);
+        match file.and_then(|file| load(Some(file))) {
+            Err(Fault::DerivedKey(error)) => log::warn!("proving without the derived key: {error}"),
             Ok((_, _, None)) if plan.streamed > 0 => {}
             loaded => return loaded,
         }
@@ -107,6 +127,7 @@ impl CardKey {
     pub fn load(
         card: &Arc<Card>,
         (g1, g2): (Msm<G1Projective>, Msm<G2Projective>),
+        stores: &Stores,
         plan: Plan,
         source: &KeySource,
         report: Report,
@@ -115,7 +136,8 @@ impl CardKey {
         let (stream, planned) = (card.stream(shape.domain() <= SMALL_DOMAIN)?, demand::points(source));
         let (loader, copies) = (Loader::new(card, report, source.stop, planned.bytes()), card.stream(true)?);
         let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| Subset::new(circuit.density(matrix))));
-        let (points, (rows, [in_a, in_b])) = rayon::join(|| load_points(&copies, &loader, source, &plan), matrices);
+        let (points, (rows, [in_a, in_b])) =
+            rayon::join(|| load_points(&copies, &loader, stores, source, &plan), matrices);
         let (derived, supply, store) = points?;
         loader.advance(usize::MAX)?;
         drop(loader);
@@ -154,6 +176,7 @@ impl CardKey {
             lists,
             working: Mutex::new((working, stream)),
             lanes,
+            deferred: Shelf::default(),
         })
     }
 
@@ -243,7 +266,7 @@ impl CardKey {
                 let points = (&self.supply, working.courier.as_mut(), &working.buffer);
                 sweeper.sweep(clock, points, (witnesses, valued), results, queued)
             }
-            _ => Err(Error::Internal(format!("a key was not made for {} witnesses at once", witnesses.len()))),
+            _ => Err(Fault::internal(format!("a key was not made for {} witnesses at once", witnesses.len()))),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::kernels::witness::OnCard;
 use super::msm::results::{Pending, Results};
 use super::msm::{Msm, Scalars, Space};
 use super::plan::lists::List;
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
 
 #[derive(Clone, Copy, NoUninit)]

@@ -21,8 +21,9 @@ use super::msm::{Msm, Scalars, Space};
 use super::ntt::{Finish, Ntt};
 use super::plan::msm::vector_bytes;
 use super::plan::options::CudaOptions;
-use crate::backend::contract::{Arithmetic, Decimation, Encoding};
-use crate::error::{Error, Result};
+use crate::backend::arithmetic::{Arithmetic, Decimation, Encoding};
+use crate::backend::fault::{Fault, Result};
+use crate::error::Error;
 use crate::groth16::domain::{power, reversed, root};
 use crate::telemetry::phase::Phase;
 
@@ -74,8 +75,8 @@ pub struct MsmTime {
     pub peer: Option<Duration>,
 }
 
-fn wrong(what: &str) -> Error {
-    Error::Internal(format!("{what} is wrong"))
+fn wrong(what: &str) -> Fault {
+    Fault::internal(format!("{what} is wrong"))
 }
 
 const ALL: (usize, Scalar) = (100, Scalar::ZERO);
@@ -109,6 +110,7 @@ impl Rig {
             1,
             &CudaOptions { msm_window: window, batch_affine, ..CudaOptions::default() },
             &images,
+            Default::default(),
         )?;
         let stream = backend.card.stream(true)?;
         Ok(Self { stream, backend, seed: 0, peer: None, ones: false, together: NonZeroU8::MIN, space: None })

@@ -21,28 +21,29 @@ use std::sync::Arc;
 
 use self::device::CudaBackend;
 pub use self::plan::options::CudaOptions;
-use super::contract::Backend;
-use crate::error::{Error, Result};
+use super::fault::{Fault, Result};
+use crate::error::Error;
 
 /// A backend for each card named, or for each that the process can see.
-pub fn open(options: &CudaOptions) -> Result<Vec<Arc<dyn Backend>>> {
+pub fn open(options: &CudaOptions) -> Result<Vec<Arc<CudaBackend>>> {
     let none = |why: String| {
-        Error::Device(format!("{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set RINGPROVER_BACKEND=cpu"))
+        Fault::Device(format!("{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set RINGPROVER_BACKEND=cpu"))
     };
     let visible = match driver::count_cards() {
         Ok(0) => return Err(none("no card is visible".to_owned())),
-        Err(Error::Device(why)) => return Err(none(why)),
+        Err(Fault::Device(why)) => return Err(none(why)),
         counted => counted?,
     };
     let ordinals = options.gpus.clone().unwrap_or_else(|| (0..visible).collect());
     if let Some(missing) = ordinals.iter().find(|&&ordinal| ordinal >= visible) {
         let problem = format!("there is no card {missing}; the visible ones are 0 to {}", visible - 1);
-        return Err(Error::Config { variable: "RINGPROVER_GPUS".to_owned(), problem });
+        return Err(Error::Config { variable: "RINGPROVER_GPUS".to_owned(), problem }.into());
     }
     let images = kernels::images();
+    let stores = Arc::default();
     let open = |ordinal: &u32| {
         let sharers = ordinals.iter().filter(|&other| other == ordinal).count();
-        Ok(Arc::new(CudaBackend::open(*ordinal, sharers, options, &images)?) as Arc<dyn Backend>)
+        Ok(Arc::new(CudaBackend::open(*ordinal, sharers, options, &images, Arc::clone(&stores))?))
     };
     ordinals.iter().map(open).collect()
 }

@@ -10,7 +10,7 @@ use super::msm::{Scalars, Space};
 use super::ntt::{Finish, Ntt};
 use super::rows::Rows;
 use super::stream::store::COPY_BYTES;
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::groth16::domain::power;
 use crate::r1cs::compiled::{A, B, Compiled};
 use crate::telemetry::phase::Phase;

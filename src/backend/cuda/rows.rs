@@ -5,7 +5,7 @@ use bytemuck::NoUninit;
 use super::driver::{Address, Buffer, Grid, Stream, launch};
 use super::kernels::curve::words;
 use super::kernels::witness::OnCard;
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::r1cs::compiled::{A, B, Compiled, Matrix};
 
 /// As in cuda/rows.cu.

@@ -2,31 +2,13 @@
 
 use std::time::Instant;
 
-use crossbeam::channel::Sender;
-
-use super::key::{CardKey, Lane, Survey};
+use super::key::{Borrowed, CardKey, Lane, Survey};
 use super::msm::results::Queued;
-use crate::backend::contract::{Key, Partial, PhaseTime, Rest, Staged, Sums};
-use crate::error::{Error, Result};
+use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
+use crate::backend::deferred::Deferred;
+use crate::backend::fault::{Fault, Result};
 use crate::r1cs::witness::Witness;
 use crate::telemetry::phase::Phase;
-
-/// A lane, until it is dropped.
-struct Borrowed(Option<Lane>, Sender<Lane>);
-
-impl Borrowed {
-    fn lane(&mut self) -> &mut Lane {
-        self.0.as_mut().expect("the lane is there until the drop")
-    }
-}
-
-impl Drop for Borrowed {
-    fn drop(&mut self) {
-        if let Some(lane) = self.0.take() {
-            let _ = self.1.send(lane);
-        }
-    }
-}
 
 impl Key for CardKey {
     fn is_derived(&self) -> bool {
@@ -36,7 +18,7 @@ impl Key for CardKey {
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
         let layout = witness.layout();
         if layout.variables() != self.layout.variables() || witness.values().len() > self.layout.max_values {
-            return Err(Error::Internal(format!("a witness of {layout:?} came to a key for {:?}", self.layout)));
+            return Err(Fault::internal(format!("a witness of {layout:?} came to a key for {:?}", self.layout)));
         }
         let (survey, mut held) = (self.survey(witness), Borrowed(self.lanes.1.recv().ok(), self.lanes.0.clone()));
         let Lane { room, copies, .. } = held.lane();
@@ -47,17 +29,16 @@ impl Key for CardKey {
         Ok(Box::new(Partition { key: self, held, survey, upload, queued: None }))
     }
 
-    fn sweep(&self, rests: Vec<Rest>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
-        let own = |rest: Rest| rest.downcast::<Borrowed>().ok().filter(|held| held.1.same_channel(&self.lanes.0));
-        let held = rests.into_iter().map(|rest| own(rest).map(|held| *held)).collect::<Option<Vec<_>>>();
+    fn sweep(&self, deferred: Vec<Deferred>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
+        let held = deferred.into_iter().map(|claim| self.deferred.take(claim)).collect::<Option<Vec<_>>>();
         let (held, survey) = (held.filter(|held| !held.is_empty()).zip(self.survey_of_all()))
-            .ok_or_else(|| Error::Internal("a key was asked to sweep what it has not left".to_owned()))?;
+            .ok_or_else(|| Fault::internal("a key was asked to sweep what it has not left"))?;
         Ok(Box::new(Batch { key: self, held, survey, queued: None }))
     }
 }
 
 fn has_run<T>(queued: Option<T>) -> Result<T> {
-    queued.ok_or_else(|| Error::Internal("a partition was finished before it had run".to_owned()))
+    queued.ok_or_else(|| Fault::internal("a partition was finished before it had run"))
 }
 
 struct Partition<'a> {
@@ -88,7 +69,7 @@ impl Staged for Partition<'_> {
         let Lane { results, copies, marks, .. } = held.lane();
         let sums = has_run(queued)?.resolve(results.download(copies)?);
         let times = [upload].into_iter().chain(marks.times()?).collect();
-        Ok((Partial { sums, rest: key.batches().then(|| Box::new(held) as Rest) }, times))
+        Ok((Partial { sums, deferred: key.batches().then(|| key.deferred.put(held)) }, times))
     }
 }
 

@@ -28,7 +28,7 @@ use super::plan::memory::{PATTERN_BITS, SweepSpace};
 use super::plan::msm::vector_bytes;
 use super::stream::store::Courier;
 use super::stream::supply::{Chunk, Delivery, Supply};
-use crate::error::Result;
+use crate::backend::fault::Result;
 
 /// As in cuda/sweep.cu.
 const BLOCK: usize = 256;

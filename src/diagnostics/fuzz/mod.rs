@@ -13,8 +13,8 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::toy::{Mix, Toy};
-use crate::backend::contract::{Backend, Key, KeySource, Share, Stop, Sums};
-use crate::backend::cpu;
+use crate::backend::contract::{Key, KeySource, Share, Stop, Sums};
+use crate::backend::{Device, cpu};
 use crate::error::Result;
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::groth16::check::fit;
@@ -28,7 +28,7 @@ use crate::sys::progress::silent;
 /// A circuit of eight rows with its parameters and its derived key, in a folder of their own.
 struct Fixture {
     folder: tempfile::TempDir,
-    backend: Arc<dyn Backend>,
+    backend: Arc<dyn Device>,
     toy: Toy,
     circuit: Arc<Compiled>,
     witness: OwnedWitness,
@@ -61,21 +61,21 @@ impl Fixture {
 }
 
 /// Always the same parameters for a circuit. Its derived key is left beside them.
-fn make_parameters(backend: &dyn Backend, circuit: &Compiled, folder: &Path) -> Result<ParamFile> {
+fn make_parameters(backend: &dyn Device, circuit: &Compiled, folder: &Path) -> Result<ParamFile> {
     let (trapdoor, path) = (Trapdoor::random(ChaCha8Rng::seed_from_u64(1)), folder.join("good.params"));
     setup::generate_with(&trapdoor, backend, circuit, &path, &path.with_extension("vk"), Some(folder), &silent)?;
     ParamFile::open(&path)
 }
 
 fn sums(
-    backend: &dyn Backend,
+    backend: &dyn Device,
     circuit: &Arc<Compiled>,
     parameters: &ParamFile,
     derived: Option<&Path>,
     witness: Witness,
 ) -> Result<(Box<dyn Key>, Sums)> {
     fit(parameters, circuit)?;
-    let (layout, share, stop) = (witness.layout(), &Share::default(), &Stop::default());
+    let (layout, share, stop) = (witness.layout(), Share::default(), &Stop::default());
     let key =
         backend.load(&KeySource { circuit, parameters, derived, layout, lanes: 1, room: 0, share, stop }, &silent)?;
     let mut staged = key.stage(witness)?;

@@ -53,7 +53,7 @@ impl Bus {
         let near = info.pci_address.as_deref().and_then(node_of_pci_device);
         let node = nodes.iter().find(|node| Some(node.id) == near).unwrap_or(&nodes[0]);
         let threads: Vec<_> = node.cpus().into_iter().map(|cpu| vec![cpu]).collect();
-        let region = |words| {
+        let region = |words| -> Result<_> {
             let region = Region::new(words)?;
             // Where binding is refused, the first touch below places the pages.
             let _ = bind(region.words(), node.id);

@@ -20,7 +20,7 @@ pub use crate::numa::pin::{pin, process_cpus};
 pub use crate::numa::topology::{Node, Topology};
 pub use crate::sys::region::Region;
 pub use crate::sys::traffic::Sweep;
-pub use crate::telemetry::timeline::Timeline;
+pub use crate::telemetry::record::{During, Record, Telemetry};
 
 /// The middle one of some figures, or 0 if there are none.
 pub fn median(figures: &mut [f64]) -> f64 {

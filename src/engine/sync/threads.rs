@@ -28,13 +28,13 @@ pub fn spawn(name: &str, cpus: Vec<usize>, work: impl FnOnce() + Send + 'static)
         Ok(())
     });
     // Without a handler, a panic in `work` would abort the process. The pool ends with its one task.
-    let pool = pool.panic_handler(|_| log::error!("an engine thread panicked outside any job; restart the engine"));
+    let pool = pool.panic_handler(|_| log::error!("a thread of the engine panicked"));
     pool.build().map_err(refused)?.spawn(work);
     handle.ok_or_else(|| refused("no thread was made"))
 }
 
 /// Runs `work` in a pool of its own on all the process's CPUs, and turns its panic into an error.
-pub fn wide<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub fn wide<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     let cpus = process_cpus();
     let pool =
         ThreadPoolBuilder::new().num_threads(cpus.len()).stack_size(STACK_BYTES).thread_name(|n| format!("rp-wide{n}"));
@@ -47,17 +47,22 @@ pub fn wide<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let run = |pool: &ThreadPool| {
         thread::scope(|scope| {
             let waiter = Builder::new().name("rp-wait".to_owned()).spawn_scoped(scope, || pool.install(work));
-            waiter.map_err(refused)?.join().unwrap_or_else(|panic| resume_unwind(panic))
+            Ok(waiter.map_err(refused)?.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })
     };
     guarded(|| pool.build_scoped(member, run).map_err(refused)?)
 }
 
+/// Turns a panic in `work` into one more of its errors.
+pub fn guarded<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    caught(work)?
+}
+
 /// Turns a panic in `work` into an error.
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        Err(Error::Internal(format!("a worker panicked: {}", text.unwrap_or("no message").replace('\n', " "))))
+        Error::Internal(format!("a worker panicked: {}", text.unwrap_or("no message").replace('\n', " ")))
     })
 }
 

@@ -5,6 +5,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::fake::{Act, At, BATCH, PATIENCE, eventually};
 use super::rig::Rig;
+use crate::backend::fault::Fault;
 use crate::engine::policy::priority::Priority;
 use crate::error::Error;
 
@@ -80,7 +81,7 @@ fn no_lesser_partition_comes_between_an_urgent_job_and_its_sweep() {
 
 #[test]
 fn a_spoilt_sweep_is_run_again_and_counts_as_one_fault() {
-    for act in [Act::Corrupt, Act::Fail(Error::Device("on cue".to_owned()))] {
+    for act in [Act::Corrupt, Act::Fail(Fault::Device("on cue".to_owned()))] {
         let rig = Rig::new(1, &[]);
         rig.cues.times(1, At::Sweep, "batched", act);
         rig.start("job", "batched", 5).proves();
@@ -106,7 +107,7 @@ fn a_false_witness_in_a_batch_fails_only_its_own_job() {
 fn parked_partitions_move_off_a_card_that_fails() {
     let rig = Rig::new(2, &[]);
     rig.start("before", "batched", 4).proves();
-    rig.cues.always(At::Sweep, "device1", Act::Fail(Error::Device("on cue".to_owned())));
+    rig.cues.always(At::Sweep, "device1", Act::Fail(Fault::Device("on cue".to_owned())));
     for _ in 0..50 {
         together(&rig, "batched", &[4, 4, 4]);
         if !rig.core.status().devices[1].in_service {

@@ -9,6 +9,7 @@ use ff::Field;
 use super::fake::{Act, At};
 use super::rig::{Rig, toy};
 use crate::backend::cpu;
+use crate::backend::fault::Fault;
 use crate::diagnostics::toy::{Mix, Toy};
 use crate::error::Error;
 use crate::groth16::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
@@ -143,7 +144,7 @@ fn a_good_key_that_takes_a_wrong_ones_place_during_its_trial_stays() {
 fn a_derived_key_that_turns_out_damaged_while_it_is_streamed_costs_only_time() {
     let rig = Rig::new(1, &[]);
     let (job, key) = (rig.job("job", "a", 4), derive_key(&rig));
-    rig.cues.times(1, At::Run, "a", Act::Fail(Error::damaged(&key, "on cue")));
+    rig.cues.times(1, At::Run, "a", Act::Fail(Fault::DerivedKey(Error::damaged(&key, "on cue"))));
     rig.submit(job).proves();
     assert!(!is_derived(&rig));
     assert_blames_no_card(&rig);

@@ -8,15 +8,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use blstrs::{G1Projective, G2Projective, Scalar};
+use blstrs::{G1Projective, G2Projective};
 use group::Group;
 use parking_lot::Mutex;
 
-use crate::backend::contract::{
-    Arithmetic, Backend, DeviceInfo, Encoding, Footprint, Key, KeySource, Partial, PhaseTime, Points, Rest, Staged,
-    Sums,
-};
-use crate::error::{Error, Result};
+use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
+use crate::backend::deferred::{Deferred, Shelf};
+use crate::backend::fault::{Fault, Result};
 use crate::numa::pin::cpus_of;
 use crate::r1cs::witness::Witness;
 use crate::sys::progress::Report;
@@ -54,7 +52,7 @@ pub enum At {
 pub enum Act {
     /// Until it is released.
     Stall,
-    Fail(Error),
+    Fail(Fault),
     Panic,
     /// At [`At::Collect`] and [`At::Sweep`], one result, each time in another way. At [`At::Load`], all of that
     /// key's results in the same way.
@@ -209,7 +207,7 @@ impl Backend for Card {
         let (inner, Footprint { device_bytes: bytes, lanes, .. }) =
             (self.cpu.load(source, report)?, self.footprint(source));
         if self.left() < CARD_BYTES && self.used.load(SeqCst) + bytes > self.left() {
-            return Err(Error::Device("out of memory".to_owned()));
+            return Err(Fault::Device("out of memory".to_owned()));
         }
         self.peak.fetch_max(self.used.fetch_add(bytes, SeqCst) + bytes, SeqCst);
         Ok(Box::new(CardKey {
@@ -220,6 +218,7 @@ impl Backend for Card {
             lanes: (lanes, Arc::default()),
             cues: self.cues.clone(),
             used: self.used.clone(),
+            deferred: Shelf::default(),
         }))
     }
 
@@ -227,24 +226,6 @@ impl Backend for Card {
         self.cues.registered.lock().push(Arc::downgrade(region));
         self.cues.pass(At::Register, &["ring"], &mut || Ok(()))?;
         Ok(Box::new(()))
-    }
-}
-
-impl Arithmetic for Card {
-    fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
-        self.cpu.ntt(values, inverse)
-    }
-
-    fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()> {
-        self.cpu.g1_multiples(scalars, encoding, out)
-    }
-
-    fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
-        self.cpu.g2_multiples(scalars, out)
-    }
-
-    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
-        self.cpu.upload_points(native)
     }
 }
 
@@ -257,6 +238,7 @@ struct CardKey {
     lanes: (usize, Arc<()>),
     cues: Arc<Cues>,
     used: Arc<AtomicU64>,
+    deferred: Shelf<Left>,
 }
 
 impl CardKey {
@@ -283,9 +265,10 @@ impl Key for CardKey {
         Ok(Box::new((self, self.inner.stage(witness)?, self.lanes.1.clone())))
     }
 
-    fn sweep(&self, rests: Vec<Rest>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
-        assert!((1..=BATCH).contains(&rests.len()));
-        Ok(Box::new(Sweep { key: self, rests, corrupt: false }))
+    fn sweep(&self, deferred: Vec<Deferred>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
+        assert!((1..=BATCH).contains(&deferred.len()));
+        let deferred = deferred.into_iter().map(|claim| self.deferred.take(claim).unwrap()).collect();
+        Ok(Box::new(Sweep { key: self, deferred, corrupt: false }))
     }
 }
 
@@ -294,7 +277,7 @@ type Left = (Sums, Arc<()>);
 
 struct Sweep<'a> {
     key: &'a CardKey,
-    rests: Vec<Rest>,
+    deferred: Vec<Left>,
     corrupt: bool,
 }
 
@@ -304,7 +287,7 @@ impl Staged<Vec<Sums>> for Sweep<'_> {
     }
 
     fn finish(self: Box<Self>) -> Result<(Vec<Sums>, Vec<PhaseTime>)> {
-        let sums = self.rests.iter().map(|rest| spoilt(rest.downcast_ref::<Left>().unwrap().0, self.corrupt));
+        let sums = self.deferred.iter().map(|rest| spoilt(rest.0, self.corrupt));
         let duration = if self.key.names[0].starts_with("batched_slowly") { PATIENCE } else { Duration::ZERO };
         Ok((sums.collect(), vec![PhaseTime { phase: Phase::Stream, start: Instant::now(), duration }]))
     }
@@ -325,11 +308,14 @@ impl Staged for (&CardKey, Box<dyn Staged + '_>, Arc<()>) {
         let (Partial { sums, .. }, times) = self.1.finish()?;
         let sums = spoilt(if self.0.is_spoilt { Sums { a: -sums.a, ..sums } } else { sums }, corrupt);
         if !self.0.names[0].starts_with("batched") {
-            return Ok((Partial { sums, rest: None }, times));
+            return Ok((Partial { sums, deferred: None }, times));
         }
         let (left, none): (Left, _) = ((sums, self.2), G1Projective::identity());
         Ok((
-            Partial { sums: Sums { a: none, b: G2Projective::identity(), c: none }, rest: Some(Box::new(left)) },
+            Partial {
+                sums: Sums { a: none, b: G2Projective::identity(), c: none },
+                deferred: Some(self.0.deferred.put(left)),
+            },
             times,
         ))
     }

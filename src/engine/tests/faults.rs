@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::fake::{Act, At, CARD_BYTES, eventually};
 use super::rig::Rig;
+use crate::backend::fault::Fault;
 use crate::error::Error;
 
 fn device_error() -> Act {
-    Act::Fail(Error::Device("on cue".to_owned()))
+    Act::Fail(Fault::Device("on cue".to_owned()))
 }
 
 #[test]
@@ -172,4 +173,18 @@ fn when_the_last_card_fails_its_jobs_do_and_the_next_request_tries_it_again() {
         rig.start("after", "a", 2).proves();
         assert!(rig.settles().devices[0].in_service);
     }
+}
+
+#[test]
+fn a_panic_inside_a_step_fails_every_job_and_every_later_call() {
+    let rig = Rig::new(1, &[]);
+    rig.cues.always(At::Run, "a", Act::Stall);
+    let jobs = [rig.start("running", "a", 1), rig.start("queued", "a", 20)];
+    rig.cues.await_count(At::Run, "a", 1);
+    // The workers' next step looks for the job's set, and finds none.
+    let sets = rig.core.shared.change(|state| state.sets.take_all());
+    for error in [jobs[0].error(), jobs[1].error(), rig.try_submit(rig.job("later", "a", 1)).err().unwrap()] {
+        assert!(matches!(error, Error::Internal(_)), "{error}");
+    }
+    drop((rig, sets));
 }

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::fake::{Act, At, eventually};
 use super::rig::Rig;
+use crate::backend::fault::Fault;
 use crate::engine::policy::priority::Priority;
 use crate::error::Error;
 use crate::telemetry::phase::Phase;
@@ -177,7 +178,7 @@ fn soak(jobs: usize) {
         match rng.gen_range(0..24) {
             0 => rig.cues.times(1, [At::Stage, At::Run, At::Load][rng.gen_range(0..3)], circuit, Act::Panic),
             1 => rig.cues.times(1, At::Span, "job", Act::Panic),
-            2 => rig.cues.times(1, At::Run, "device0", Act::Fail(Error::Device("on cue".into()))),
+            2 => rig.cues.times(1, At::Run, "device0", Act::Fail(Fault::Device("on cue".into()))),
             3..6 => running.last().into_iter().for_each(|earlier: &super::rig::Running| _ = earlier.0.cancel()),
             _ => {}
         }

@@ -17,6 +17,7 @@ use super::rig::{Rig, toy};
 use crate::api::compat;
 use crate::api::engine::{Engine, Job};
 use crate::api::request::Request;
+use crate::backend::fault::Fault;
 use crate::config::{BackendKind, Config};
 use crate::diagnostics::testing::{Warnings, alone, child, child_argument, passes};
 use crate::diagnostics::toy::{Mix, Toy, make_toy_parameters};
@@ -156,7 +157,7 @@ fn each_refusal_to_pin_or_bind_is_one_warning() {
             // No machine has these, so the kernel refuses them.
             let cpus = [1022, 1023].map(|id| Cpu { id, node: id as u32, core: id, cache: id });
             let rig = Rig::on(Topology::from_cpus(&cpus, |_| true, Source::Hwloc), 2, &[]);
-            rig.cues.always(At::Register, "ring", Act::Fail(Error::Device("on cue".to_owned())));
+            rig.cues.always(At::Register, "ring", Act::Fail(Fault::Device("on cue".to_owned())));
             ["a", "b"].into_iter().for_each(|circuit| rig.start("job", circuit, 3).proves());
             rig.settles();
         }
@@ -185,7 +186,7 @@ fn a_backend_that_lacks_host_memory_fails_one_job_and_is_not_blamed() {
     let lack = Error::Memory { what: "on cue".to_owned(), needed: 1, available: 0, remedy: String::new() };
     for at in [At::Check, At::Span, At::Load, At::Stage, At::Run, At::Collect, At::Finish] {
         let rig = Rig::new(1, &[]);
-        rig.cues.times(1, at, "a", Act::Fail(lack.clone()));
+        rig.cues.times(1, at, "a", Act::Fail(lack.clone().into()));
         assert_eq!(rig.start("a", "a", 2).error(), lack, "{at:?}");
         rig.start("a", "a", 1).proves();
         assert_eq!(rig.settles().devices[0].faults, 0);

@@ -80,7 +80,7 @@ fn an_urgent_circuit_displaces_a_busy_one_whose_job_then_goes_on() {
     rig.await_events("GPU_QUEUE", 5);
     rig.cues.await_count(At::Stage, "porep+", 2);
     let window = rig.submit(rig.job("window", "window+", 2).at(Priority::High));
-    eventually("the set drains", || rig.core.shared.step(|state| state.is_draining()));
+    eventually("the set drains", || rig.core.shared.step(|state| state.sets.iter().any(|(_, set)| set.is_draining())));
     rig.cues.release_all();
     window.proves();
     porep.proves();

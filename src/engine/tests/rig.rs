@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::fake::{At, CARD_BYTES, Card, Cues, PATIENCE, eventually};
 use crate::backend::contract::Backend;
-use crate::backend::cpu;
+use crate::backend::{Device, cpu};
 use crate::config::Config;
 use crate::diagnostics::toy::{Mix, Toy};
 use crate::engine::policy::priority::Priority;
@@ -60,7 +60,7 @@ impl Script {
     }
 
     fn pass(&self, at: At) -> Result<()> {
-        self.cues.pass(at, &[&self.label], &mut || Ok(())).map(drop)
+        Ok(self.cues.pass(at, &[&self.label], &mut || Ok(())).map(drop)?)
     }
 
     /// Whether bellperson accepts `bytes` as this job's proofs.
@@ -154,7 +154,7 @@ pub struct Rig {
     _unstall: Unstall,
     pub core: Core,
     pub cues: Arc<Cues>,
-    cpu: Arc<dyn Backend>,
+    cpu: Arc<dyn Device>,
     seeds: AtomicU64,
     dir: TempDir,
 }

@@ -8,15 +8,20 @@ use std::time::{Duration, Instant};
 use blstrs::Scalar;
 
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
+use crate::backend::fault::{Fault, Result};
+use crate::engine::devices::Parked;
 use crate::engine::jobs::work::Work;
+use crate::engine::key_cache::keys::{Keys, RingMemory};
+use crate::engine::key_cache::set::SetId;
 use crate::engine::policy::batch::is_bus_bound;
 use crate::engine::policy::plan::Seat;
 use crate::engine::shared::{Shared, discard};
-use crate::engine::state::{Batch, Finding, Keys, Outcome, Parked, Pickup, RingMemory, SetId, Task};
+use crate::engine::state::picking::{Batch, Pickup, Task};
+use crate::engine::state::proving::{Finding, Outcome, Run};
 use crate::engine::sync::interlock::{Claim, Turn};
 use crate::engine::sync::ring::Filled;
 use crate::engine::sync::threads::{guarded, wide};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::r1cs::encoding::digest;
 use crate::r1cs::satisfy::first_unsatisfied_row;
@@ -25,6 +30,7 @@ use crate::sys::files::Stamp;
 use crate::sys::progress::silent;
 use crate::telemetry::outcome::Interval;
 use crate::telemetry::phase::Phase;
+use crate::telemetry::record::{During, Record};
 use crate::telemetry::timeline::Cause;
 
 pub fn run(shared: &Shared, seat: &Seat) {
@@ -55,23 +61,18 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Op
         let tell = |End { work, set, partition, outcome, phases }| {
             let ticket = work.ticket.clone();
             state.after.trash.push(Box::new(work));
-            let finding = state.proved(seat, (ticket.rank, set), partition, outcome, phases)?;
-            let in_service = matches!(finding, Finding::Fault(device) if state.in_service().contains(&device));
-            if let Finding::Fault(device) = finding {
-                let detail = format_args!(
-                    "device={device},worker={},partition={partition},in_service={in_service}",
-                    seat.number
-                );
-                shared.timeline.record("FAULT", &ticket.id, detail);
+            let finding = state.proved(seat, Run { rank: ticket.rank, set, partition }, outcome, phases)?;
+            if let Finding::Fault { device, in_service } = finding {
+                shared.telemetry.emit(&ticket.id, Record::Fault { device, worker: seat.number, partition, in_service });
             }
-            Some((ticket, partition, finding, in_service))
+            Some((ticket, partition, finding))
         };
         let findings = ends.into_iter().filter_map(tell).collect();
         (findings, kept.and_then(|claim| state.take_batch_under(seat, claim)))
     });
-    for (ticket, partition, finding, in_service) in findings {
+    for (ticket, partition, finding) in findings {
         match finding {
-            Finding::Fault(device) => {
+            Finding::Fault { device, in_service } => {
                 let consequence = if in_service { "" } else { ", and is out of service" };
                 log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
             }
@@ -114,7 +115,7 @@ fn partition<'s>(
 fn sweep<'s>(
     shared: &'s Shared,
     seat: &Seat,
-    Batch { keys, parked, rests }: Batch,
+    Batch { keys, parked, deferred }: Batch,
     turn: Option<Turn<'s>>,
 ) -> Vec<End> {
     let mut attempts = Vec::new();
@@ -126,10 +127,15 @@ fn sweep<'s>(
     let (start, first) = (Instant::now(), &mut attempts[0]);
     let swept = guarded(|| {
         let is_wanted = || parked.iter().any(|parked| parked.work.ticket.still_wanted().is_ok());
-        first.run(first.key().sweep(rests)?, turn, drop, &|| is_wanted().then_some(()).ok_or(Error::Cancelled))
+        first.run(first.key().sweep(deferred)?, turn, drop, &|| is_wanted().then_some(()).ok_or(Fault::Cancelled))
     });
-    let detail = format_args!("worker={},device={},partitions={}", seat.number, seat.device, parked.len());
-    shared.timeline.interval("SWEEP", &first.work.ticket.id, detail, start, start.elapsed());
+    let sweep = Record::Sweep {
+        worker: seat.number,
+        device: seat.device,
+        partitions: parked.len(),
+        during: During::since(start),
+    };
+    shared.telemetry.emit(&first.work.ticket.id, sweep);
     let kernels = first.time_in(Phase::is_kernel) + parked.iter().map(|parked| parked.kernels).sum();
     let waited = first.time_in(|phase| phase == Phase::Stream);
     shared.change(|state| state.swept(seat, is_bus_bound(waited, kernels)));
@@ -137,7 +143,7 @@ fn sweep<'s>(
     let conclude = |(index, (attempt, parked)): (usize, (&mut Attempt, &Parked))| {
         let conclude = || {
             parked.work.ticket.still_wanted()?;
-            attempt.conclude(parked.sums + swept.as_ref().map_err(Error::clone)?[index], &parked.written)
+            attempt.conclude(parked.sums + swept.as_ref().map_err(Fault::clone)?[index], &parked.written)
         };
         guarded(conclude).unwrap_or_else(Outcome::Failed)
     };
@@ -145,7 +151,7 @@ fn sweep<'s>(
 
     // One mishap spoils a whole batch, and must count once. One partition answers for it, if possible the one
     // that did so last time, since blame compares its runs.
-    let is_spoilt = |outcome: &Outcome| matches!(outcome, Outcome::Wrong(_) | Outcome::Failed(Error::Device(_)));
+    let is_spoilt = |outcome: &Outcome| matches!(outcome, Outcome::Wrong(_) | Outcome::Failed(Fault::Device(_)));
     let mut spoilt: Vec<_> = (0..parked.len()).filter(|&index| is_spoilt(&outcomes[index])).collect();
     spoilt.sort_by_key(|&index| !parked[index].examined);
     spoilt.into_iter().skip(1).for_each(|index| outcomes[index] = Outcome::Lost);
@@ -171,10 +177,10 @@ impl<'s, 'a> Attempt<'s, 'a> {
     /// An urgent partition that will be parked leaves its turn in `kept`. Otherwise a lesser one that waits for the
     /// same working space would run whole before the sweep.
     fn prove(&mut self, pickup: &Pickup, slot: Filled<RingMemory>, kept: &mut Option<Turn<'s>>) -> Result<Outcome> {
-        let Self { work, partition, set, .. } = *self;
-        let (timeline, job) = (&self.shared.timeline, &work.ticket.id);
-        let place = format!("worker={},partition={partition}", self.seat.number);
-        timeline.record("GPU_PICKUP", job, format_args!("{place}"));
+        let Self { shared, work, partition, set, .. } = *self;
+        let worker = self.seat.number;
+        let emit = |record| shared.telemetry.emit(&work.ticket.id, record);
+        emit(Record::GpuPickup { worker, partition });
 
         let witness = Witness::new(RingMemory::words(slot.slot()), pickup.layout);
         let written: Vec<Scalar> = witness.values().take(pickup.layout.inputs - 1).collect();
@@ -185,19 +191,20 @@ impl<'s, 'a> Attempt<'s, 'a> {
         }
 
         let start = Instant::now();
-        timeline.record("GPU_START", job, format_args!("{place}"));
+        emit(Record::GpuStart { worker, partition });
         let staged = self.stage(witness, pickup.node)?;
         drop(slot);
         let keeps = work.ticket.rank.priority().is_urgent() && self.keys.footprints[self.seat.device].batch > 1;
-        let outcome =
-            match self.run(staged, None, |turn| *kept = keeps.then_some(turn), &|| work.ticket.still_wanted())? {
-                Partial { sums, rest: None } => self.conclude(sums, &written)?,
-                Partial { sums, rest: Some(rest) } => {
-                    let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
-                    Outcome::Parked(Box::new(Parked { work, partition, set, sums, written, kernels, examined }), rest)
-                }
-            };
-        timeline.record("GPU_END", job, format_args!("{place},gpu_ms={}", start.elapsed().as_millis()));
+        let outcome = match self
+            .run(staged, None, |turn| *kept = keeps.then_some(turn), &|| Ok(work.ticket.still_wanted()?))?
+        {
+            Partial { sums, deferred: None } => self.conclude(sums, &written)?,
+            Partial { sums, deferred: Some(deferred) } => {
+                let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
+                Outcome::Parked(Box::new(Parked { work, partition, set, sums, written, kernels, examined }), deferred)
+            }
+        };
+        emit(Record::GpuEnd { worker, partition, took: start.elapsed() });
         Ok(outcome)
     }
 
@@ -213,7 +220,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
         }
         let bytes = (size_of_val(witness.planes()) + size_of_val(witness.value_words())) as u64;
         let (staged, took) = self.shared.throttles[node].upload(bytes, || key.stage(witness))?;
-        self.shared.metrics.uploaded(bytes, took);
+        self.shared.telemetry.metrics.uploaded(bytes, took);
         Ok(staged)
     }
 
@@ -230,13 +237,13 @@ impl<'s, 'a> Attempt<'s, 'a> {
         let claim = Claim { priority: ticket.rank.priority() as u8, key: self.set };
         let asked = Instant::now();
         let mut turn = turn.unwrap_or_else(|| device.interlock.acquire(claim));
-        let mut waits = vec![(asked, asked.elapsed())];
+        let mut waits = vec![During::since(asked)];
         let result = wanted().and_then(|()| {
             staged.run(&mut || {
                 self.shared.throttles[self.seat.node].streamed(device.backend.take_streamed());
                 let offered = Instant::now();
                 if wanted().is_ok() && turn.offer() {
-                    waits.push((offered, offered.elapsed()));
+                    waits.push(During::since(offered));
                 }
                 wanted()
             })
@@ -244,8 +251,10 @@ impl<'s, 'a> Attempt<'s, 'a> {
         release(turn);
         // The next worker may share this CPU, and its launches matter more than this one's verifying.
         std::thread::yield_now();
-        for (since, took) in waits {
-            self.shared.waited(Cause::Interlock, &ticket.id, &self.seat.name, since, took);
+        for during in waits {
+            self.shared
+                .telemetry
+                .emit(&ticket.id, Record::Wait { cause: Cause::Interlock, thread: &self.seat.name, during });
         }
         let (result, times) = result.and_then(|()| staged.finish())?;
         times.into_iter().for_each(|time| self.record(time));
@@ -276,7 +285,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
         let Self { work, partition, keys, .. } = *self;
         let refuted = |found: &str| {
             let problem = format!("the witness of partition {partition} {found}, so what it claims cannot be proved");
-            Some(Outcome::Refuted(Error::Input(problem)))
+            Some(Outcome::Failed(Fault::Job(Error::Input(problem))))
         };
         if work.statement.public_inputs(partition)?.is_some_and(|inputs| inputs != written) {
             return Ok(refuted("is for other public inputs than the request's"));
@@ -289,7 +298,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
                 Some(row) => refuted(&format!("breaks constraint {row}")),
                 None => own.map(|own| Outcome::Foreign(digest(&own))),
             })
-        })
+        })?
     }
 
     fn time_in(&self, counts: impl Fn(Phase) -> bool) -> Duration {
@@ -305,9 +314,8 @@ impl<'s, 'a> Attempt<'s, 'a> {
 
     fn record(&mut self, PhaseTime { phase, start, duration }: PhaseTime) {
         let (worker, device, partition) = (self.seat.number, self.seat.device, self.partition);
-        let detail = format_args!("phase={},worker={worker},device={device},partition={partition}", phase.name());
-        self.shared.timeline.interval("PHASE", &self.work.ticket.id, detail, start, duration);
-        self.shared.metrics.phase(phase, device, duration);
+        let during = During { start, took: duration };
+        self.shared.telemetry.emit(&self.work.ticket.id, Record::Phase { phase, worker, device, partition, during });
         self.phases.push(Interval { phase, partition, device, start, duration });
     }
 }

@@ -4,34 +4,42 @@ use std::thread::{Builder, Scope, scope};
 
 use super::loader;
 use crate::engine::shared::{Shared, discard};
-use crate::engine::state::Chore;
+use crate::engine::state::State;
+use crate::engine::state::keeping::Chore;
 use crate::engine::sync::threads::{guarded, refused, wide};
-use crate::error::Result;
 use crate::sys::heap;
-use crate::telemetry::timeline::{NO_JOB, Text};
+use crate::telemetry::record::Record;
+use crate::telemetry::timeline::NO_JOB;
 
 /// Returns when the engine has closed and every errand has ended.
 pub fn run(shared: &Shared) {
     scope(|scope| {
-        while let Some(chore) =
-            shared.until(|state| if state.closing { Some(None) } else { state.next_chore().map(Some) })
-        {
-            dispatch(shared, scope, chore);
-        }
+        shared.supervise(|| {
+            while let Ok(chore) = shared.until(State::next_chore) {
+                dispatch(shared, scope, chore);
+            }
+        });
     });
 }
 
 fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, chore: Chore) {
+    let errand = |name: &str, work: Box<dyn FnOnce() + Send + 'scope>| {
+        Builder::new()
+            .name(format!("rp-{name}"))
+            .spawn_scoped(scope, || shared.supervise(work))
+            .map(drop)
+            .map_err(refused)
+    };
     match chore {
         Chore::Load(id) => {
-            if let Err(error) = errand(scope, "load", move || loader::run(shared, id)) {
-                shared.change(|state| state.not_loaded(id, error));
+            if let Err(error) = errand("load", Box::new(move || loader::run(shared, id))) {
+                shared.change(|state| state.end_load(id, Err(error.into())));
             }
         }
         Chore::Evict { id, name, bytes, memory } => {
             let evicted = move || {
-                shared.timeline.record("EVICT", NO_JOB, format_args!("circuit={},bytes={bytes}", Text(&name)));
-                shared.change(|state| state.evicted(id));
+                shared.telemetry.emit(NO_JOB, Record::Evict { circuit: &name, bytes });
+                shared.change(|state| state.sets.end_eviction(id));
             };
             let evicted_here = evicted.clone();
             let evict = move || {
@@ -40,10 +48,10 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
                 evicted();
             };
             // An errand that cannot start is dropped, and the memory with it.
-            errand(scope, "evict", evict).unwrap_or_else(|_| evicted_here());
+            errand("evict", Box::new(evict)).unwrap_or_else(|_| evicted_here());
         }
         // Without a thread, the memory stays with the allocator.
-        Chore::Tidy => _ = errand(scope, "tidy", heap::release),
+        Chore::Tidy => _ = errand("tidy", Box::new(heap::release)),
         Chore::Finish(work, proofs) => {
             let rank = work.ticket.rank;
             let end = move |result| _ = shared.change(|state| state.end(rank, result));
@@ -51,13 +59,9 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
                 end(guarded(move || work.statement.finish(&proofs)));
             } else {
                 // Aggregating many partitions can take seconds.
-                let finish = move || end(wide(move || work.statement.finish(&proofs)));
-                errand(scope, "finish", finish).unwrap_or_else(|error| end(Err(error)));
+                let finish = move || end(wide(move || work.statement.finish(&proofs)).flatten());
+                errand("finish", Box::new(finish)).unwrap_or_else(|error| end(Err(error)));
             }
         }
     }
-}
-
-fn errand<'scope>(scope: &'scope Scope<'scope, '_>, name: &str, work: impl FnOnce() + Send + 'scope) -> Result<()> {
-    Builder::new().name(format!("rp-{name}")).spawn_scoped(scope, work).map(drop).map_err(refused)
 }

@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 
 use super::sizing::{Sizing, heap_bytes};
 use crate::backend::contract::{Key, KeySource, Share, Stop};
+use crate::backend::fault::{Fault, Result};
+use crate::engine::key_cache::keys::{Keys, NodeRing, RingMemory, Wanted};
+use crate::engine::key_cache::set::{Set, SetId, Slots, Stage};
 use crate::engine::policy::plan::RingPlan;
 use crate::engine::policy::residency::growth_for;
 use crate::engine::shared::Shared;
-use crate::engine::state::{Keys, NodeRing, RingMemory, Set, SetId, Stage, Wanted};
 use crate::engine::sync::ring::Ring;
 use crate::engine::sync::threads::{guarded, wide};
-use crate::error::{Error, Result};
 use crate::groth16::cache::{Entry, load_or_compile};
 use crate::groth16::params::ParamFile;
 use crate::groth16::verify::Verifier;
@@ -27,7 +28,8 @@ use crate::sys::heap;
 use crate::sys::region::Region;
 use crate::sys::traffic::Sweep;
 use crate::telemetry::outcome::Loading;
-use crate::telemetry::timeline::{NO_JOB, Text};
+use crate::telemetry::record::{During, Record};
+use crate::telemetry::timeline::NO_JOB;
 
 /// Slots begin on pages.
 const PAGE_WORDS: usize = 512;
@@ -38,18 +40,15 @@ const MEASURED_WORDS: std::ops::RangeInclusive<usize> = 8 << 20..=64 << 20;
 
 pub fn run(shared: &Shared, id: SetId) {
     let loader = shared.step(|state| {
-        let Set { wanted, report, stop, .. } = state.set(id);
+        let Set { wanted, report, stop, .. } = &state.sets[id];
         Loader { shared, id, wanted: wanted.clone(), report: report.clone(), stop: stop.clone() }
     });
-    match guarded(|| loader.load()) {
-        Ok(Some(keys)) => shared.change(|state| state.loaded(id, keys)),
-        Ok(None) => {}
-        Err(error) => {
-            shared.change(|state| state.drop_rings(id));
-            heap::release();
-            shared.change(|state| state.not_loaded(id, error));
-        }
+    let Some(result) = guarded(|| loader.load()).transpose() else { return };
+    if result.is_err() {
+        shared.change(|state| state.drop_rings(id));
+        heap::release();
     }
+    shared.change(|state| state.end_load(id, result));
 }
 
 /// What the keeper says to a set's need.
@@ -79,41 +78,27 @@ impl Loader<'_> {
         self.ended("compile", heap_bytes(&circuit), start);
 
         let derived = config.derived_keys.then(|| derived::path(&config.cache_dir, &parameters, &circuit));
-        let derived = shared.change(|state| {
-            let set = state.set(self.id);
-            (set.shape, set.derived_key) = (Some(circuit.shape), derived.clone());
-            derived.filter(|_| !set.shuns_derived_key)
+        let stamped = derived.clone().zip(derived.as_deref().and_then(Stamp::of));
+        let stamp = parameters.stamp();
+        let is_used = shared.change(|state| {
+            state.sets[self.id].shape = Some(circuit.shape);
+            state.sets[self.id].tries_derived_key(stamped, stamp)
         });
-        let derived_stamp = derived.as_deref().and_then(Stamp::of);
-        shared.step(|state| {
-            let set = state.set(self.id);
-            // If the parameter file has been written to since, a trial without the derived key proves nothing of that.
-            let earlier = set.derived_stamp.filter(|_| parameters.stamp() == set.wanted.stamp);
-            set.derived_stamp = derived_stamp.or(earlier);
-        });
-        let (unshared, derived) = (Share::default(), derived.as_deref());
         let (key_source, slot_words, mut sizing) = loop {
-            let layout = self.await_set(|set| set.layout)?;
+            let Slots { layout, is_single_span } = self.await_set(Set::slots)?;
             let slot_words = layout.words().next_multiple_of(PAGE_WORDS);
-            let (lanes, parameters) = (shared.plan.lanes(8 * slot_words as u64), &parameters);
             let key_source = KeySource {
                 circuit: &circuit,
-                parameters,
-                derived,
+                parameters: &parameters,
+                derived: derived.as_deref().filter(|_| is_used),
                 layout,
-                lanes,
+                lanes: shared.plan.lanes(8 * slot_words as u64),
                 room: 0,
-                share: &unshared,
+                share: Share::default(),
                 stop: &self.stop,
             };
-            let sizing = Sizing::new(shared, self.id, key_source, 8 * slot_words as u64)?;
-            // A job with a larger witness may have come meanwhile.
-            shared.change(|state| {
-                let set = state.set(self.id);
-                if set.layout == Some(layout) {
-                    set.stage = Stage::Waiting(sizing.need.clone());
-                }
-            });
+            let sizing = Sizing::new(shared, self.id, key_source, 8 * slot_words as u64, is_single_span)?;
+            shared.change(|state| state.sets[self.id].ask_for_room(layout, sizing.need.clone()));
             self.begin("waiting for memory");
             match self.await_room() {
                 Answer::Admitted => break (key_source, slot_words, sizing),
@@ -126,21 +111,20 @@ impl Loader<'_> {
         let rings = sizing.rings.iter().map(|&plan| self.ring(plan, slot_words, need.devices[0]));
         let rings = rings.collect::<Result<Vec<_>>>()?;
         self.ended("pin", rings.iter().map(|ring| ring.bytes).sum(), start);
-        shared.change(|state| state.set(self.id).rings = rings);
+        shared.change(|state| state.sets[self.id].rings = rings);
 
         self.await_set(|_| Some(()))?;
         let start = self.begin("loading parameters");
         sizing.spare_the_host(shared, self.id);
         let need = &sizing.need;
         self.tell_of_streaming(&sizing.share);
-        let on = self.keys(KeySource { share: &sizing.share, ..key_source }, &sizing)?;
+        let on = self.keys(KeySource { share: sizing.share, ..key_source }, &sizing)?;
         self.ended("parameters", need.room.host + need.room.devices.iter().sum::<u64>(), start);
         Ok(Some(Keys {
             derived: on.iter().flatten().any(|key| key.is_derived()),
             on,
             footprints: sizing.footprints,
-            streamed_bytes: sizing.share.streamed_bytes,
-            unloaded_bytes: sizing.share.streamed_bytes - sizing.share.host_bytes,
+            share: sizing.share,
             circuit,
             uncached: Mutex::new(uncached),
             verifier: Verifier::new(&parameters.vk),
@@ -154,39 +138,38 @@ impl Loader<'_> {
         let report = |stage: &str, done, total| self.tell(stage, done, total);
         let fitted = |circuit: Compiled| check::fit(parameters, &circuit).map(|()| Arc::new(circuit));
         if self.wanted.cache_name.is_some() {
-            return wide(|| Ok((fitted(load_or_compile(cache_dir, source, &report)?)?, None)));
+            return Ok((wide(|| fitted(load_or_compile(cache_dir, source, &report)?))??, None));
         }
         let entry = Entry::of_key(cache_dir, &parameters.vk_digest);
         let rows = wide(|| match self.wanted.rows.is_none().then(|| fitted(entry.read()?).ok()).flatten() {
             Some(cached) => Ok((cached, None)),
             None => Ok((fitted(source.compile(&report)?)?, Some(entry))),
         });
-        rows.inspect_err(|_| self.shared.step(|state| state.set(self.id).has_bad_rows = true))
+        rows.flatten().map_err(Fault::Circuit)
     }
 
     /// Waits for something of the set, unless nobody wants the set any more.
     fn await_set<T>(&self, look: impl Fn(&Set) -> Option<T>) -> Result<T> {
         self.shared.until(|state| {
-            let set = state.set(self.id);
-            if set.users.is_empty() { Some(Err(Error::Cancelled)) } else { look(set).map(Ok) }
-        })
+            let set = &state.sets[self.id];
+            if set.users().is_empty() { Some(Err(Fault::Cancelled)) } else { look(set).map(Ok) }
+        })?
     }
 
     fn await_room(&self) -> Answer {
-        self.shared.until(|state| {
-            let Some(set) = state.has_set(self.id).then(|| state.set(self.id)) else { return Some(Answer::Refused) };
-            match set.stage {
-                Stage::Waiting(_) if set.users.is_empty() => {
-                    state.not_loaded(self.id, Error::Cancelled);
+        let answer =
+            self.shared.until(|state| match state.sets.get(self.id).map(|set| (set.stage(), set.users().is_empty())) {
+                Some((Stage::Waiting(_), true)) => {
+                    state.end_load(self.id, Err(Fault::Cancelled));
                     state.after.ring = true;
                     Some(Answer::Refused)
                 }
-                Stage::Waiting(_) => None,
-                Stage::Compiling => Some(Answer::PlanAgain),
-                Stage::Loading => Some(Answer::Admitted),
+                Some((Stage::Waiting(_), false)) => None,
+                Some((Stage::Compiling, _)) => Some(Answer::PlanAgain),
+                Some((Stage::Loading, _)) => Some(Answer::Admitted),
                 _ => Some(Answer::Refused),
-            }
-        })
+            });
+        answer.unwrap_or(Answer::Refused)
     }
 
     /// Maps, binds, touches and registers one ring.
@@ -208,8 +191,12 @@ impl Loader<'_> {
             shared.throttles[node].governor().measure(rate);
         }
         let registration = shared.devices[device].backend.register(&region).inspect_err(|error| {
-            UNREGISTERED
-                .call_once(|| log::warn!("rings cannot be pinned ({error}), so uploads are slower; check `ulimit -l`"));
+            UNREGISTERED.call_once(|| {
+                log::warn!(
+                    "rings cannot be pinned ({}), so uploads are slower",
+                    crate::error::Error::from(error.clone())
+                )
+            });
         });
         let bytes = size_of_val(words) as u64;
         let memory = RingMemory { _registration: registration.ok(), region, slot_words };
@@ -217,21 +204,23 @@ impl Loader<'_> {
     }
 
     /// Loads on all its devices at once. A card's own failure leaves the set to the others.
-    /// [`Error::Cancelled`] asks for a new plan and another try.
+    /// [`Fault::Cancelled`] asks for a new plan and another try.
     fn keys(&self, source: KeySource, sizing: &Sizing) -> Result<Vec<Option<Box<dyn Key>>>> {
         let report = |stage: &str, done, total| self.tell(stage, done, total);
         let (devices, on) = (&sizing.need.devices, |device: usize| KeySource { room: sizing.rooms[device], ..source });
-        let retries = self.shared.step(|state| state.set(self.id).failed_loads);
-        let load = |device: usize| match wide(|| self.shared.devices[device].backend.load(&on(device), &report)) {
-            Err(Error::Device(reason)) => {
-                self.shared.step(|state| state.set(self.id).failed_loads = retries + 1);
+        let retries = self.shared.step(|state| state.sets[self.id].failed_loads);
+        let load = |device: usize| match wide(|| self.shared.devices[device].backend.load(&on(device), &report))
+            .unwrap_or_else(|error| Err(error.into()))
+        {
+            Err(Fault::Device(reason)) => {
+                self.shared.step(|state| state.sets[self.id].failed_loads = retries + 1);
                 let (is_crowded, reason) = self.explain(device, reason);
                 if is_crowded && retries < RETRIES.1 {
                     // The cards share one copy of what they stream, so the others begin again too.
                     self.stop.raise();
-                    return Err(Error::Cancelled);
+                    return Err(Fault::Cancelled);
                 }
-                Err(Error::Device(reason))
+                Err(Fault::Device(reason))
             }
             result => result,
         };
@@ -244,20 +233,20 @@ impl Loader<'_> {
         for (&device, result) in devices.iter().zip(results) {
             match result {
                 Ok(key) => on[device] = Some(key),
-                Err(error @ Error::Device(_)) => failure = Some(error),
+                Err(error @ Fault::Device(_)) => failure = Some(error),
                 Err(error) => return Err(error),
             }
         }
         let Some(failure) = failure.filter(|_| on.iter().all(Option::is_none)) else { return Ok(on) };
-        let tries_again = retries < RETRIES.0 && self.shared.step(|state| !state.in_service().is_empty());
-        Err(if tries_again { Error::Cancelled } else { failure })
+        let tries_again = retries < RETRIES.0 && self.shared.step(|state| state.devices.in_service().next().is_some());
+        Err(if tries_again { Fault::Cancelled } else { failure })
     }
 
     /// Whether a load failed because others have taken the card's memory, and what to say. If not, it is a fault.
     fn explain(&self, device: usize, reason: String) -> (bool, String) {
         let room = self.shared.devices[device].backend.room();
         let is_crowded =
-            room.as_ref().is_ok_and(|&room| self.shared.change(|state| state.is_crowded_out(device, room)));
+            room.as_ref().is_ok_and(|&room| self.shared.change(|state| state.sets.is_crowded_out(device, room)));
         let reason = match room {
             Ok(room) if is_crowded => format!("{reason}; other users of the card leave only {}", ByteSize(room)),
             Ok(_) => reason,
@@ -293,8 +282,8 @@ impl Loader<'_> {
         Instant::now()
     }
 
-    fn ended(&self, step: &str, bytes: u64, start: Instant) {
-        let detail = format_args!("circuit={},step={step},bytes={bytes}", Text(&self.wanted.name));
-        self.shared.timeline.interval("LOAD", NO_JOB, detail, start, start.elapsed());
+    fn ended(&self, step: &'static str, bytes: u64, start: Instant) {
+        let during = During::since(start);
+        self.shared.telemetry.emit(NO_JOB, Record::Load { circuit: &self.wanted.name, step, bytes, during });
     }
 }

@@ -1,10 +1,10 @@
 //! The memory that a set takes on the host and on each card, given what it is offered.
 
 use crate::backend::contract::{Footprint, KeySource, Share};
+use crate::engine::key_cache::set::{Need, SetId};
 use crate::engine::policy::plan::RingPlan;
 use crate::engine::policy::residency::Room;
 use crate::engine::shared::Shared;
-use crate::engine::state::{Need, SetId};
 use crate::error::{Error, Result};
 use crate::r1cs::compiled::{Codes, Compiled};
 
@@ -19,19 +19,19 @@ pub struct Sizing {
 
 impl Sizing {
     /// For the devices that the set fits. If it fits none, the keeper says so.
-    pub fn new(shared: &Shared, id: SetId, source: KeySource, slot_bytes: u64) -> Result<Self> {
+    pub fn new(shared: &Shared, id: SetId, source: KeySource, slot_bytes: u64, is_single_span: bool) -> Result<Self> {
         // A card that another process has crowded may have been left since.
         for (index, device) in shared.devices.iter().enumerate() {
-            if shared.step(|state| state.room(index)) < device.backend.info().budget_bytes
+            if shared.step(|state| state.sets.room(index)) < device.backend.info().budget_bytes
                 && let Ok(room) = device.backend.room()
             {
-                shared.change(|state| state.set_room(index, room));
+                shared.change(|state| state.sets.set_room(index, room));
             }
         }
         let spare = (shared.limits)().default_budget().saturating_add(heap_bytes(source.circuit));
-        shared.change(|state| state.set_spare_memory(spare));
-        let (mut devices, offer, single_span) =
-            shared.step(|state| (state.in_service(), state.offer(id), state.set(id).single_span));
+        shared.change(|state| state.sets.set_spare_memory(spare));
+        let (mut devices, offer) =
+            shared.step(|state| (state.devices.in_service().collect::<Vec<_>>(), state.sets.offer(id)));
         if devices.is_empty() {
             return Err(Error::Device(
                 "every card is out of service after repeated faults; check them with nvidia-smi".to_owned(),
@@ -55,14 +55,14 @@ impl Sizing {
         let chosen = || devices.iter().map(|&device| footprints[device]);
 
         let own = heap_bytes(source.circuit) + chosen().map(|footprint| footprint.host_bytes).sum::<u64>();
-        let rings = shared.plan.rings(slot_bytes, !single_span, offer.limit.host.saturating_sub(own));
+        let rings = shared.plan.rings(slot_bytes, !is_single_span, offer.limit.host.saturating_sub(own));
         let own = own + slot_bytes * rings.iter().map(|ring| (ring.ordinary + ring.kept) as u64).sum::<u64>();
         let streamed_bytes = chosen().map(|footprint| footprint.streamed_bytes).max().unwrap_or(0);
         let host_bytes = streamed_bytes.min(offer.room.host.saturating_sub(own));
 
         let on = |device| if devices.contains(&device) { footprints[device].device_bytes } else { 0 };
         let room = Room { host: own + host_bytes, devices: (0..all.len()).map(on).collect() };
-        let share = Share { streamed_bytes, host_bytes, ..Share::default() };
+        let share = Share::new(streamed_bytes, host_bytes);
         Ok(Self { need: Need { room, devices, limit: offer.limit }, rings, rooms, footprints, share })
     }
 
@@ -73,7 +73,7 @@ impl Sizing {
         let lacking = self.share.host_bytes.saturating_sub((shared.limits)().default_budget().saturating_sub(own));
         self.share.host_bytes -= lacking;
         self.need.room.host -= lacking;
-        shared.change(|state| state.forgo(id, lacking));
+        shared.change(|state| state.sets[id].forgo(lacking));
     }
 }
 

@@ -5,22 +5,22 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::engine::jobs::synthesis::{Cut, Piece, SpanTask};
 use crate::engine::jobs::work::Work;
+use crate::engine::key_cache::keys::RingMemory;
 use crate::engine::policy::plan::Seat;
 use crate::engine::shared::{Shared, discard};
-use crate::engine::state::{Cut, Piece, RingMemory, SpanTask};
 use crate::engine::sync::ring::Writer;
 use crate::engine::sync::threads::guarded;
 use crate::error::{Error, Result};
 use crate::numa::pin::thread_cpu_time;
 use crate::r1cs::compiled::Shape;
 use crate::r1cs::witness::{Layout, WitnessWriter};
+use crate::telemetry::record::{During, Record};
 use crate::telemetry::timeline::Cause;
 
 pub fn run(shared: &Shared, seat: &Seat) {
-    let opened = |work: &Work, partition| {
-        shared.timeline.record("SYNTH_START", &work.ticket.id, format_args!("partition={partition}"))
-    };
+    let opened = |work: &Work, partition| shared.telemetry.emit(&work.ticket.id, Record::SynthStart { partition });
     while let Some((work, piece)) = shared.next(seat, |state| state.next_piece(seat, opened)) {
         match piece {
             Piece::Cut(shape) => {
@@ -50,9 +50,9 @@ fn check(shared: &Shared, seat: &Seat, work: &Work, piece: usize) {
     let (start, cpu) = (Instant::now(), thread_cpu_time());
     let result = guarded(|| work.statement.check(piece));
     let cpu = thread_cpu_time() - cpu;
-    let detail = format_args!("thread={},piece={piece},cpu_us={}", seat.name, cpu.as_micros());
-    shared.timeline.interval("CHECK", &work.ticket.id, detail, start, start.elapsed());
-    shared.metrics.synthesised(cpu, 0);
+    shared
+        .telemetry
+        .emit(&work.ticket.id, Record::Check { thread: &seat.name, piece, cpu, during: During::since(start) });
     shared.step(|state| state.checked(work.ticket.rank, result, cpu));
 }
 
@@ -74,21 +74,18 @@ fn write(shared: &Shared, seat: &Seat, work: &Work, task: &SpanTask, slot: Write
     });
     let (cpu, (bytes, parked)) = (thread_cpu_time() - cpu, paced.into_inner());
 
-    let detail = format_args!("thread={},partition={partition},span={span},cpu_us={}", seat.name, cpu.as_micros());
-    shared.timeline.interval("SPAN", job, detail, start, start.elapsed());
-    shared.metrics.synthesised(cpu, bytes);
+    let thread = &seat.name;
+    shared.telemetry.emit(job, Record::Span { thread, partition, span, cpu, bytes, during: During::since(start) });
     if !parked.is_zero() {
-        shared.waited(Cause::Governor, job, &seat.name, start, parked);
+        shared
+            .telemetry
+            .emit(job, Record::Wait { cause: Cause::Governor, thread, during: During { start, took: parked } });
     }
     // The events are recorded under the lock, so that they come before a worker's for the same partition.
     shared.step(|state| {
         if let Some(took) = state.written(work.ticket.rank, task, result.map(|()| slot), cpu) {
-            shared.timeline.record(
-                "SYNTH_END",
-                job,
-                format_args!("partition={partition},synth_ms={}", took.as_millis()),
-            );
-            shared.timeline.record("GPU_QUEUE", job, format_args!("partition={partition}"));
+            shared.telemetry.emit(job, Record::SynthEnd { partition, took });
+            shared.telemetry.emit(job, Record::GpuQueue { partition });
         }
     });
 }

@@ -25,7 +25,7 @@ use rayon::prelude::*;
 
 use self::checkpoint::Checkpoints;
 use self::lists::Lists;
-use crate::backend::contract::{Arithmetic, Decimation, Factor, Points};
+use crate::backend::arithmetic::{Arithmetic, Decimation, Factor, Points};
 use crate::backend::cpu;
 use crate::error::{Error, Result};
 use crate::groth16::check::fit;
@@ -117,10 +117,10 @@ fn advance(points: &mut dyn Points, steps: &[Step]) -> Result<usize> {
         return Ok(2);
     }
     match steps[0] {
-        Step::Butterflies(half, decimation, inverse) => points.butterflies(half, decimation, inverse),
-        Step::Multiply(factor) => points.multiply(factor),
+        Step::Butterflies(half, decimation, inverse) => points.butterflies(half, decimation, inverse)?,
+        Step::Multiply(factor) => points.multiply(factor)?,
     }
-    .map(|()| 1)
+    Ok(1)
 }
 
 /// A run of steps on one vector: its checkpoint's name, and its name in reports.

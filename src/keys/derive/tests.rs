@@ -1,9 +1,12 @@
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
-use crate::backend::contract::{Backend, Encoding, Points};
+use crate::backend::Device;
+use crate::backend::arithmetic::{Encoding, Points};
+use crate::backend::fault::{self, Fault};
 use crate::diagnostics::testing::names_in;
 use crate::diagnostics::toy::{Mix, Toy};
 use crate::error::Error;
@@ -16,47 +19,46 @@ use crate::sys::progress::silent;
 
 /// A backend that fails once it has run a number of steps.
 struct Mortal {
-    inner: Arc<dyn Backend>,
-    steps_left: Cell<usize>,
+    inner: Arc<dyn Device>,
+    steps_left: AtomicUsize,
 }
 
-struct MortalPoints<'a>(Box<dyn Points + 'a>, &'a Cell<usize>);
+struct MortalPoints<'a>(Box<dyn Points + 'a>, &'a AtomicUsize);
 
 impl MortalPoints<'_> {
-    fn step(&self) -> Result<()> {
-        self.1.set(self.1.get().checked_sub(1).ok_or(Error::Cancelled)?);
-        Ok(())
+    fn step(&self) -> fault::Result<()> {
+        self.1.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).map(drop).map_err(|_| Fault::Cancelled)
     }
 }
 
 impl Points for MortalPoints<'_> {
-    fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()> {
+    fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> fault::Result<()> {
         self.step().and_then(|()| self.0.butterflies(half, decimation, inverse))
     }
 
-    fn multiply(&mut self, factor: Factor) -> Result<()> {
+    fn multiply(&mut self, factor: Factor) -> fault::Result<()> {
         self.step().and_then(|()| self.0.multiply(factor))
     }
 
-    fn download(&self, out: &mut [u8]) -> Result<()> {
+    fn download(&self, out: &mut [u8]) -> fault::Result<()> {
         self.0.download(out)
     }
 }
 
 impl Arithmetic for Mortal {
-    fn ntt(&self, _: &mut [Scalar], _: bool) -> Result<()> {
+    fn ntt(&self, _: &mut [Scalar], _: bool) -> fault::Result<()> {
         unreachable!("the public route has no scalars to transform")
     }
 
-    fn g1_multiples(&self, _: &[Scalar], _: Encoding, _: &mut [u8]) -> Result<()> {
+    fn g1_multiples(&self, _: &[Scalar], _: Encoding, _: &mut [u8]) -> fault::Result<()> {
         unreachable!("the public route knows no logarithms")
     }
 
-    fn g2_multiples(&self, _: &[Scalar], _: &mut [u8]) -> Result<()> {
+    fn g2_multiples(&self, _: &[Scalar], _: &mut [u8]) -> fault::Result<()> {
         unreachable!("the public route knows no logarithms")
     }
 
-    fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
+    fn upload_points(&self, native: &[u8]) -> fault::Result<Box<dyn Points + '_>> {
         Ok(Box::new(MortalPoints(self.inner.upload_points(native)?, &self.steps_left)))
     }
 }
@@ -81,7 +83,7 @@ impl Fixture {
         setup::generate(&*inner, &circuit, &params, &vk, Some(&shortcut), &silent).unwrap();
         let parameters = ParamFile::open(&params).unwrap();
         let expected = std::fs::read(derived::path(&shortcut, &parameters, &circuit)).unwrap();
-        Self { folder, backend: Mortal { inner, steps_left: Cell::new(0) }, circuit, parameters, expected }
+        Self { folder, backend: Mortal { inner, steps_left: AtomicUsize::new(0) }, circuit, parameters, expected }
     }
 
     fn cache(&self) -> PathBuf {
@@ -93,7 +95,7 @@ impl Fixture {
     }
 
     fn run(&self, steps: usize) -> Result<Vec<u8>> {
-        self.backend.steps_left.set(steps);
+        self.backend.steps_left.store(steps, Relaxed);
         let path = derive_with(Duration::ZERO, &self.backend, &self.parameters, &self.circuit, &self.cache(), &silent)?;
         Ok(std::fs::read(path).unwrap())
     }
@@ -220,7 +222,7 @@ fn the_released_circuit_checkpoints_and_derived_key_still_open() {
     std::fs::create_dir(&to).unwrap();
     names_in(&from).iter().for_each(|name| _ = std::fs::copy(from.join(name), to.join(name)).unwrap());
     // The run was stopped after 17 of its 25 steps, so a checkpoint that is not taken up costs too many.
-    let backend = Mortal { inner: cpu::open(1).unwrap(), steps_left: Cell::new(8) };
+    let backend = Mortal { inner: cpu::open(1).unwrap(), steps_left: AtomicUsize::new(8) };
     let resumed = derive(&backend, &parameters, &circuit, cache.path(), &silent).unwrap();
     assert!(std::fs::read(resumed).unwrap() == std::fs::read(key).unwrap());
 }

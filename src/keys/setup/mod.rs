@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 pub use self::exponents::Trapdoor;
 use self::exponents::{add_transposed, inverse, with_powers, zeros};
-use crate::backend::contract::{Backend, Encoding};
+use crate::backend::arithmetic::{Arithmetic, Encoding};
 use crate::backend::cpu;
 use crate::error::{Error, Result};
 use crate::groth16::check::list_lengths;
@@ -36,7 +36,7 @@ const STAGE: &str = "making parameters";
 /// Writes a parameter file and its verifying key, neither of which may exist. With `derived_cache`, it also
 /// leaves their derived key there, if that can be written.
 pub fn generate(
-    backend: &dyn Backend,
+    backend: &dyn Arithmetic,
     circuit: &Compiled,
     params_path: &Path,
     vk_path: &Path,
@@ -49,7 +49,7 @@ pub fn generate(
 /// [`generate`] with a known trapdoor, for tests.
 pub fn generate_with(
     trapdoor: &Trapdoor,
-    backend: &dyn Backend,
+    backend: &dyn Arithmetic,
     circuit: &Compiled,
     params_path: &Path,
     vk_path: &Path,
@@ -122,7 +122,7 @@ fn exists(path: &Path) -> Error {
 
 struct Setup<'a> {
     trapdoor: &'a Trapdoor,
-    backend: &'a dyn Backend,
+    backend: &'a dyn Arithmetic,
     circuit: &'a Compiled,
     pool: cpu::Pool,
     params: &'a Draft,

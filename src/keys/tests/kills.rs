@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use crate::backend::contract::Backend;
-use crate::backend::cpu;
+use crate::backend::{Device, cpu};
 use crate::diagnostics::testing::{Warnings, child, child_argument, names_in, passes};
 use crate::diagnostics::toy::{Mix, Toy};
 use crate::error::Result;
@@ -27,7 +26,7 @@ fn toy() -> Toy {
 }
 
 /// Leaves the circuit and its derived key in the cache, as `params derive` does.
-fn fill(backend: &dyn Backend, root: &Path, cache: &Path) -> Result<PathBuf> {
+fn fill(backend: &dyn Device, root: &Path, cache: &Path) -> Result<PathBuf> {
     let parameters = ParamFile::open(&root.join("toy.params"))?;
     let source = custom::source(toy(), parameters.path().to_owned());
     let entry = Entry::of_key(cache, &parameters.vk_digest);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Event, Stream};
 use crate::backend::contract::PhaseTime;
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
 
 /// The pieces of one run. The events are kept for the next.

@@ -26,7 +26,8 @@ use cust::sys;
 use memmap2::MmapMut;
 
 use super::kernels::Image;
-use crate::error::{Error, Result};
+use crate::backend::fault::{Fault, Result};
+use crate::error::Error;
 use crate::sys::region::Region;
 
 fn check(action: impl std::fmt::Display, status: sys::CUresult) -> Result<()> {
@@ -39,11 +40,11 @@ fn check(action: impl std::fmt::Display, status: sys::CUresult) -> Result<()> {
         sys::cuGetErrorString(status, &mut text);
         if text.is_null() { c"unknown" } else { CStr::from_ptr(text) }
     };
-    Err(Error::Device(format!("cannot {action}: {} (CUDA error {})", text.to_string_lossy(), status as i32)))
+    Err(Fault::Device(format!("cannot {action}: {} (CUDA error {})", text.to_string_lossy(), status as i32)))
 }
 
 fn tried<T>(action: &str, result: CudaResult<T>) -> Result<T> {
-    result.map_err(|error| Error::Device(format!("cannot {action}: {error}")))
+    result.map_err(|error| Fault::Device(format!("cannot {action}: {error}")))
 }
 
 /// Zeroed host memory, on huge pages where they are offered.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::{Address, Buffer, Card, Pinned, Stream};
-use crate::error::Result;
+use crate::backend::fault::Result;
 
 /// The size of a channel's buffers: a whole number of a derived key's chunks.
 pub const CHANNEL_BYTES: usize = 12 << 20;

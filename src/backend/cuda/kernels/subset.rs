@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::NoUninit;
 
 use crate::backend::cuda::driver::{Address, Buffer, Stream};
-use crate::error::Result;
+use crate::backend::fault::Result;
 
 /// For each word of a bitmap, the number of set bits before it.
 pub fn ranks(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {

@@ -6,7 +6,7 @@ use bytemuck::NoUninit;
 
 use super::subset::ranks;
 use crate::backend::cuda::driver::{Address, Buffer, Stream};
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::r1cs::witness::{Layout, Witness};
 
 /// `Witness` of cuda/witness.cuh.

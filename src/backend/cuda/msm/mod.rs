@@ -21,7 +21,7 @@ use super::kernels::curve::{Curve, plain};
 use super::plan::msm::{ADD_BLOCK, Pass, Tuning, run_block, vector_bytes};
 use super::plan::options::CudaOptions;
 use super::plan::windows::Windows;
-use crate::error::{Error, Result};
+use crate::backend::fault::{Fault, Result};
 use crate::telemetry::phase::Phase;
 
 /// Batch-affine additions move about 460 bytes each. They only pay where the memory can move this many bytes
@@ -220,7 +220,7 @@ struct Placed {
 impl Placed {
     fn new(plan: Pass, space: Space) -> Result<Self> {
         if plan.bytes > space.bytes {
-            return Err(Error::Internal(format!(
+            return Err(Fault::internal(format!(
                 "an MSM needs {} bytes, and {} were planned",
                 plan.bytes, space.bytes
             )));

@@ -3,12 +3,12 @@
 use blstrs::Scalar;
 use parking_lot::Mutex;
 
-use crate::backend::contract::Encoding;
+use crate::backend::arithmetic::Encoding;
 use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channel};
 use crate::backend::cuda::driver::{Address, Buffer, Grid, Stream, launch};
 use crate::backend::cuda::kernels::curve::{Curve, words};
 use crate::backend::cuda::plan::windows::Windows;
-use crate::error::Result;
+use crate::backend::fault::Result;
 
 /// From this many scalars on, a table of 16-bit digits pays for its making.
 const MANY: usize = 1 << 16;

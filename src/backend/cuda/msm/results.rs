@@ -9,7 +9,7 @@ use crate::backend::contract::Sums;
 use crate::backend::cuda::driver::{Address, Buffer, Card, Stream};
 use crate::backend::cuda::kernels::curve::Curve;
 use crate::backend::cuda::plan::windows::Windows;
-use crate::error::Result;
+use crate::backend::fault::Result;
 
 /// A list of points that grows on the card, and moves to the host whenever its buffer is full.
 pub struct Results {

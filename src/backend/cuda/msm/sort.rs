@@ -7,7 +7,7 @@ use bytemuck::NoUninit;
 use crate::backend::cuda::driver::{Address, Grid, Stream, launch};
 use crate::backend::cuda::plan::msm::Pass;
 use crate::backend::cuda::plan::windows::Windows;
-use crate::error::Result;
+use crate::backend::fault::Result;
 
 /// As in cuda/sort.cu: a block's threads, the scalars that it reads at a time, and its own shared memory.
 const BLOCK: usize = 1024;

@@ -6,11 +6,11 @@ use blstrs::Scalar;
 use ff::Field;
 
 use super::fill_table;
-use crate::backend::contract::{Decimation, Factor, Points};
+use crate::backend::arithmetic::{Decimation, Factor, Points};
 use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels, MOST_CHANNELS};
 use crate::backend::cuda::driver::{Buffer, Grid, Stream, launch};
 use crate::backend::cuda::kernels::curve::plain;
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::groth16::domain::root;
 use crate::groth16::params::G1_BYTES;
 

@@ -8,7 +8,7 @@ use ff::{Field, PrimeField};
 
 use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
 use super::kernels::curve::words;
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::groth16::domain::{power, root};
 
 /// As in cuda/ntt.cu.

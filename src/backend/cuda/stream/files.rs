@@ -1,7 +1,7 @@
 //! Where a key's lists lie on disk.
 
 use crate::backend::cuda::plan::lists::List;
-use crate::error::{Error, Result};
+use crate::backend::fault::{Fault, Result};
 use crate::groth16::check::on_curve;
 use crate::groth16::derived::{self, DerivedFile};
 use crate::groth16::params::{ParamFile, Query};
@@ -33,8 +33,8 @@ impl Files {
     /// Fills `out` with points from `first` on. Any number of threads may read at once.
     pub fn read(&self, list: List, first: usize, out: &mut [u8]) -> Result<()> {
         match self.in_derived(list) {
-            Some((file, list)) => file.read(list, first, out),
-            None => self.parameters.read(query(list), first, out),
+            Some((file, list)) => file.read(list, first, out).map_err(Fault::DerivedKey),
+            None => self.parameters.read(query(list), first, out).map_err(Fault::Parameters),
         }
     }
 
@@ -46,10 +46,10 @@ impl Files {
         }
         let index = first_bad as usize;
         if index < self.count(list) {
-            on_curve(&self.parameters, query(list), index..index + 1)?;
+            on_curve(&self.parameters, query(list), index..index + 1).map_err(Fault::Parameters)?;
         }
         let list = query(list).name();
-        Err(Error::Device(format!(
+        Err(Fault::Device(format!(
             "entry {index} of the {list} list was damaged on its way to the card; check the memory of both"
         )))
     }

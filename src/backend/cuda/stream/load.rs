@@ -13,7 +13,7 @@ use crate::backend::contract::Stop;
 use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels};
 use crate::backend::cuda::driver::{Address, Buffer, Card, Grid, Pinned, Stream, host_memory, launch};
 use crate::backend::cuda::plan::lists::List;
-use crate::error::Result;
+use crate::backend::fault::Result;
 use crate::sys::progress::Report;
 
 /// Cuts a range of a list into pieces that fill a channel, and that begin where a derived key's chunks do.

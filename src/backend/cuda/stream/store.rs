@@ -1,9 +1,10 @@
 //! The points that some card lacks: in pinned memory as far as the host has room, and otherwise in their
 //! files. One store serves all cards.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use crate::backend::contract::Share;
 use crate::backend::cuda::driver::transfer::CHANNEL_BYTES;
 use crate::backend::cuda::driver::{Address, Card, Pinned, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
-use crate::error::{Error, Result};
+use crate::backend::fault::{Fault, Result};
 use crate::numa::pin::{pin, process_cpus};
 
 /// The most bytes in one copy, so that an urgent job's upload does not wait long behind it.
@@ -28,23 +29,40 @@ pub struct Store {
     held: Vec<(Range<usize>, Pinned<MmapMut>)>,
 }
 
-impl Store {
+/// The stores of the loads that are under way or in use, which all the cards of an engine see.
+#[derive(Default)]
+pub struct Stores(Mutex<BTreeMap<u64, Arc<Mutex<Weak<Store>>>>>);
+
+impl Stores {
     /// The store that another card has loaded for the same files, or else a new one. `None` if another card
     /// has had to do without the derived key.
-    pub fn shared(share: &Share, loader: &Loader, files: &Arc<Files>, planned: Counts) -> Result<Option<Arc<Self>>> {
-        let mut place = share.store.lock();
-        match place.clone().and_then(|store| store.downcast::<Self>().ok()) {
+    pub fn get(
+        &self,
+        share: Share,
+        loader: &Loader,
+        files: &Arc<Files>,
+        planned: Counts,
+    ) -> Result<Option<Arc<Store>>> {
+        let place = {
+            let mut places = self.0.lock();
+            places.retain(|_, place| Arc::strong_count(place) > 1 || place.lock().strong_count() > 0);
+            places.entry(share.load).or_default().clone()
+        };
+        let mut place = place.lock();
+        match place.upgrade() {
             Some(store) if store.files.derived.is_some() == files.derived.is_some() => Ok(Some(store)),
             Some(_) if files.derived.is_some() => Ok(None),
             _ => {
-                let store = Arc::new(Self::load(share, loader, files, planned)?);
-                *place = Some(store.clone());
+                let store = Arc::new(Store::load(share, loader, files, planned)?);
+                *place = Arc::downgrade(&store);
                 Ok(Some(store))
             }
         }
     }
+}
 
-    fn load(share: &Share, loader: &Loader, files: &Arc<Files>, planned: Counts) -> Result<Self> {
+impl Store {
+    fn load(share: Share, loader: &Loader, files: &Arc<Files>, planned: Counts) -> Result<Self> {
         let start = planned.bytes().saturating_sub(share.streamed_bytes as usize);
         let (from, to) = (planned.first(start), planned.first(start + share.host_bytes as usize));
         let hold = |list: List| {
@@ -121,5 +139,5 @@ pub fn spawn<'scope, T: Send + 'scope>(
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<std::thread::ScopedJoinHandle<'scope, T>> {
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work);
-    thread.map_err(|error| Error::Internal(format!("the system refused a thread for streaming ({error})")))
+    thread.map_err(|error| Fault::internal(format!("the system refused a thread for streaming ({error})")))
 }

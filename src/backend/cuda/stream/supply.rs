@@ -15,7 +15,7 @@ use super::store::{Courier, spawn};
 use crate::backend::cuda::driver::clock::Clock;
 use crate::backend::cuda::driver::{Address, Buffer, Event, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
-use crate::error::{Error, Result};
+use crate::backend::fault::{Fault, Result};
 use crate::telemetry::phase::Phase;
 
 /// While the kernels wait for points, they pause this often.
@@ -53,7 +53,7 @@ impl Supply {
             loader.onto_card(files, list, resident[list].min(files.count(list)), is_mirrored && list == List::H)
         };
         let counts = Counts(List::ALL.map(|list| files.count(list) + usize::from(is_mirrored && list == List::H)));
-        let streamed = (resident != planned).then(|| Ok::<_, Error>((files.clone(), stream.uploaded(&[u32::MAX; 4])?)));
+        let streamed = (resident != planned).then(|| Ok::<_, Fault>((files.clone(), stream.uploaded(&[u32::MAX; 4])?)));
         let resident = List::ALL.into_iter().map(load).collect::<Result<_>>()?;
         Ok(Self { resident, counts, is_mirrored, streamed: streamed.transpose()? })
     }
@@ -149,7 +149,7 @@ impl Delivery<'_> {
                 Ok(())
             })?;
         }
-        arrived.unwrap_or_else(|_| Err(Error::Internal("the thread that streams points has ended".to_owned())))
+        arrived.unwrap_or_else(|_| Err(Fault::internal("the thread that streams points has ended")))
     }
 
     fn give_back(&self, (buffer, done): (Address, Event)) -> Result<()> {

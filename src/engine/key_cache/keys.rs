@@ -1,0 +1,82 @@
+//! What a request asks of the key cache, and what the workers get from it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use bellperson::groth16::VerifyingKey;
+use blstrs::Bls12;
+use parking_lot::Mutex;
+
+use crate::backend::contract::{Footprint, Key, Share};
+use crate::engine::sync::ring::Ring;
+use crate::groth16::cache;
+use crate::groth16::job::CircuitSource;
+use crate::groth16::verify::Verifier;
+use crate::r1cs::compiled::Compiled;
+use crate::sys::files::Stamp;
+use crate::sys::region::Region;
+
+/// The set that a request needs.
+#[derive(Clone)]
+pub struct Wanted {
+    pub source: Arc<dyn CircuitSource>,
+    pub name: String,
+    pub path: PathBuf,
+    /// By this a replaced file is noticed.
+    pub stamp: Option<Stamp>,
+    /// The circuit's own name. Without one it is a caller's, and known only by its file.
+    pub cache_name: Option<String>,
+    /// The digest of a caller's rows, once they have turned out to differ from those that the file's set had.
+    pub rows: Option<[u8; 16]>,
+    /// Whether it is never evicted.
+    pub kept: bool,
+}
+
+impl Wanted {
+    pub fn new(source: Arc<dyn CircuitSource>, kept: bool) -> Self {
+        let path = source.parameters();
+        let stamp = Stamp::of(&path);
+        Self { name: source.name(), cache_name: source.cache_name(), stamp, rows: None, source, path, kept }
+    }
+
+    pub(super) fn is_same_circuit(&self, other: &Self) -> bool {
+        self.path == other.path && self.cache_name == other.cache_name
+    }
+}
+
+/// The memory of one ring.
+pub struct RingMemory {
+    /// First, so that it is dropped before the mapping.
+    pub _registration: Option<Box<dyn Send + Sync>>,
+    pub region: Arc<Region>,
+    pub slot_words: usize,
+}
+
+impl RingMemory {
+    pub fn words((memory, slot): (&Self, usize)) -> &[AtomicU64] {
+        &memory.region.words()[slot * memory.slot_words..][..memory.slot_words]
+    }
+}
+
+/// One node's ring.
+pub struct NodeRing {
+    pub node: usize,
+    pub bytes: u64,
+    pub ring: Ring<RingMemory>,
+}
+
+/// All that the workers need of a loaded set.
+pub struct Keys {
+    /// For each device, unless the set does not fit there or the device failed.
+    pub on: Vec<Option<Box<dyn Key>>>,
+    /// For each device.
+    pub footprints: Vec<Footprint>,
+    pub share: Share,
+    pub derived: bool,
+    pub circuit: Arc<Compiled>,
+    pub vk: VerifyingKey<Bls12>,
+    /// Where a caller's rows go once a proof with them has verified, unless they are there.
+    pub uncached: Mutex<Option<cache::Entry>>,
+    pub verifier: Verifier,
+}

@@ -1,0 +1,171 @@
+//! The circuits that are loaded or wanted, and the memory that they share. An entry is called a *set*.
+
+pub mod keys;
+mod room;
+pub mod set;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::keys::{Keys, Wanted};
+use self::set::{Recovery, Set, SetId, Stage};
+use super::policy::order::Rank;
+use super::policy::residency::Room;
+use crate::backend::contract::DeviceInfo;
+use crate::backend::fault::Fault;
+use crate::engine::policy::plan::Plan;
+use crate::telemetry::status::Status;
+
+pub struct KeyCache {
+    sets: BTreeMap<SetId, Set>,
+    plan: Arc<Plan>,
+    /// The memory for sets.
+    capacity: Room,
+    /// The devices whose memory is the host's, and only borrowed while there are jobs.
+    borrowed: Vec<usize>,
+    /// Numbers sets and their uses.
+    clock: u64,
+}
+
+impl KeyCache {
+    pub fn new(plan: Arc<Plan>, devices: &[DeviceInfo]) -> Self {
+        let capacity = Room { host: plan.set_bytes(), devices: devices.iter().map(|it| it.budget_bytes).collect() };
+        let borrowed = (0..devices.len()).filter(|&device| devices[device].is_borrowed).collect();
+        Self { sets: BTreeMap::new(), plan, capacity, borrowed, clock: 0 }
+    }
+
+    pub fn get(&self, id: SetId) -> Option<&Set> {
+        self.sets.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SetId, &Set)> {
+        self.sets.iter().map(|(&id, set)| (id, set))
+    }
+
+    /// Makes `user` a user of the set that it wants, which is made if need be.
+    pub fn join(&mut self, wanted: Wanted, user: Rank) -> SetId {
+        for set in self.sets.values_mut().filter(|set| set.wanted.path == wanted.path) {
+            set.current &= wanted.stamp.is_none() || wanted.stamp == set.wanted.stamp;
+        }
+        let has_its_rows = |set: &Set| wanted.rows.is_none_or(|rows| set.wanted.rows == Some(rows));
+        let serving =
+            self.iter().filter(|(_, set)| set.current && set.wanted.is_same_circuit(&wanted) && has_its_rows(set));
+        let found = serving.max_by_key(|(_, set)| set.proven).map(|(id, _)| id);
+        self.clock += 1;
+        let id = found.unwrap_or(self.clock);
+        let set = self.sets.entry(id).or_insert_with(|| Set::new(wanted.clone(), id));
+        set.wanted.kept |= wanted.kept;
+        set.users.insert(user);
+        id
+    }
+
+    /// Undoes [`join`](Self::join). `served` says that the user got some of the cards' time.
+    pub fn leave(&mut self, id: SetId, user: Rank, served: bool) {
+        let waits = |set: &Set| set.keys().is_none() && set.users.first().is_some_and(|&first| first < user);
+        let has_passed = served && self.sets.values().any(waits);
+        self.clock += 1;
+        self[id].last_used = self.clock;
+        self[id].users.remove(&user);
+        self[id].passed = self[id].passed.saturating_add(has_passed.into());
+    }
+
+    /// Notes a set's good proof. Any other rows for its file are wrong, or at best as good, and get no more jobs.
+    pub fn trust(&mut self, id: SetId) {
+        if !std::mem::replace(&mut self[id].proven, true) && self[id].current {
+            let wanted = self[id].wanted.clone();
+            let rivals =
+                self.sets.iter_mut().filter(|(other, set)| **other != id && set.wanted.is_same_circuit(&wanted));
+            rivals.for_each(|(_, set)| set.retire());
+        }
+    }
+
+    /// Has the set of a parameter file evicted, if it is loaded and idle. Tells the bytes that it holds.
+    pub fn dismiss(&mut self, path: &Path) -> Option<(SetId, u64)> {
+        let is_it = |set: &Set| set.current && set.wanted.path == path && set.keys().is_some() && set.users.is_empty();
+        let (&id, set) = self.sets.iter_mut().find(|(_, set)| is_it(set))?;
+        set.retire();
+        Some((id, set.bytes()))
+    }
+
+    /// Removes the sets that hold nothing and that nobody wants.
+    pub fn remove_unused(&mut self) -> Vec<Set> {
+        let is_unused = |set: &Set| set.users.is_empty() && matches!(set.stage, Stage::Cold | Stage::Failed(_));
+        self.sets.extract_if(.., |_, set| is_unused(set)).map(|(_, set)| set).collect()
+    }
+
+    /// A set that needs a loader, which it is then taken to have.
+    pub fn begin_load(&mut self) -> Option<SetId> {
+        let (&id, set) = self.sets.iter_mut().find(|(_, set)| matches!(set.stage, Stage::Cold))?;
+        set.stage = Stage::Compiling;
+        set.load_began = Instant::now();
+        set.stop = Arc::default();
+        Some(id)
+    }
+
+    /// Ends a load, and tells when it began. After a failure the next request starts afresh. A load that was cancelled
+    /// begins again if the set has users.
+    pub fn end_load(&mut self, id: SetId, result: Result<Keys, Fault>) -> Instant {
+        let set = &mut self[id];
+        match result {
+            Ok(keys) => {
+                set.holds.devices.iter_mut().zip(&keys.on).for_each(|(bytes, key)| *bytes *= u64::from(key.is_some()));
+                set.stage = Stage::Loaded(Arc::new(keys));
+                set.passed = 0;
+                set.failed_loads = 0;
+            }
+            Err(fault) => {
+                set.holds = Room::default();
+                set.current &= fault == Fault::Cancelled;
+                set.stage = if fault == Fault::Cancelled { Stage::Cold } else { Stage::Failed(fault) };
+            }
+        }
+        set.load_began
+    }
+
+    /// Takes a set's memory, to be dropped without the lock, and tells its bytes.
+    pub fn begin_eviction(&mut self, id: SetId) -> (Box<dyn Send>, u64) {
+        let set = &mut self[id];
+        (Box::new((std::mem::replace(&mut set.stage, Stage::Leaving), std::mem::take(&mut set.rings))), set.bytes())
+    }
+
+    /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again.
+    pub fn end_eviction(&mut self, id: SetId) {
+        let set = &mut self[id];
+        set.stage = Stage::Cold;
+        set.holds = Room::default();
+        set.draining = false;
+        set.proven = false;
+        set.recovery = if set.awaits_reload() { Recovery::OnTrial } else { Recovery::None };
+    }
+
+    /// Gives up all sets. The threads must have stopped.
+    pub fn take_all(&mut self) -> Box<dyn Send> {
+        Box::new(std::mem::take(&mut self.sets))
+    }
+
+    /// Adds the sets to a status. `is_job` tells their jobs from the calls that preload them.
+    pub fn describe(&self, status: &mut Status, is_job: impl Fn(Rank) -> bool) {
+        status.devices.iter_mut().zip(&self.capacity.devices).for_each(|(shown, &room)| shown.budget_bytes = room);
+        for set in self.sets.values().filter(|set| !matches!(set.stage, Stage::Failed(_))) {
+            status.ring_bytes += set.rings.iter().map(|ring| ring.bytes).sum::<u64>();
+            status.memory_used_bytes += set.holds.host;
+            status.circuits.push(set.status(set.users.iter().filter(|&&user| is_job(user)).count()));
+        }
+    }
+}
+
+/// A set stays while it has a user, a loader or memory.
+impl std::ops::Index<SetId> for KeyCache {
+    type Output = Set;
+    fn index(&self, id: SetId) -> &Set {
+        &self.sets[&id]
+    }
+}
+
+impl std::ops::IndexMut<SetId> for KeyCache {
+    fn index_mut(&mut self, id: SetId) -> &mut Set {
+        self.sets.get_mut(&id).expect("the set is still there")
+    }
+}

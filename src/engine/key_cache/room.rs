@@ -1,0 +1,140 @@
+//! Which sets get memory, and which make way for them. The rules are in [`residency`](crate::engine::policy::residency).
+
+use bytesize::MIB;
+
+use super::KeyCache;
+use super::set::{Set, SetId, Stage};
+use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Use, Verdict, decide, offer};
+use crate::error::Error;
+
+/// What a round of [`KeyCache::make_room`] has done.
+#[derive(Default)]
+pub struct Round {
+    /// Whether any set has moved on.
+    pub has_news: bool,
+    /// The sets that can never fit, and why.
+    pub refused: Vec<(SetId, Error)>,
+}
+
+impl KeyCache {
+    /// What a device has for sets.
+    pub fn room(&self, device: usize) -> u64 {
+        self.capacity.devices[device]
+    }
+
+    pub fn set_room(&mut self, device: usize, room: u64) {
+        self.capacity.devices[device] = room;
+    }
+
+    /// Bounds the host's memory for sets by what the loaded ones hold, and the `spare` bytes that the system has now.
+    pub fn set_spare_memory(&mut self, spare: u64) {
+        let is_filled = |set: &&Set| matches!(set.stage, Stage::Loaded(_) | Stage::Leaving);
+        let held: u64 = self.sets.values().filter(is_filled).map(|set| set.holds.host).sum();
+        self.capacity.host = self.plan.set_bytes().min(held.saturating_add(spare));
+    }
+
+    /// Whether `room` is too little for what a device's sets have been given. If so, they get no more from now on.
+    pub fn is_crowded_out(&mut self, device: usize, room: u64) -> bool {
+        let is_short = room < self.sets.values().map(|set| set.holds.at(Some(device))).sum();
+        if is_short {
+            self.set_room(device, room);
+        }
+        is_short
+    }
+
+    /// The memory that a set may plan for.
+    pub fn offer(&self, id: SetId) -> Offer {
+        offer(self[id].wanted.kept, &self.residents(), &self.capacity)
+    }
+
+    /// Admits the sets that fit, and has those drain that must go. `None` while an eviction is under way.
+    pub fn make_room(&mut self) -> Option<Round> {
+        if self.sets.values().any(|set| matches!(set.stage, Stage::Leaving)) {
+            return None;
+        }
+        let mut round = Round::default();
+        let victims = self.admit(&mut round);
+        let is_idle = self.sets.values().all(|set| set.users.is_empty());
+        for (id, set) in &mut self.sets {
+            let borrows = self.borrowed.iter().any(|&device| set.holds.at(Some(device)) > 0);
+            set.current &= !(is_idle && borrows && !set.wanted.kept);
+            let is_done = !set.current && set.users.is_empty() && set.keys().is_some();
+            let draining = victims.contains(id) || set.awaits_reload() || is_done;
+            round.has_news |= std::mem::replace(&mut set.draining, draining) != draining;
+            if draining {
+                set.stop.raise();
+            }
+        }
+        Some(round)
+    }
+
+    fn residents(&self) -> Vec<Resident<'_>> {
+        self.iter().filter_map(|(id, set)| resident(id, set)).collect()
+    }
+
+    /// Gives room to the waiting sets in the order of their best jobs, up to the first for which others
+    /// must go. Tells which those are. A set does not evict while an earlier one waits, or small ones could
+    /// take turns for ever.
+    fn admit(&mut self, round: &mut Round) -> Vec<SetId> {
+        let mut waiting: Vec<_> = (self.iter())
+            .filter_map(|(id, set)| match &set.stage {
+                Stage::Waiting(need) => Some((*set.users.first()?, id, need.clone())),
+                _ => None,
+            })
+            .collect();
+        waiting.sort_by_key(|&(rank, ..)| rank);
+        let mut is_behind = false;
+        for (rank, id, need) in waiting {
+            let applicant = Applicant { needs: &need.room, rank, kept: self[id].wanted.kept };
+            match decide(&applicant, &self.residents(), &self.capacity) {
+                Verdict::Wait => {
+                    is_behind = true;
+                    continue;
+                }
+                Verdict::Evict(_) if is_behind && !applicant.kept => continue,
+                Verdict::Evict(victims) => return victims,
+                Verdict::Admit => (self[id].stage, self[id].holds) = (Stage::Loading, need.room),
+                // A set that is never evicted has come since the plan was made.
+                Verdict::Never(..) if need.limit != self.offer(id).limit => self[id].stage = Stage::Compiling,
+                Verdict::Never(place, available) => {
+                    round.refused.push((id, self.too_large(id, place, need.room.at(place), available)));
+                }
+            }
+            round.has_news = true;
+        }
+        Vec::new()
+    }
+
+    /// The refusal of a set, with a cap that also covers the queue and the sets that are never evicted.
+    fn too_large(&self, id: SetId, place: Place, needed: u64, available: u64) -> Error {
+        let (name, with_kept) = (&self.sets[&id].wanted.name, needed + self.capacity.at(place) - available);
+        let (what, remedy) = match place {
+            None => {
+                let cap = self.plan.memory_for(with_kept).div_ceil(MIB);
+                let remedy = format!("set RINGPROVER_MEMORY={cap}MiB or more, on a machine with that much free");
+                (format!("circuit {name} on the host"), remedy)
+            }
+            Some(_) => {
+                let cap = with_kept.div_ceil(MIB);
+                let remedy = format!(
+                    "that is with every point streamed; set RINGPROVER_VRAM={cap}MiB or more, on a card with that much free"
+                );
+                (format!("circuit {name} on a card"), remedy)
+            }
+        };
+        Error::Memory { what, needed, available, remedy }
+    }
+}
+
+fn resident(id: SetId, set: &Set) -> Option<Resident<'_>> {
+    let usage = match (&set.stage, set.users.first()) {
+        (Stage::Loaded(_), _) if set.wanted.kept && set.current => Use::Kept,
+        (Stage::Loading, _) if set.wanted.kept => Use::Fixed,
+        (Stage::Loaded(_) | Stage::Loading, None) => Use::Idle(set.last_used),
+        (Stage::Loaded(_), Some(&best)) => Use::Busy(best, set.passed),
+        (Stage::Loading, Some(&best)) => Use::Busy(best, 0),
+        (Stage::Leaving, _) => Use::Fixed,
+        _ => return None,
+    };
+    Some(Resident { id, holds: &set.holds, usage })
+}
