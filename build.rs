@@ -4,6 +4,10 @@
 #[path = "tools/curio/build.rs"]
 mod curio;
 
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "without kernels, only the planner's tests need it"))]
+#[path = "cuda/interface.rs"]
+mod interface;
+
 #[cfg(feature = "cuda")]
 #[path = "cuda/build.rs"]
 mod cuda;
@@ -14,8 +18,10 @@ fn main() {
     curio::generate_messages();
     #[cfg(feature = "hwloc")]
     require_hwloc();
+    let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    interface::write_shapes(&out);
     #[cfg(feature = "cuda")]
-    cuda::compile_kernels();
+    cuda::compile_kernels(&out);
 }
 
 /// The hwloc2 crate builds without its library, and the failure would come from the linker, minutes later.

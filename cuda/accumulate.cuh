@@ -5,8 +5,7 @@
 #include "runs.cuh"
 #include "warp.cuh"
 
-// As many as have room for their operands in 48 KiB of shared memory.
-constexpr u32 ADD_THREADS = 128 * sizeof(Fp) / sizeof(F);
+constexpr u32 ADD_THREADS = ADD_BLOCK_BYTES / sizeof(F);
 
 static INLINE Affine<F> fetch(const Affine<F>* points, u32 entry) {
     return entry == NONE ? Affine<F>::identity() : points[entry >> 1].negated_if(entry & 1);

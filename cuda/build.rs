@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use crate::interface::{assertions, kernels_in};
+
 /// Turing to Blackwell. Code for 8.0 also runs on 8.6 and 8.9.
 const DEFAULT_ARCHITECTURES: &str = "75;80;90;100;120";
 /// The first that knows Blackwell and `--compress-mode`.
@@ -54,41 +56,39 @@ fn expanded(source: &Path) -> String {
     headers.map(|header| expanded(&source.with_file_name(format!("{header}.cuh")))).collect::<String>() + &text
 }
 
-/// Compiles one source, unless the last build did so with the same text and flags.
-fn compile(nvcc: &Path, targets: &[String], source: &Path, out: &Path) {
-    let fatbin = out.join(source.with_extension("fatbin").file_name().expect("a source has a name"));
+/// Compiles one source with the assertions about its interface, unless the last build did so with the same text and
+/// flags. Gives its `Image`, in Rust.
+fn compile(nvcc: &Path, targets: &[String], source: &Path, out: &Path) -> String {
+    let name = source.file_stem().expect("a source has a name").to_string_lossy();
+    let [checked, fatbin, stamp] = ["cu", "fatbin", "stamp"].map(|ending| out.join(format!("{name}.{ending}")));
+    let text = expanded(source);
+    let whole = format!("#include \"{}\"\n{}", source.display(), assertions(&text));
     let mut command = Command::new(nvcc);
-    command
-        .args(["-std=c++17", "-O3", "-fatbin", "--compress-mode=size"])
-        .args(targets)
-        .arg(source)
-        .arg("-o")
-        .arg(&fatbin);
-    let (stamp, recipe) = (fatbin.with_extension("stamp"), format!("{command:?}\n{}", expanded(source)));
-    if fs::read_to_string(&stamp).is_ok_and(|last| last == recipe) {
-        return;
+    command.args(["-std=c++17", "-O3", "-fatbin", "--compress-mode=size", "-I."]).args(targets);
+    command.arg(&checked).arg("-o").arg(&fatbin);
+    let recipe = format!("{command:?}\n{text}{whole}");
+    if !fs::read_to_string(&stamp).is_ok_and(|last| last == recipe) {
+        fs::write(checked, whole).expect("OUT_DIR is writable");
+        let output = command.output().unwrap_or_else(|error| stop(&format!("cannot run {}: {error}", nvcc.display())));
+        assert!(output.status.success(), "nvcc failed on {name}.cu:\n{}", String::from_utf8_lossy(&output.stderr));
+        fs::write(stamp, recipe).expect("OUT_DIR is writable");
     }
-    let output = command.output().unwrap_or_else(|error| stop(&format!("cannot run {}: {error}", nvcc.display())));
-    assert!(
-        output.status.success(),
-        "nvcc failed on {}:\n{}",
-        source.display(),
-        String::from_utf8_lossy(&output.stderr)
-    );
-    fs::write(stamp, recipe).expect("OUT_DIR is writable");
+    let kernels: Vec<_> = kernels_in(&text).into_iter().map(|(name, _)| name).collect();
+    format!("Image {{ name: {name:?}, code: include_bytes!({fatbin:?})[..].into(), kernels: &{kernels:?} }},")
 }
 
-pub fn compile_kernels() {
+pub fn compile_kernels(out: &Path) {
     println!("cargo::rerun-if-changed=cuda");
     println!("cargo::rerun-if-env-changed=CUDAARCHS");
     println!("cargo::rerun-if-env-changed=CUDA_LIBRARY_PATH");
-    let (nvcc, targets, out) =
-        (find_nvcc(), targets(), PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")));
+    let (nvcc, targets) = (&find_nvcc(), &targets());
     let files = fs::read_dir("cuda").expect("the package has its kernels").flatten().map(|entry| entry.path());
-    std::thread::scope(|scope| {
-        for source in files.filter(|path| path.extension().is_some_and(|extension| extension == "cu")) {
-            let (nvcc, targets, out) = (&nvcc, &targets, &out);
-            scope.spawn(move || compile(nvcc, targets, &source, out));
-        }
+    let mut sources: Vec<_> = files.filter(|path| path.extension().is_some_and(|ending| ending == "cu")).collect();
+    sources.sort();
+    let images: String = std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            sources.iter().map(|source| scope.spawn(|| compile(nvcc, targets, source, out))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("every source compiles")).collect()
     });
+    fs::write(out.join("images.rs"), format!("vec![{images}]")).expect("OUT_DIR is writable");
 }

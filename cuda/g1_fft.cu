@@ -1,7 +1,8 @@
 // Butterflies over G1, for deriving a key.
 #include "g1_times.cuh"
+#include "shapes.cuh"
 
-constexpr u32 THREADS = 128, BLOCKS = 3, TABLE_BITS = 16;
+constexpr u32 THREADS = 128, BLOCKS = 3, TABLE_BITS = GROUP_TABLE_BITS;
 
 // A power of the table's root, as a plain scalar.
 static INLINE Fr twiddle(const Fr* twiddles, u32 exponent) {

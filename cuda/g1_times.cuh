@@ -1,4 +1,4 @@
-// Multiples of a point of G1.
+// Multiples of a point of G1, by the method of Gallant, Lambert and Vanstone (GLV).
 //
 // (x, y) -> (beta x, y) multiplies a point by lambda = z^2 - 1, about the square root of r. So a scalar
 // is two halves, which share their doublings.
@@ -19,11 +19,11 @@ static INLINE Fp beta() {
 //
 // `sparse` digits are odd and up to 15, and one in six is not 0. They suit a warp whose threads share a scalar.
 // The others are up to 8 and stand at every fourth place, which keeps the threads in step whatever their scalars.
-struct Half {
+struct GlvHalf {
     static constexpr u32 PLACES = 131;
     int8_t digits[PLACES] = {};
 
-    INLINE Half(const Words<5>& number, bool sparse) {
+    INLINE GlvHalf(const Words<5>& number, bool sparse) {
         const u32 width = sparse ? 5 : 4;
         NO_UNROLL for (u32 place = 0, carry = 0; place < PLACES;) {
             const u32 word = place / 32, above = word < 4 ? number.w[word + 1] : 0;
@@ -77,7 +77,7 @@ static CALLED Affine<Fp> times(Affine<Fp> point, Fr plain, bool shares) {
     if (point.is_identity()) return point;
     Words<5> low, high;
     halve(plain, low, high);
-    const Half halves[2] = {{low, shares}, {high, shares}};
+    const GlvHalf halves[2] = {{low, shares}, {high, shares}};
 
     Jacobian<Fp> step = {point.x, point.y, Fp::one()}, table[8];
     if (shares) point = scaled(step, point.y + point.y), step = doubled(step);
@@ -97,7 +97,7 @@ static CALLED Affine<Fp> times(Affine<Fp> point, Fr plain, bool shares) {
     table[0].z = z * step.z;
 
     Jacobian<Fp> sum = {};
-    NO_UNROLL for (u32 place = Half::PLACES; place--;) {
+    NO_UNROLL for (u32 place = GlvHalf::PLACES; place--;) {
         if (!sum.z.is_zero()) sum = doubled(sum);
         NO_UNROLL for (u32 half = 0; half < 2; half++) {
             const i32 digit = halves[half].digits[place], entry = abs(digit) - 1;

@@ -1,13 +1,13 @@
 // Number-theoretic transforms that never reorder.
 //
-// `split` takes values on the domain, in natural order, to n times their interpolant's coefficients, in
-// bit-reversed order. `merge` takes coefficients in that order back to values. In both, the butterflies
-// on bit k of the index use twiddle number `index >> (k + 1)`, so one table serves every size and stage.
+// `split` is the inverse transform: from values on the domain, in natural order, to n times their interpolant's
+// coefficients, in bit-reversed order. `merge` is the forward one, from coefficients in that order back to values. In both,
+// the butterflies on bit k of the index use twiddle number `index >> (k + 1)`, so one table serves every size and stage.
 // A block works on a tile of 1,024 elements in shared memory, two stages at a time.
 #include "ntt.cuh"
 #include "spread.cuh"
 
-constexpr u32 TILE_BITS = 10, TILE = 1 << TILE_BITS, THREADS = TILE / 4, BLOCKS = 3;
+constexpr u32 TILE_BITS = NTT_TILE_BITS, TILE = NTT_TILE, THREADS = TILE / 4, BLOCKS = 3;
 
 // The product of `roots[k]` over the set bits k of `index`.
 INLINE Fr product_of_bits(const Fr* roots, u32 index) {
@@ -50,7 +50,6 @@ struct Pass {
 
     INLINE bool holds(u32 index) const { return index >> log_size == 0; }
 };
-static_assert(sizeof(Pass) == 40);
 
 struct Tile {
     uint4 halves[2][TILE];
@@ -178,17 +177,14 @@ KERNEL(256, 2, ntt_unwrap, const Fr* wrapped, const Fr* powers, const Fr* produc
     if (index < count) out[index] = wrapped[index] * power(powers, index) - product[index];
 }
 
-// What becomes of a value v, given the kept value k: v + k, v * k, or k * power - v.
-enum Combination : u32 { ADD, MULTIPLY, UNWRAP };
-
 // Combines `count` values from `first` on with those of a vector that was kept, which `kept` starts with.
-KERNEL(256, 2, ntt_combine, Fr* values, u32 first, u32 count, const Fr* kept, Combination how, const Fr* powers) {
+KERNEL(256, 2, ntt_combine, Fr* values, u32 first, u32 count, const Fr* kept, u32 how, const Fr* powers) {
     if (thread_index() >= count) return;
     const u32 index = first + thread_index();
     const Fr value = values[index], other = kept[thread_index()];
-    if (how == ADD) values[index] = value + other;
-    else if (how == MULTIPLY) values[index] = value * other;
-    else values[index] = other * power(powers, index) - value;
+    if (how == COMBINE_ADD) values[index] = value + other;
+    else if (how == COMBINE_MULTIPLY) values[index] = value * other;
+    else if (how == COMBINE_UNWRAP) values[index] = other * power(powers, index) - value;
 }
 
 // Puts a vector into bit-reversed order, or back, and scales it.

@@ -1,6 +1,7 @@
 // What both kinds of pass of a transform share. ntt.cu explains splitting and merging.
 #pragma once
 #include "field.cuh"
+#include "shapes.cuh"
 
 // Twiddle 0 is 1. Minus the inverse of any other is its mirror image among those of its bit length.
 INLINE u32 mirrored(u32 number) { return number ^ (0x7fffffff >> __clz(number)); }
@@ -21,4 +22,3 @@ struct Finish {
         return plus ? value + plus[index] : value;
     }
 };
-static_assert(sizeof(Finish) == 24);

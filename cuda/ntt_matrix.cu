@@ -7,7 +7,7 @@
 #include "ntt.cuh"
 
 // A tile has 16 columns, and a row for each value of the pass's bits. A warp takes 8 rows at a time.
-constexpr u32 STAGES = 6, ROWS = 1 << STAGES, COLUMNS = 16, THREADS = 4 * ROWS;
+constexpr u32 STAGES = MATRIX_STAGES, ROWS = 1 << STAGES, COLUMNS = 16, THREADS = 4 * ROWS;
 
 // Lane 4 g + t has this of columns g and g + 8: a signed number of three words, which counts 2^(64 t) times. The top
 // word stays within 2^19 of zero.
@@ -126,7 +126,7 @@ struct Shared {
     Matrix matrices[ROWS];
     Cells cells[ROWS];
 };
-static_assert(sizeof(Shared) == 147456);
+static_assert(sizeof(Shared) == MATRIX_BYTES);
 
 // Three stages on eight rows, under matrix `root`. `fresh` rows have no top words.
 template <bool SPLIT> INLINE void octet(Quarters* v, const Matrix* matrices, u32 root, bool fresh) {

@@ -21,12 +21,12 @@ KERNEL(128, 2, NAMED(fold_pieces), Runs runs, u32 width, Point<F>* slots) {
 }
 
 // For n neighbouring buckets B_1 to B_n: the sum of j B_j, and n times the sum of B_j.
-struct NAMED(Stretch) {
+template <class F> struct Stretch {
     Point<F> weighted, scaled;
 };
 
 // A thread makes the stretch of 2^bits buckets.
-KERNEL(128, 2, NAMED(weigh_buckets), Runs runs, const Point<F>* slots, u32 bits, NAMED(Stretch) * out) {
+KERNEL(128, 2, NAMED(weigh_buckets), Runs runs, const Point<F>* slots, u32 bits, Stretch<F>* out) {
     const u32 index = thread_index();
     if (index >= runs.buckets >> bits) return;
     Point<F> sum = Point<F>::identity(), weighted = sum;
@@ -41,10 +41,10 @@ KERNEL(128, 2, NAMED(weigh_buckets), Runs runs, const Point<F>* slots, u32 bits,
 
 // Joins neighbouring stretches into `count` of twice the length. Each half of one has its own thread,
 // because these launches are short chains of dependent additions.
-KERNEL(128, 2, NAMED(join_stretches), const NAMED(Stretch) * in, u32 count, NAMED(Stretch) * out) {
+KERNEL(128, 2, NAMED(join_stretches), const Stretch<F>* in, u32 count, Stretch<F>* out) {
     const u32 index = thread_index();
     if (index >= count) return;
-    const NAMED(Stretch) &low = in[2 * index], &high = in[2 * index + 1];
+    const Stretch<F> &low = in[2 * index], &high = in[2 * index + 1];
     Point<F> sum = high.scaled;
     NO_UNROLL for (u32 i = 0; i < 2 - blockIdx.y; i++) sum += blockIdx.y ? low.scaled : i ? high.weighted : low.weighted;
     if (blockIdx.y) out[index].scaled = sum.doubled();

@@ -1,9 +1,9 @@
 // Evaluates the rows of a compiled circuit's matrix on a packed witness. A launch does one block of the
 // circuit in all its instances, neighbouring thread blocks taking the same rows, which share the cache.
+#include "shapes.cuh"
 #include "witness.cuh"
 
-// Longer rows get a warp each. src/backend/cuda/rows.rs lists them by the same bound.
-constexpr u32 LONG_ROW = 96, THREADS = 128;
+constexpr u32 THREADS = ROW_THREADS;
 
 struct Instance {
     u32 first_row, first_variable, first_import;
@@ -39,7 +39,6 @@ struct Block {
         return sum;
     }
 };
-static_assert(sizeof(Block) == 48);
 
 // Stores a row's value.
 struct Store {

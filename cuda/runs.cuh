@@ -29,7 +29,6 @@ struct Runs {
         return low;
     }
 };
-static_assert(sizeof(Runs) == 32);
 
 // Steps through one run.
 struct Walk {

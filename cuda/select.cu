@@ -11,7 +11,6 @@ struct Members {
     const u32* ranks;
     u32 first_word, end_word;
 };
-static_assert(sizeof(Members) == 24);
 
 // Appends to `out`, in no particular order, and counts in `taken`. With `scalars` null: an entry for each
 // set bit. Otherwise: the point's index for each value, and the value. Indices start from `first_word`.

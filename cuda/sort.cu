@@ -4,10 +4,11 @@
 // digits are dropped. Bins and buckets are numbered from the first window of the group being sorted.
 // Several vectors of scalars may share the points. The windows of each then follow those of the one before.
 #include "scan.cuh"
+#include "shapes.cuh"
 #include "windows.cuh"
 
 // A block reads a tile at a time.
-constexpr u32 THREADS = 1024, ITEMS = 8, TILE = THREADS * ITEMS, BINS = 2048, OWNED = BINS / THREADS;
+constexpr u32 THREADS = 1024, TILE = SORT_TILE, ITEMS = TILE / THREADS, BINS = 2048, OWNED = BINS / THREADS;
 
 // Replaces `count` scalars by the biased form of `scalar * factor / R`. The buffer is padded to 32 of them.
 KERNEL(256, 4, sort_recode, Fr* scalars, u32 count, Fr factor, Fr halves) {
@@ -46,7 +47,6 @@ struct Digits {
     }
     INLINE u32 first_bin(u32 window) const { return (first_bucket(window) - first_bucket(group_window)) >> fine_bits; }
 };
-static_assert(sizeof(Digits) == 40);
 
 // How many items a block has for each bin or bucket, and then where the next of them goes.
 struct Tally {
@@ -79,6 +79,9 @@ struct Tally {
         return scanned.total;
     }
 };
+
+// The rest is for `block_scan`.
+static_assert(sizeof(Tally) + THREADS / 8 <= TALLY_BYTES);
 
 // Counts each bin's entries. A block takes `span` scalars of one window, and its neighbours take the same scalars, so
 // that those come from the cache.

@@ -21,7 +21,6 @@ struct Subset {
         return ranks[word] + rank_in(bits[word], bit) - first_rank;
     }
 };
-static_assert(sizeof(Subset) == 32);
 
 // Writes each point's pattern, which has a bit from each witness, as a biased scalar of one window. Unless it
 // is 0, it is filled up to `bits` from the point's number, so that the sort's bins share the work evenly.

@@ -6,6 +6,7 @@
 #pragma once
 #include "fp2.cuh"
 #include "matrix.cuh"
+#include "shapes.cuh"
 
 // The matrix, as the lanes hold it: six tiles of 8 columns for the first 32 rows, and then for the other 16.
 struct Reducer {
@@ -44,6 +45,7 @@ class Warp {
   public:
     // Through which the lanes pass their numbers to the tensor cores, and back.
     using Exchange = uint4[4][LINE];
+    static_assert(sizeof(Exchange) == EXCHANGE_BYTES);
 
     INLINE explicit Warp(Exchange& cells, u32 lane = threadIdx.x % 32)
         : own(&cells[0][lane]), rows(&cells[lane / 16][lane % 16]), quarters(&cells[lane % 4][lane / 4]) {

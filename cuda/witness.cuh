@@ -19,4 +19,3 @@ struct Witness {
     // The value of a variable whose bit is set in `mask`, its word of the mask.
     INLINE Fr value(u32 variable, u64 mask) const { return values[ranks[variable / 64] + rank_in(mask, variable % 64)]; }
 };
-static_assert(sizeof(Witness) == 24);

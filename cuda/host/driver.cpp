@@ -30,7 +30,7 @@ static const size_t MEMORY = getenv("EMULATOR_MEMORY") ? strtoull(getenv("EMULAT
 constexpr size_t PAGE = 4096;
 // As in src/backend/cuda/plan/budget.rs: memory that shows as free, and that the driver takes for itself.
 constexpr size_t DRIVER = 768 << 20;
-constexpr int MULTIPROCESSOR_COUNT = 16, MOST_SHARED_MEMORY = 97;
+constexpr int MOST_THREADS = 0, MULTIPROCESSOR_COUNT = 16, MOST_SHARED_MEMORY = 97;
 
 struct Stream {
     std::deque<std::function<void()>> queue;
@@ -47,11 +47,6 @@ struct Mark {
     Clock::time_point time;
 };
 using Event = std::shared_ptr<Mark>;
-
-// As in src/backend/cuda/driver/mod.rs.
-struct alignas(16) Argument {
-    char bytes[48];
-};
 
 static std::mutex card;
 static std::set<Stream*> streams;
@@ -109,12 +104,14 @@ int cuDevicePrimaryCtxRetain(void** out, int device) {
 int cuDevicePrimaryCtxRelease_v2(int) { return OK; }
 int cuCtxSetCurrent(void* current) { return context = current, OK; }
 
-int cuModuleLoadDataEx(void** module, const void*, unsigned, void*, void*) { return handle(module); }
+int cuModuleLoadData(void** module, const void*) { return handle(module); }
 int cuModuleUnload(void*) { return OK; }
 int cuModuleGetFunction(const emulator::Kernel** kernel, void*, const char* name) {
     return (*kernel = emulator::find(name)) ? OK : NOT_FOUND;
 }
-int cuFuncGetAttribute(int* value, int, void*) { return *value = 0, OK; }
+int cuFuncGetAttribute(int* value, int attribute, const emulator::Kernel* kernel) {
+    return *value = attribute == MOST_THREADS ? kernel->most_threads : 0, OK;
+}
 int cuFuncSetAttribute(void*, int, int) { return OK; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) { return *blocks = 1, OK; }
 
@@ -192,23 +189,14 @@ int cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     return *milliseconds = std::chrono::duration<float, std::milli>((*end)->time - (*start)->time).count(), OK;
 }
 
-// The backend ends its list of arguments with a null.
 int cuLaunchKernel(const emulator::Kernel* kernel, u32 x, u32 y, u32, u32 threads, u32, u32, u32 shared_bytes,
                    Stream* stream, void** arguments, void**) {
     std::lock_guard<std::mutex> lock(card);
-    size_t count = 0;
-    while (arguments[count]) count++;
     if (!context) return INVALID_CONTEXT;
     if ((is_lost = getenv("EMULATOR_LOST"))) return LAUNCH_FAILED;
-    if (count != kernel->arguments || threads != kernel->most_threads || !x || !y || y > 65535) return INVALID_VALUE;
+    if (threads != kernel->most_threads || !x || !y || y > 65535) return INVALID_VALUE;
     if (shared_bytes > most_shared()) return INVALID_VALUE;
-    std::vector<Argument> copies(count);
-    for (size_t i = 0; i < count; i++) copies[i] = *static_cast<Argument*>(arguments[i]);
-    stream->queue.push_back([=]() mutable {
-        std::vector<void*> pointers;
-        for (Argument& copy : copies) pointers.push_back(&copy);
-        emulator::launch(*kernel, {x, y}, threads, shared_bytes, pointers.data());
-    });
+    stream->queue.push_back([=, thread = kernel->bind(arguments)] { emulator::launch(thread, {x, y}, threads, shared_bytes); });
     return OK;
 }
 }

@@ -7,6 +7,6 @@ namespace emulator {
 const Kernel* find(const char* name);
 
 // Runs a whole grid. One thread may call it at a time.
-void launch(const Kernel& kernel, Place grid, u32 threads, size_t shared_bytes, void** arguments);
+void launch(const std::function<void()>& thread, Place grid, u32 threads, size_t shared_bytes);
 
 } // namespace emulator

@@ -41,13 +41,12 @@ const Kernel* find(const char* name) {
     return found == kernels().end() ? nullptr : &found->second;
 }
 
-static const Kernel* running;
-static void** running_arguments;
+static const std::function<void()>* running;
 static void *scheduler, *saved[MOST_THREADS];
 static bool finished[MOST_THREADS];
 
 static void thread_main() {
-    running->call(running_arguments);
+    (*running)();
     finished[threadIdx.x] = true;
     __syncthreads();
 }
@@ -70,10 +69,10 @@ static void run_block() {
         }
 }
 
-void launch(const Kernel& kernel, Place grid, u32 threads, size_t shared_bytes, void** arguments) {
+void launch(const std::function<void()>& thread, Place grid, u32 threads, size_t shared_bytes) {
     std::vector<uint4> shared(shared_bytes / 16, uint4{~0u, ~0u, ~0u, ~0u});
     dynamic_shared = shared.data(), dynamic_shared_bytes = shared_bytes;
-    running = &kernel, running_arguments = arguments, gridDim = grid, blockDim = {threads, 1};
+    running = &thread, gridDim = grid, blockDim = {threads, 1};
     for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++)
         for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) run_block();
 }

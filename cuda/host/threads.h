@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include <algorithm>
+#include <functional>
+#include <tuple>
 #include <utility>
 
 #define INLINE inline __attribute__((always_inline))
@@ -35,8 +37,8 @@ inline u32 exchanges[1024];
 
 struct Kernel {
     u32 most_threads;
-    size_t arguments;
-    void (*call)(void** arguments);
+    // Copies the arguments, and gives what each thread runs.
+    std::function<void()> (*bind)(void** arguments);
 };
 
 // Makes a kernel known by name.
@@ -44,11 +46,12 @@ bool enrol(const char* name, Kernel kernel);
 
 template <auto KERNEL> struct Adapter;
 template <class... Arguments, void (*KERNEL)(Arguments...)> struct Adapter<KERNEL> {
-    static constexpr size_t COUNT = sizeof...(Arguments);
-    template <size_t... I> static void unpack(void** arguments, std::index_sequence<I...>) {
-        KERNEL(*static_cast<Arguments*>(arguments[I])...);
+    template <size_t... I> static auto copy(void** arguments, std::index_sequence<I...>) {
+        return std::tuple(*static_cast<Arguments*>(arguments[I])...);
     }
-    static void call(void** arguments) { unpack(arguments, std::index_sequence_for<Arguments...>()); }
+    static std::function<void()> bind(void** arguments) {
+        return [copies = copy(arguments, std::index_sequence_for<Arguments...>())] { std::apply(KERNEL, copies); };
+    }
 };
 
 } // namespace emulator
@@ -58,7 +61,7 @@ template <class... Arguments, void (*KERNEL)(Arguments...)> struct Adapter<KERNE
 #define KERNEL(threads, blocks, name, ...)                                                                  \
     static void name(__VA_ARGS__);                                                                          \
     static const bool JOINED(name, _enrolled) =                                                             \
-        emulator::enrol(QUOTED(name), {threads, emulator::Adapter<name>::COUNT, emulator::Adapter<name>::call}); \
+        emulator::enrol(QUOTED(name), {threads, emulator::Adapter<name>::bind});                            \
     static void name(__VA_ARGS__)
 
 template <class T> T* dynamic_shared(size_t bytes = sizeof(T)) {

@@ -28,7 +28,7 @@ use self::jobs::work::{Ticket, Work};
 use self::key_cache::keys::Wanted;
 use self::key_cache::set::{SetId, Slots, Stage};
 use self::policy::order::Rank;
-use self::policy::plan::{Attachment, Plan, Seat};
+use self::policy::plan::{Attachment, Seat, ThreadPlan};
 use self::policy::priority::Priority;
 use self::shared::{Gauge, Shared, discard};
 use self::sync::threads;
@@ -56,13 +56,13 @@ const JOB_BYTES: u64 = 1 << 10;
 const REPORT_EVERY: Duration = Duration::from_millis(20);
 
 /// The plan for a machine with these devices.
-pub fn plan(topology: Topology, devices: &[DeviceInfo], config: &Config, limits: Limits) -> Result<Plan> {
+pub fn plan(topology: Topology, devices: &[DeviceInfo], config: &Config, limits: Limits) -> Result<ThreadPlan> {
     let attachment = |device: &DeviceInfo| match device.ordinal {
         Some(_) => Attachment::Card(device.pci_address.as_deref().and_then(node_of_pci_device)),
         None => Attachment::Host,
     };
     let devices: Vec<_> = devices.iter().map(attachment).collect();
-    Plan::new(topology, &devices, config, limits.default_budget())
+    ThreadPlan::new(topology, &devices, config, limits.default_budget())
 }
 
 /// A running engine.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::jobs::Found;
-use super::policy::plan::{Plan, Seat};
+use super::policy::plan::{Seat, ThreadPlan};
 use super::state::State;
 use super::sync::bell::Bell;
 use super::sync::interlock::Interlock;
@@ -36,7 +36,7 @@ pub struct Shared {
     /// First, so that keys are dropped before their backends.
     state: Mutex<State>,
     pub config: Config,
-    pub plan: Arc<Plan>,
+    pub plan: Arc<ThreadPlan>,
     pub limits: Gauge,
     pub devices: Vec<Device>,
     /// One for each node of the plan.
@@ -48,7 +48,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: Config, plan: Plan, limits: Gauge, backends: Vec<Arc<dyn Backend>>) -> Self {
+    pub fn new(config: Config, plan: ThreadPlan, limits: Gauge, backends: Vec<Arc<dyn Backend>>) -> Self {
         let plan = Arc::new(plan);
         let device = |backend: Arc<dyn Backend>| Device {
             is_card: backend.info().ordinal.is_some(),

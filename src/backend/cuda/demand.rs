@@ -6,7 +6,7 @@ use super::kernels::witness::Room;
 use super::msm::results::Results;
 use super::ntt::Ntt;
 use super::plan::lists::Counts;
-use super::plan::memory::{Demand, Plan};
+use super::plan::memory::{Demand, MemoryPlan};
 use super::plan::msm::Tuning;
 use super::plan::options::CudaOptions;
 use super::quotient::Quotient;
@@ -24,7 +24,7 @@ pub fn points(source: &KeySource) -> Counts {
     Counts([shape.domain(), count(Query::BG2), shape.variables(), count(Query::A)])
 }
 
-pub fn plan(source: &KeySource, tunings: [Tuning; 2], options: &CudaOptions) -> Plan {
+pub fn plan(source: &KeySource, tunings: [Tuning; 2], options: &CudaOptions) -> MemoryPlan {
     let (domain, variables) = (source.circuit.shape.domain(), source.circuit.shape.variables());
     let demand = Demand {
         domain,
@@ -46,7 +46,7 @@ pub fn plan(source: &KeySource, tunings: [Tuning; 2], options: &CudaOptions) -> 
     }
 }
 
-pub fn footprint(source: &KeySource, plan: &Plan) -> Footprint {
+pub fn footprint(source: &KeySource, plan: &MemoryPlan) -> Footprint {
     let (variables, points, choice) = (source.circuit.shape.variables(), points(source).bytes(), plan.choice);
     // Each lane's ranks, the lists' subsets, and in a sweep, the masks and two generations of valued subsets.
     let subsets = if choice.batch.is_some() { 10 } else { 3 };

@@ -11,16 +11,16 @@ use ff::Field;
 use parking_lot::Mutex;
 
 use super::demand;
+use super::driver::Image;
 use super::driver::transfer::{Channels, MOST_CHANNELS};
 use super::driver::{Buffer, Card, Stream};
-use super::kernels::Image;
 use super::key::CardKey;
 use super::msm::Msm;
 use super::msm::multiples::{Tables, send_scalars};
 use super::ntt::Ntt;
 use super::ntt::group_fft::CardPoints;
 use super::plan::budget::{Budget, DRIVER_BYTES};
-use super::plan::memory::Plan;
+use super::plan::memory::MemoryPlan;
 use super::plan::options::CudaOptions;
 use super::stream::store::Stores;
 use crate::backend::arithmetic::{Arithmetic, Encoding, Points};
@@ -82,7 +82,7 @@ impl CudaBackend {
         })
     }
 
-    fn plan(&self, source: &KeySource) -> Plan {
+    fn plan(&self, source: &KeySource) -> MemoryPlan {
         demand::plan(source, [self.g1.tuning, self.g2.tuning], &self.options)
     }
 }
@@ -122,7 +122,7 @@ impl Backend for CudaBackend {
         let mut probe = self.probe.lock();
         let (buffer, stream) = match &mut *probe {
             Some(ready) => ready,
-            empty => empty.insert((self.card.allocate(PROBE_BYTES)?, self.card.stream(true)?)),
+            empty => empty.insert((self.card.allocate(PROBE_BYTES)?, Stream::new(&self.card, true)?)),
         };
         let start = Instant::now();
         words.chunks(PROBE_BYTES / 8).try_for_each(|words| stream.upload_words(buffer.at(0), words))?;
@@ -132,21 +132,21 @@ impl Backend for CudaBackend {
 
 impl Arithmetic for CudaBackend {
     fn ntt(&self, values: &mut [Scalar], inverse: bool) -> Result<()> {
-        let stream = self.card.stream(false)?;
+        let stream = Stream::new(&self.card, false)?;
         let (ntt, buffer) = (Ntt::new(&stream, values.len(), false)?, self.card.allocate(32 * values.len())?);
         let vector = buffer.at(0);
         self.channels.each(values.len(), 32, |channel, range| {
             send_scalars(channel, buffer.at(32 * range.start), &values[range])
         })?;
         if inverse {
-            ntt.split(&stream, vector, 0, vector)?;
+            ntt.split(&stream, vector, None, vector)?;
             ntt.mirror(&stream, vector, crate::groth16::domain::size_inverse(values.len()))?;
         } else {
             ntt.mirror(&stream, vector, Scalar::ONE)?;
             ntt.merge(&stream, vector)?;
         }
         stream.wait()?;
-        self.channels.download(values, vector, 32, |values, bytes| {
+        self.channels.download(values, vector.cast(), 32, |values, bytes| {
             values.iter_mut().zip(bytemuck::cast_slice(bytes)).for_each(|(value, &l)| *value = blst_fr { l }.into());
         })
     }
@@ -162,7 +162,7 @@ impl Arithmetic for CudaBackend {
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
         Ok(Box::new(CardPoints::upload(
             &self.channels,
-            self.card.stream(false)?,
+            Stream::new(&self.card, false)?,
             native,
             self.info.budget_bytes as usize,
         )?))

@@ -7,16 +7,15 @@ use crossbeam::channel::{Receiver, Sender};
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 
-use super::demand;
-use super::driver::clock::{Clock, Marks};
+use super::driver::queue::{Marks, Queue};
 use super::driver::{Buffer, Card, Pinned, Stream};
 use super::kernels::subset::Subset;
-use super::kernels::witness::{OnCard, Room};
-use super::lists::{Bench, Counts, VariableList};
-use super::msm::results::{Queued, Results};
-use super::msm::{Msm, Space};
+use super::kernels::witness::Room;
+use super::lists::{Counts, Scratch, VariableList};
+use super::msm::Msm;
+use super::msm::results::{Pending, Queued, Results};
 use super::plan::lists::List;
-use super::plan::memory::{ListSpace, Plan};
+use super::plan::memory::{ListSpace, MemoryPlan};
 use super::quotient::{Quotient, Vectors};
 use super::rows::Rows;
 use super::stream::files::Files;
@@ -24,6 +23,7 @@ use super::stream::load::Loader;
 use super::stream::store::{Courier, Store, Stores};
 use super::stream::supply::{Chunk, Supply};
 use super::sweep::{Sweeper, Valued};
+use super::{demand, kernels};
 use crate::backend::contract::KeySource;
 use crate::backend::deferred::Shelf;
 use crate::backend::fault::{Fault, Result};
@@ -70,8 +70,19 @@ pub struct Working {
     spill: Option<Pinned<MmapMut>>,
 }
 
+impl Working {
+    fn vectors(&mut self, plan: &MemoryPlan) -> Vectors<'_> {
+        let vector = |index: usize| self.buffer.at(index * plan.vector);
+        match (plan.choice.vectors, &mut self.spill) {
+            (_, Some(host)) => Vectors::One(vector(0), host.bytes(), self.buffer.rest(plan.vector)),
+            (2, None) => Vectors::Two([0, 1].map(vector)),
+            _ => Vectors::Three([0, 1, 2].map(vector)),
+        }
+    }
+}
+
 enum Lists {
-    Whole(Box<(VariableList<G2Projective>, [VariableList<G1Projective>; 2])>, Bench),
+    Whole(Box<(VariableList<G2Projective>, [VariableList<G1Projective>; 2])>, Scratch),
     Swept(Box<Sweeper>),
 }
 
@@ -82,7 +93,7 @@ pub enum Survey {
 }
 
 pub struct CardKey {
-    plan: Plan,
+    plan: MemoryPlan,
     pub layout: Layout,
     rows: Rows,
     pub quotient: Quotient,
@@ -102,7 +113,7 @@ fn load_points(
     loader: &Loader,
     stores: &Stores,
     source: &KeySource,
-    plan: &Plan,
+    plan: &MemoryPlan,
 ) -> Result<(bool, Supply, Option<Arc<Store>>)> {
     assert!(plan.streamed as u64 <= source.share.streamed_bytes, "the share was sized without this card");
     let load = |derived: Option<DerivedFile>| {
@@ -128,13 +139,13 @@ impl CardKey {
         card: &Arc<Card>,
         (g1, g2): (Msm<G1Projective>, Msm<G2Projective>),
         stores: &Stores,
-        plan: Plan,
+        plan: MemoryPlan,
         source: &KeySource,
         report: Report,
     ) -> Result<Self> {
         let (circuit, shape, choice) = (source.circuit, source.circuit.shape, plan.choice);
-        let (stream, planned) = (card.stream(shape.domain() <= SMALL_DOMAIN)?, demand::points(source));
-        let (loader, copies) = (Loader::new(card, report, source.stop, planned.bytes()), card.stream(true)?);
+        let (stream, planned) = (Stream::new(card, shape.domain() <= SMALL_DOMAIN)?, demand::points(source));
+        let (loader, copies) = (Loader::new(card, report, source.stop, planned.bytes()), Stream::new(card, true)?);
         let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| Subset::new(circuit.density(matrix))));
         let (points, (rows, [in_a, in_b])) =
             rayon::join(|| load_points(&copies, &loader, stores, source, &plan), matrices);
@@ -145,7 +156,7 @@ impl CardKey {
         let lanes = crossbeam::channel::unbounded();
         for _ in 0..choice.lanes {
             let (room, results) = (Room::new(&stream, source.layout)?, Results::new(card)?);
-            let _ = lanes.0.send(Lane { room, results, copies: card.stream(true)?, marks: Marks::default() });
+            let _ = lanes.0.send(Lane { room, results, copies: Stream::new(card, true)?, marks: Marks::default() });
         }
         let working = Working {
             buffer: card.allocate(choice.working)?,
@@ -158,8 +169,8 @@ impl CardKey {
             ListSpace::Whole { chunk, indices, rest } => {
                 let in_g1 = |list, present| VariableList::new(&stream, g1, (list, supply.at(list, 0)), present, chunk);
                 let b = VariableList::new(&stream, g2, (List::B, supply.at(List::B, 0)), in_b, chunk)?;
-                let bench = Bench::new(&working.buffer, indices, rest);
-                Lists::Whole(Box::new((b, [in_g1(List::L, in_l)?, in_g1(List::A, in_a)?])), bench)
+                let scratch = Scratch::new(&working.buffer, indices, rest);
+                Lists::Whole(Box::new((b, [in_g1(List::L, in_l)?, in_g1(List::A, in_a)?])), scratch)
             }
             ListSpace::Swept(space) => {
                 Lists::Swept(Box::new(Sweeper::new(&stream, (g1, g2), space, &supply, [in_b, in_l, in_a])?))
@@ -201,70 +212,82 @@ impl CardKey {
         sweeper.valued().map(Survey::Valued)
     }
 
-    /// Lets `queue` queue kernels in the working space, and waits for their end.
-    pub fn run(
+    /// Lets `steps` queue kernels in the working space, and waits for their end.
+    pub fn run<T>(
         &self,
         marks: &mut Marks,
         pause: &mut dyn FnMut() -> Result<()>,
-        queue: impl FnOnce(&mut Clock, &mut Working) -> Result<()>,
-    ) -> Result<()> {
+        steps: impl FnOnce(&mut Queue, &mut Working) -> Result<T>,
+    ) -> Result<T> {
         let (working, stream) = &mut *self.working.lock();
-        let queued = queue(&mut Clock::start(stream, marks, pause), working);
+        let queued = steps(&mut Queue::start(stream, marks, pause), working);
         // After a failure too: queued kernels still use the lanes.
         let drained = stream.wait();
-        queued.and(drained).and_then(|()| self.supply.check(stream))
+        let queued = queued?;
+        drained.and_then(|()| self.supply.check(stream)).map(|()| queued)
     }
 
-    /// Queues the rows, the transforms and the MSMs over H.
-    pub fn queue_quotient(
+    /// Groth16 for the witness w, but for the blinding, which the host adds to these sums.
+    pub fn prove(
         &self,
-        clock: &mut Clock,
-        Working { buffer, courier, spill }: &mut Working,
-        witness: OnCard,
+        queue: &mut Queue,
+        working: &mut Working,
+        (witness, survey): (kernels::Witness, &Survey),
         results: &mut Results,
-        queued: &mut Queued,
-    ) -> Result<()> {
-        let (space, vector) = (self.plan.quotient, |index: usize| buffer.at(index * self.plan.vector));
-        let vectors = match (self.plan.choice.vectors, spill) {
-            (_, Some(host)) => Vectors::One(vector(0), host.bytes(), Space::rest_of(buffer, self.plan.vector)),
-            (2, None) => Vectors::Two([0, 1].map(vector)),
-            _ => Vectors::Three([0, 1, 2].map(vector)),
-        };
-        self.quotient.compute(clock, (&self.rows, witness), vectors, self.supply.is_mirrored)?;
-        let (buffers, rest) = (space.buffers.map(|at| buffer.at(at)), Space::rest_of(buffer, space.rest));
-        self.supply.deliver((clock.stream(), courier.as_mut()), buffers, &self.h, |delivery| {
-            self.h.iter().try_for_each(|chunk| {
-                let scalars = self.quotient.scalars(buffer.at(32 * chunk.points.start), chunk.points.len());
-                let multiply = |clock: &mut Clock, points| {
-                    self.g1.multiply(clock, [Phase::Sort, Phase::MsmH], points, scalars, rest, results)
-                };
-                delivery.take(clock, (chunk, Phase::MsmH), multiply).map(|part| queued.c.push(part))
-            })
+    ) -> Result<Queued> {
+        // 1. The rows' values a = A·w and b = B·w, and from them the quotient h = (a·b − c) / Z.
+        self.quotient.compute(queue, (&self.rows, witness), working.vectors(&self.plan), self.supply.is_mirrored)?;
+        // 2. C = Σ h·H.
+        let mut sums = Queued { c: self.multiply_h(queue, working, results)?, ..Queued::default() };
+        // 3. C += Σ w·L, A = Σ w·A and B = Σ w·B: now, or later in one sweep for a batch of witnesses.
+        if !self.batches() {
+            self.multiply_lists(queue, working, (&[witness], survey), results, std::slice::from_mut(&mut sums))?;
+        }
+        Ok(sums)
+    }
+
+    /// Queues an MSM for each chunk of H. The scalars are at the start of the working space.
+    fn multiply_h(
+        &self,
+        queue: &mut Queue,
+        working: &mut Working,
+        results: &mut Results,
+    ) -> Result<Vec<Pending<G1Projective>>> {
+        let (layout, space) = (self.plan.quotient, *working.buffer);
+        let (buffers, rest) = (layout.buffers.map(|at| space.at(at)), space.rest(layout.rest));
+        self.supply.deliver((queue.stream(), working.courier.as_mut()), buffers, &self.h, |delivery| {
+            let multiply = |chunk: &Chunk| {
+                let scalars = self.quotient.scalars(space.at(32 * chunk.points.start), chunk.points.len());
+                delivery.take(queue, (chunk, Phase::MsmH), |queue, points| {
+                    self.g1.multiply(queue, [Phase::Sort, Phase::MsmH], points, scalars, rest, results)
+                })
+            };
+            self.h.iter().map(multiply).collect()
         })
     }
 
     /// Queues the MSMs over B, L and A. Only a sweep takes more than one witness.
-    pub fn queue_lists(
+    pub fn multiply_lists(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         working: &mut Working,
-        (witnesses, survey): (&[OnCard], &Survey),
+        (witnesses, survey): (&[kernels::Witness], &Survey),
         results: &mut Results,
         queued: &mut [Queued],
     ) -> Result<()> {
         match (&self.lists, survey, witnesses, queued) {
-            (Lists::Whole(lists, bench), Survey::Counts(counts), &[witness], [queued]) => {
+            (Lists::Whole(lists, scratch), Survey::Counts(counts), &[witness], [queued]) => {
                 let (b, [l, a]) = &**lists;
-                queued.c.extend(l.multiply(clock, witness, &counts[1], *bench, results)?);
-                queued.a = a.multiply(clock, witness, &counts[2], *bench, results)?;
-                queued.b = b.multiply(clock, witness, &counts[0], *bench, results)?;
+                queued.c.extend(l.multiply(queue, witness, &counts[1], *scratch, results)?);
+                queued.a = a.multiply(queue, witness, &counts[2], *scratch, results)?;
+                queued.b = b.multiply(queue, witness, &counts[0], *scratch, results)?;
                 Ok(())
             }
             (Lists::Swept(sweeper), Survey::Valued(valued), _, queued)
                 if Some(witnesses.len()) <= self.plan.choice.batch =>
             {
                 let points = (&self.supply, working.courier.as_mut(), &working.buffer);
-                sweeper.sweep(clock, points, (witnesses, valued), results, queued)
+                sweeper.sweep(queue, points, (witnesses, valued), results, queued)
             }
             _ => Err(Fault::internal(format!("a key was not made for {} witnesses at once", witnesses.len()))),
         }

@@ -6,44 +6,32 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use blstrs::Scalar;
-use bytemuck::NoUninit;
 use ff::Field;
 
-use super::driver::clock::Clock;
-use super::driver::{Address, Buffer, Grid, Stream, launch};
-use super::kernels::curve::Curve;
-use super::kernels::subset::{Subset, View};
-use super::kernels::witness::OnCard;
+use super::driver::queue::Queue;
+use super::driver::{Buffer, DevicePtr, Grid, Space, Stream, narrow};
+use super::kernels::curve::{Affine, Curve, Fr};
+use super::kernels::subset::Subset;
+use super::kernels::{self, Members};
 use super::msm::results::{Pending, Results};
-use super::msm::{Msm, Scalars, Space};
+use super::msm::{Msm, Scalars};
 use super::plan::lists::List;
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
 
-#[derive(Clone, Copy, NoUninit)]
-#[repr(C)]
-struct Members {
-    present: Address,
-    ranks: Address,
-    first_word: u32,
-    end_word: u32,
-}
-
-const _: () = assert!(size_of::<Members>() == 24);
-
 /// Where a chunk's values are gathered, and the rest of the working space.
 #[derive(Clone, Copy)]
-pub struct Bench {
-    scalars: Address,
-    indices: Address,
-    counter: Address,
+pub struct Scratch {
+    scalars: DevicePtr<Fr>,
+    indices: DevicePtr<u32>,
+    counter: DevicePtr<u32>,
     space: Space,
 }
 
-impl Bench {
+impl Scratch {
     pub fn new(working: &Buffer, indices: usize, rest: usize) -> Self {
         let (scalars, indices, counter) = (working.at(0), working.at(indices), working.at(rest - 4));
-        Self { scalars, indices, counter, space: Space::rest_of(working, rest) }
+        Self { scalars, indices, counter, space: working.rest(rest) }
     }
 }
 
@@ -65,9 +53,9 @@ pub struct Counts {
 }
 
 /// A list of points, in chunks that each get their own MSM.
-pub struct VariableList<G> {
+pub struct VariableList<G: Curve> {
     msm: Msm<G>,
-    points: Address,
+    points: DevicePtr<Affine<G>>,
     /// The variables that have a point, here and on the card.
     present: Subset,
     on_card: Buffer,
@@ -82,7 +70,7 @@ impl<G: Curve> VariableList<G> {
     pub fn new(
         stream: &Stream,
         msm: Msm<G>,
-        (list, points): (List, Address),
+        (list, points): (List, DevicePtr<Affine<G>>),
         present: Subset,
         chunk: usize,
     ) -> Result<Self> {
@@ -106,47 +94,38 @@ impl<G: Curve> VariableList<G> {
     /// Queues the MSMs whose results add up to the witness times this list.
     pub fn multiply(
         &self,
-        clock: &mut Clock,
-        witness: OnCard,
+        queue: &mut Queue,
+        witness: kernels::Witness,
         counts: &[Counts],
-        bench: Bench,
+        scratch: Scratch,
         results: &mut Results,
     ) -> Result<Vec<Pending<G>>> {
         let mut pending = Vec::new();
         for ((words, first_point), &Counts { bits, values }) in self.chunks.iter().zip(counts) {
-            let View { bits: present, ranks, .. } = self.present.view(self.on_card.at(0), &(0..0));
-            let members = Members { present, ranks, first_word: words.start as u32, end_word: words.end as u32 };
-            let select = |stream: &Stream, counter: Address, out: Address, scalars: Address| {
-                launch!(
-                    stream,
-                    "select_points",
-                    Grid::threads(words.len(), 256),
-                    members,
-                    witness,
-                    counter,
-                    out,
-                    scalars
-                )
+            let kernels::Subset { bits: present, ranks, .. } = self.present.view(self.on_card.at(0), &(0..0));
+            let members = Members { present, ranks, first_word: narrow(words.start), end_word: narrow(words.end) };
+            let select = |stream: &Stream, counter, out, scalars| {
+                kernels::select_points(stream, Grid::threads(words.len()), members, witness, counter, out, scalars)
             };
-            let points = self.points + (first_point * 2 * G::FIELD) as u64;
+            let points = self.points.after(*first_point);
             if bits > 0 {
-                let list = |stream: &Stream, length, entries| select(stream, length, entries, 0);
-                pending.push(self.msm.sum(clock, self.phases[0], (points, bits), list, bench.space, results)?);
+                let list = |stream: &Stream, length, entries| select(stream, length, entries, None);
+                pending.push(self.msm.sum(queue, self.phases[0], (points, bits), list, scratch.space, results)?);
             }
             if values > 0 {
-                clock.piece(self.phases[1], |stream| {
-                    stream.fill(bench.counter, 0, 1)?;
-                    select(stream, bench.counter, bench.indices, bench.scalars)
+                queue.piece(self.phases[1], |stream| {
+                    stream.fill(scratch.counter, 0, 1)?;
+                    select(stream, scratch.counter, scratch.indices, Some(scratch.scalars))
                 })?;
                 let scalars = Scalars {
-                    values: bench.scalars,
+                    values: scratch.scalars,
                     vectors: 1,
-                    indices: bench.indices,
+                    indices: Some(scratch.indices),
                     count: values,
                     live: values,
                     factor: Scalar::ONE,
                 };
-                pending.push(self.msm.multiply(clock, [self.phases[1]; 2], points, scalars, bench.space, results)?);
+                pending.push(self.msm.multiply(queue, [self.phases[1]; 2], points, scalars, scratch.space, results)?);
             }
         }
         Ok(pending)

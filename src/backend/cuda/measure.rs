@@ -11,14 +11,14 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::device::CudaBackend;
-use super::driver::clock::{Clock, Marks};
-use super::driver::{self, Address, Buffer, Stream};
-use super::kernels;
-use super::kernels::curve::{Curve, words};
+use super::driver::queue::{Marks, Queue};
+use super::driver::{self, Buffer, DevicePtr, Stream};
+use super::kernels::curve::{Curve, Fr, words};
+use super::kernels::{self, Finish};
 use super::msm::multiples::send_scalars;
 use super::msm::results::Results;
-use super::msm::{Msm, Scalars, Space};
-use super::ntt::{Finish, Ntt};
+use super::msm::{Msm, Scalars};
+use super::ntt::Ntt;
 use super::plan::msm::vector_bytes;
 use super::plan::options::CudaOptions;
 use crate::backend::arithmetic::{Arithmetic, Decimation, Encoding};
@@ -112,7 +112,7 @@ impl Rig {
             &images,
             Default::default(),
         )?;
-        let stream = backend.card.stream(true)?;
+        let stream = Stream::new(&backend.card, true)?;
         Ok(Self { stream, backend, seed: 0, peer: None, ones: false, together: NonZeroU8::MIN, space: None })
     }
 
@@ -124,7 +124,7 @@ impl Rig {
     /// Writes a new random vector, and sums what `visit` makes of each piece.
     fn fill(
         &mut self,
-        to: Address,
+        to: DevicePtr<Fr>,
         count: usize,
         live_percent: usize,
         visit: impl Fn(usize, &[Scalar]) -> Scalar + Sync,
@@ -133,7 +133,7 @@ impl Rig {
         let (seed, ones, channels) = (self.seed, self.ones, &self.backend.channels);
         let send = |index: usize| {
             let scalars = piece(seed, index, count, (live_percent, Scalar::from(u64::from(ones))));
-            channels.with(|channel| send_scalars(channel, to + (32 * PIECE * index) as u64, &scalars))?;
+            channels.with(|channel| send_scalars(channel, to.after(PIECE * index), &scalars))?;
             Ok(visit(index, &scalars))
         };
         (0..count.div_ceil(PIECE)).into_par_iter().map(send).sum()
@@ -178,8 +178,8 @@ impl Rig {
         let (values, working) = (card.allocate(vectors * stride)?, card.allocate(bytes)?);
         let (points, logarithms) = self.points::<G>(&values, count)?;
         let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
-        let space = Space::rest_of(&working, 0);
-        let scalars = Scalars { values: values.at(0), vectors, indices: 0, count, live, factor: Scalar::ONE };
+        let space = working.rest(0);
+        let scalars = Scalars { values: values.at(0), vectors, indices: None, count, live, factor: Scalar::ONE };
         let dot = |index, scalars: &[Scalar]| {
             piece(logarithms, index, count, ALL).iter().zip(scalars).map(|(x, y)| x * y).sum()
         };
@@ -188,7 +188,8 @@ impl Rig {
             let expected = (0..vectors).map(fill).collect::<Result<Vec<_>>>()?;
             let peer = self.peer.as_ref().filter(|_| G::INDEX == 0).map(|peer| {
                 let time = |vector: usize| {
-                    let (sum, time) = peer.msm(points.at(0), values.at(vector * stride), count)?;
+                    let (sum, time) =
+                        peer.msm(points.at::<u8>(0).address(), values.at::<u8>(vector * stride).address(), count)?;
                     (G::from_jacobian(&sum) == expected[vector]).then_some(time)
                 };
                 (0..vectors).map(time).sum::<Option<Duration>>().ok_or_else(|| wrong("the peer's MSM"))
@@ -196,9 +197,9 @@ impl Rig {
             let peer = peer.transpose()?;
             results.clear();
             let (start, mut pause) = (Instant::now(), || Ok(()));
-            let mut clock = Clock::start(&self.stream, &mut marks, &mut pause);
+            let mut queue = Queue::start(&self.stream, &mut marks, &mut pause);
             let pending =
-                msm.multiply(&mut clock, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
+                msm.multiply(&mut queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
             let left = results.download(&self.stream)?;
             let sums: Vec<_> = (0..vectors).map(|vector| pending.of_vector(vector).resolve(left)).collect();
             let total = start.elapsed();
@@ -237,17 +238,19 @@ impl Rig {
             let peer = self.peer.as_ref().map(|peer| {
                 // The forward transform has at -k what the inverse has at k.
                 let opposite = reversed((size - reversed(place, size)) % size, size);
-                let answer = peer.ntt(vector, size.ilog2(), opposite).filter(|&(value, _)| value == words(coefficient));
+                let answer = peer
+                    .ntt(vector.address(), size.ilog2(), opposite)
+                    .filter(|&(value, _)| value == words(coefficient).0);
                 answer.map(|(_, time)| time).ok_or_else(|| wrong("the peer's transform"))
             });
             let (peer, value) = (peer.transpose()?, read()?);
-            let split = self.timed(|stream| ntt.split(stream, vector, 0, vector))?;
+            let split = self.timed(|stream| ntt.split(stream, vector, None, vector))?;
             let split_is_right = read()? == coefficient;
             let merge = self.timed(|stream| ntt.merge(stream, vector))?;
             if !split_is_right || read()? != value * Scalar::from(size as u64) {
                 return Err(wrong(&format!("a transform of {size} values")));
             }
-            let turn = self.timed(|stream| ntt.turn(stream, [vector; 3], 0, Finish::default()))?;
+            let turn = self.timed(|stream| ntt.turn(stream, [vector; 3], None, Finish::default()))?;
             Ok(NttTime { own: [split, merge, turn], peer })
         };
         (0..repeats).map(once).collect()

@@ -3,11 +3,12 @@
 use blstrs::Scalar;
 use ff::{Field, PrimeField};
 
-use super::driver::clock::Clock;
-use super::driver::{Address, Buffer, Grid, Stream, launch};
-use super::kernels::witness::OnCard;
-use super::msm::{Scalars, Space};
-use super::ntt::{Finish, Ntt};
+use super::driver::queue::Queue;
+use super::driver::{Buffer, Grid, Space, Stream};
+use super::kernels::{self, Finish, Scale};
+use super::msm::Scalars;
+use super::ntt::{Ntt, Vector};
+use super::plan::shapes;
 use super::rows::Rows;
 use super::stream::store::COPY_BYTES;
 use crate::backend::fault::Result;
@@ -24,56 +25,55 @@ enum Basis {
 
 /// Where the transforms work.
 pub enum Vectors<'a> {
-    Three([Address; 3]),
-    Two([Address; 2]),
+    Three([Vector; 3]),
+    Two([Vector; 2]),
     /// With a second on the host, and the space through which that comes back.
-    One(Address, &'a mut [u8], Space),
+    One(Vector, &'a mut [u8], Space),
 }
 
 /// A vector that keeps one term while the next is computed.
 enum Second<'a> {
     /// The term is computed in place.
-    OnCard(Address),
+    OnCard(Vector),
     OnHost(&'a mut [u8], Space),
 }
 
-/// As in cuda/ntt.cu.
+/// What `ntt_combine` does.
 #[derive(Clone, Copy)]
 enum Combination {
     Add,
     Multiply,
     /// With a table of powers.
-    Unwrap(Address),
+    Unwrap(Vector),
 }
 
 impl Second<'_> {
     /// Takes the term over from the first vector, if that is where it was computed.
-    fn keep(&mut self, clock: &mut Clock, first: Address) -> Result<()> {
+    fn keep(&mut self, queue: &mut Queue, first: Vector) -> Result<()> {
         let Self::OnHost(host, _) = self else { return Ok(()) };
         host.chunks_mut(COPY_BYTES)
-            .zip((first..).step_by(COPY_BYTES))
-            .try_for_each(|(part, from)| clock.piece(Phase::Stream, |stream| stream.download(part, from)))
+            .zip((0..).step_by(COPY_BYTES).map(|offset| first.cast().after(offset)))
+            .try_for_each(|(part, from)| queue.piece(Phase::Stream, |stream| stream.download(part, from)))
     }
 
-    fn combine(&self, clock: &mut Clock, (values, size): (Address, usize), how: Combination) -> Result<()> {
+    fn combine(&self, queue: &mut Queue, (values, size): (Vector, usize), how: Combination) -> Result<()> {
         let (how, powers) = match how {
-            Combination::Add => (0u32, 0),
-            Combination::Multiply => (1, 0),
-            Combination::Unwrap(powers) => (2, powers),
+            Combination::Add => (shapes::COMBINE_ADD, None),
+            Combination::Multiply => (shapes::COMBINE_MULTIPLY, None),
+            Combination::Unwrap(powers) => (shapes::COMBINE_UNWRAP, Some(powers)),
         };
-        let combine = |clock: &mut Clock, first: usize, count: usize, kept: Address| {
-            let grid = Grid::threads(count, 256);
-            clock.piece(Phase::Ntt, |stream| {
-                launch!(stream, "ntt_combine", grid, values, first, count, kept, how, powers)
-            })
+        let combine = |queue: &mut Queue, first: usize, count: usize, kept: Vector| {
+            let grid = Grid::threads(count);
+            queue
+                .piece(Phase::Ntt, |stream| kernels::ntt_combine(stream, grid, values, first, count, kept, how, powers))
         };
         match self {
-            Self::OnCard(kept) => combine(clock, 0, size, *kept),
+            Self::OnCard(kept) => combine(queue, 0, size, *kept),
             Self::OnHost(host, buffer) => {
                 let step = buffer.bytes.min(COPY_BYTES) / 32;
                 host[..32 * size].chunks(32 * step).zip((0..).step_by(step)).try_for_each(|(part, first)| {
-                    clock.piece(Phase::Stream, |stream| stream.upload(buffer.start, part))?;
-                    combine(clock, first, part.len() / 32, buffer.start)
+                    queue.piece(Phase::Stream, |stream| stream.upload(buffer.at(0), part))?;
+                    combine(queue, first, part.len() / 32, buffer.at(0))
                 })
             }
         }
@@ -121,37 +121,48 @@ impl Quotient {
     }
 
     /// Leaves the scalars in the first vector. Coefficients are in bit-reversed order if `mirrored`.
-    pub fn compute(&self, clock: &mut Clock, rows: (&Rows, OnCard), vectors: Vectors, mirrored: bool) -> Result<()> {
+    pub fn compute(
+        &self,
+        queue: &mut Queue,
+        rows: (&Rows, kernels::Witness),
+        vectors: Vectors,
+        mirrored: bool,
+    ) -> Result<()> {
         let (Vectors::Three([first, ..]) | Vectors::Two([first, _]) | Vectors::One(first, ..)) = vectors;
         match vectors {
-            Vectors::Three(vectors) => self.in_three(clock, rows, vectors)?,
-            Vectors::Two([_, second]) => self.in_two(clock, rows, first, Second::OnCard(second))?,
-            Vectors::One(_, host, buffer) => self.in_two(clock, rows, first, Second::OnHost(host, buffer))?,
+            Vectors::Three(vectors) => self.in_three(queue, rows, vectors)?,
+            Vectors::Two([_, second]) => self.in_two(queue, rows, first, Second::OnCard(second))?,
+            Vectors::One(_, host, buffer) => self.in_two(queue, rows, first, Second::OnHost(host, buffer))?,
         }
         if mirrored || self.is_derived() {
             return Ok(());
         }
-        clock.piece(Phase::Ntt, |stream| self.ntt.mirror(stream, first, Scalar::ONE))
+        queue.piece(Phase::Ntt, |stream| self.ntt.mirror(stream, first, Scalar::ONE))
     }
 
-    fn in_three(&self, clock: &mut Clock, (rows, witness): (&Rows, OnCard), [a, b, spare]: [Address; 3]) -> Result<()> {
-        clock.piece(Phase::Rows, |stream| rows.evaluate(stream, A, witness, a))?;
-        clock.piece(Phase::Rows, |stream| rows.evaluate(stream, B, witness, b))?;
-        let (ntt, times) = (&self.ntt, |times| Finish { times, ..Finish::default() });
+    fn in_three(
+        &self,
+        queue: &mut Queue,
+        (rows, witness): (&Rows, kernels::Witness),
+        [a, b, spare]: [Vector; 3],
+    ) -> Result<()> {
+        queue.piece(Phase::Rows, |stream| rows.evaluate(stream, A, witness, a))?;
+        queue.piece(Phase::Rows, |stream| rows.evaluate(stream, B, witness, b))?;
+        let (ntt, times) = (&self.ntt, |times| Finish { times: Some(times), ..Finish::default() });
         match &self.basis {
             Basis::Derivative { a0 } => {
-                clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [a, spare, spare], 0, times(b)))?;
-                let finish = Finish { times: a, less: a0.at(0), plus: spare };
-                clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [b, b, a], 0, finish))
+                queue.piece(Phase::Ntt, |stream| ntt.turn(stream, [a, spare, spare], None, times(b)))?;
+                let finish = Finish { times: Some(a), less: Some(a0.at(0)), plus: Some(spare) };
+                queue.piece(Phase::Ntt, |stream| ntt.turn(stream, [b, b, a], None, finish))
             }
             // On the coset, a b interpolates to (g^n - 1) h + c, and c is a b row by row.
             Basis::Powers { there, back } => {
-                clock.piece(Phase::Ntt, |stream| ntt.split(stream, a, b, spare))?;
-                clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [a; 3], there.at(0), Finish::default()))?;
-                clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [b; 3], there.at(0), times(a)))?;
-                clock.piece(Phase::Ntt, |stream| {
-                    ntt.split(stream, b, 0, b)?;
-                    launch!(stream, "ntt_unwrap", Grid::threads(ntt.size, 256), b, back.at(0), spare, ntt.size, a)
+                queue.piece(Phase::Ntt, |stream| ntt.split(stream, a, Some(b), spare))?;
+                queue.piece(Phase::Ntt, |stream| ntt.turn(stream, [a; 3], Some(there.at(0)), Finish::default()))?;
+                queue.piece(Phase::Ntt, |stream| ntt.turn(stream, [b; 3], Some(there.at(0)), times(a)))?;
+                queue.piece(Phase::Ntt, |stream| {
+                    ntt.split(stream, b, None, b)?;
+                    kernels::ntt_unwrap(stream, Grid::threads(ntt.size), b, back.at(0), spare, ntt.size, a)
                 })
             }
         }
@@ -161,57 +172,57 @@ impl Quotient {
     /// only keeps a term, so that it may as well be on the host.
     fn in_two(
         &self,
-        clock: &mut Clock,
-        (rows, witness): (&Rows, OnCard),
-        first: Address,
+        queue: &mut Queue,
+        (rows, witness): (&Rows, kernels::Witness),
+        first: Vector,
         mut second: Second,
     ) -> Result<()> {
         let (ntt, to_keep) = (&self.ntt, if let Second::OnCard(second) = second { second } else { first });
-        let evaluate = |clock: &mut Clock, matrix, to| {
-            clock.piece(Phase::Rows, |stream| rows.evaluate(stream, matrix, witness, to))
+        let evaluate = |queue: &mut Queue, matrix, to| {
+            queue.piece(Phase::Rows, |stream| rows.evaluate(stream, matrix, witness, to))
         };
-        let scale = |clock: &mut Clock, matrix, to, less, plus| {
-            clock.piece(Phase::Rows, |stream| rows.scale(stream, matrix, witness, [to, less, plus]))
+        let scale = |queue: &mut Queue, matrix, out, less, plus| {
+            queue.piece(Phase::Rows, |stream| rows.scale(stream, matrix, witness, Scale { out, less, plus }))
         };
-        let turned = |clock: &mut Clock, matrix, to, powers| {
-            evaluate(clock, matrix, to)?;
-            clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [to; 3], powers, Finish::default()))
+        let turned = |queue: &mut Queue, matrix, to, powers| {
+            evaluate(queue, matrix, to)?;
+            queue.piece(Phase::Ntt, |stream| ntt.turn(stream, [to; 3], powers, Finish::default()))
         };
         match &self.basis {
-            Basis::Derivative { a0 } if to_keep != first => {
-                evaluate(clock, A, to_keep)?;
-                evaluate(clock, B, first)?;
-                clock.piece(Phase::Ntt, |stream| {
-                    ntt.turn(stream, [to_keep; 3], 0, Finish { times: first, ..Finish::default() })
+            Basis::Derivative { a0 } if matches!(second, Second::OnCard(_)) => {
+                evaluate(queue, A, to_keep)?;
+                evaluate(queue, B, first)?;
+                queue.piece(Phase::Ntt, |stream| {
+                    ntt.turn(stream, [to_keep; 3], None, Finish { times: Some(first), ..Finish::default() })
                 })?;
-                clock.piece(Phase::Ntt, |stream| ntt.turn(stream, [first; 3], 0, Finish::default()))?;
-                scale(clock, A, first, a0.at(0), to_keep)
+                queue.piece(Phase::Ntt, |stream| ntt.turn(stream, [first; 3], None, Finish::default()))?;
+                scale(queue, A, first, Some(a0.at(0)), Some(to_keep))
             }
             Basis::Derivative { a0 } => {
-                turned(clock, A, to_keep, 0)?;
-                scale(clock, B, to_keep, 0, 0)?;
-                second.keep(clock, first)?;
-                turned(clock, B, first, 0)?;
-                scale(clock, A, first, a0.at(0), 0)?;
-                second.combine(clock, (first, ntt.size), Combination::Add)
+                turned(queue, A, to_keep, None)?;
+                scale(queue, B, to_keep, None, None)?;
+                second.keep(queue, first)?;
+                turned(queue, B, first, None)?;
+                scale(queue, A, first, Some(a0.at(0)), None)?;
+                second.combine(queue, (first, ntt.size), Combination::Add)
             }
             Basis::Powers { there, back } => {
-                turned(clock, A, to_keep, there.at(0))?;
-                second.keep(clock, first)?;
-                turned(clock, B, first, there.at(0))?;
-                second.combine(clock, (first, ntt.size), Combination::Multiply)?;
-                clock.piece(Phase::Ntt, |stream| ntt.split(stream, first, 0, to_keep))?;
-                second.keep(clock, first)?;
-                evaluate(clock, A, first)?;
-                scale(clock, B, first, 0, 0)?;
-                clock.piece(Phase::Ntt, |stream| ntt.split(stream, first, 0, first))?;
-                second.combine(clock, (first, ntt.size), Combination::Unwrap(back.at(0)))
+                turned(queue, A, to_keep, Some(there.at(0)))?;
+                second.keep(queue, first)?;
+                turned(queue, B, first, Some(there.at(0)))?;
+                second.combine(queue, (first, ntt.size), Combination::Multiply)?;
+                queue.piece(Phase::Ntt, |stream| ntt.split(stream, first, None, to_keep))?;
+                second.keep(queue, first)?;
+                evaluate(queue, A, first)?;
+                scale(queue, B, first, None, None)?;
+                queue.piece(Phase::Ntt, |stream| ntt.split(stream, first, None, first))?;
+                second.combine(queue, (first, ntt.size), Combination::Unwrap(back.at(0)))
             }
         }
     }
 
     /// `count` of the scalars that [`compute`](Self::compute) has left.
-    pub fn scalars(&self, values: Address, count: usize) -> Scalars {
-        Scalars { values, vectors: 1, indices: 0, count, live: count * self.live_percent / 100, factor: self.factor }
+    pub fn scalars(&self, values: Vector, count: usize) -> Scalars {
+        Scalars { values, vectors: 1, indices: None, count, live: count * self.live_percent / 100, factor: self.factor }
     }
 }

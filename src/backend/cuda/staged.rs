@@ -33,7 +33,7 @@ impl Key for CardKey {
         let held = deferred.into_iter().map(|claim| self.deferred.take(claim)).collect::<Option<Vec<_>>>();
         let (held, survey) = (held.filter(|held| !held.is_empty()).zip(self.survey_of_all()))
             .ok_or_else(|| Fault::internal("a key was asked to sweep what it has not left"))?;
-        Ok(Box::new(Batch { key: self, held, survey, queued: None }))
+        Ok(Box::new(StagedBatch { key: self, held, survey, queued: None }))
     }
 }
 
@@ -51,16 +51,10 @@ struct Partition<'a> {
 
 impl Staged for Partition<'_> {
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        let (key, Lane { room, results, marks, .. }, mut queued) = (self.key, self.held.lane(), [Queued::default()]);
+        let (key, Lane { room, results, marks, .. }) = (self.key, self.held.lane());
         results.clear();
-        key.run(marks, pause, |clock, working| {
-            key.queue_quotient(clock, working, room.witness, results, &mut queued[0])?;
-            if key.batches() {
-                return Ok(());
-            }
-            key.queue_lists(clock, working, (&[room.witness], &self.survey), results, &mut queued)
-        })?;
-        self.queued = queued.into_iter().next();
+        let witness = (room.witness, &self.survey);
+        self.queued = Some(key.run(marks, pause, |queue, working| key.prove(queue, working, witness, results))?);
         Ok(())
     }
 
@@ -74,21 +68,21 @@ impl Staged for Partition<'_> {
 }
 
 /// Partitions that share a sweep. It keeps its results and its times in the first one's lane.
-struct Batch<'a> {
+struct StagedBatch<'a> {
     key: &'a CardKey,
     held: Vec<Borrowed>,
     survey: Survey,
     queued: Option<Vec<Queued>>,
 }
 
-impl Staged<Vec<Sums>> for Batch<'_> {
+impl Staged<Vec<Sums>> for StagedBatch<'_> {
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         let (witnesses, mut queued): (Vec<_>, Vec<_>) =
             self.held.iter_mut().map(|held| (held.lane().room.witness, Queued::default())).unzip();
         let (key, Lane { results, marks, .. }) = (self.key, self.held[0].lane());
         results.clear();
-        key.run(marks, pause, |clock, working| {
-            key.queue_lists(clock, working, (&witnesses, &self.survey), results, &mut queued)
+        key.run(marks, pause, |queue, working| {
+            key.multiply_lists(queue, working, (&witnesses, &self.survey), results, &mut queued)
         })?;
         self.queued = Some(queued);
         Ok(())

@@ -15,23 +15,20 @@ use blstrs::{G1Projective, G2Projective, Scalar};
 use ff::Field;
 use parking_lot::Mutex;
 
-use super::driver::clock::Clock;
-use super::driver::{Address, Buffer, Grid, Stream, launch};
+use super::driver::queue::Queue;
+use super::driver::{Buffer, DevicePtr, Grid, Space, Stream};
 use super::kernels::curve::Curve;
-use super::kernels::subset::{Subset, View};
-use super::kernels::witness::OnCard;
+use super::kernels::subset::Subset;
+use super::kernels::{self, Quad};
 use super::lists::phases;
 use super::msm::results::{Pending, Queued, Results};
-use super::msm::{Msm, Patterns, Scalars, Space};
+use super::msm::{Msm, Patterns, Scalars};
 use super::plan::lists::List;
 use super::plan::memory::{PATTERN_BITS, SweepSpace};
 use super::plan::msm::vector_bytes;
 use super::stream::store::Courier;
 use super::stream::supply::{Chunk, Delivery, Supply};
 use crate::backend::fault::Result;
-
-/// As in cuda/sweep.cu.
-const BLOCK: usize = 256;
 
 /// A list's position among those that are swept.
 fn index(list: List) -> usize {
@@ -90,13 +87,13 @@ impl Sweeper {
     /// Queues the pass, and adds its MSMs to those of each witness.
     pub fn sweep(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         (supply, courier, working): (&Supply, Option<&mut Courier>, &Buffer),
-        (witnesses, valued): (&[OnCard], &Valued),
+        (witnesses, valued): (&[kernels::Witness], &Valued),
         results: &mut Results,
         queued: &mut [Queued],
     ) -> Result<()> {
-        let (stream, buffers) = (clock.stream(), self.space.buffers.map(|at| working.at(at)));
+        let (stream, buffers) = (queue.stream(), self.space.buffers.map(|at| working.at(at)));
         supply.deliver((stream, courier), buffers, &self.chunks, |delivery| {
             stream.upload(working.at(self.space.witnesses), witnesses)?;
             valued.iter().zip(self.space.valued).try_for_each(|(subset, at)| subset.upload(stream, working.at(at)))?;
@@ -104,12 +101,12 @@ impl Sweeper {
             let mut pass = Pass { sweeper: self, working, witnesses, valued, results, queued, owed, gathered };
             for chunks in self.chunks.chunk_by(|a, b| a.list == b.list) {
                 match chunks[0].list {
-                    List::B => pass.list(clock, delivery, self.g2, chunks, |queued| &mut queued.b)?,
-                    List::L => pass.list(clock, delivery, self.g1, chunks, |queued| &mut queued.c)?,
-                    _ => pass.list(clock, delivery, self.g1, chunks, |queued| &mut queued.a)?,
+                    List::B => pass.list(queue, delivery, self.g2, chunks, |queued| &mut queued.b)?,
+                    List::L => pass.list(queue, delivery, self.g1, chunks, |queued| &mut queued.c)?,
+                    _ => pass.list(queue, delivery, self.g1, chunks, |queued| &mut queued.a)?,
                 }
             }
-            pass.settle(clock, None)
+            pass.settle(queue, None)
         })
     }
 }
@@ -119,14 +116,14 @@ impl Sweeper {
 struct Gathering {
     list: List,
     variables: Range<usize>,
-    points: Address,
+    points: DevicePtr<Quad>,
 }
 
 /// A sweep in progress.
 struct Pass<'a> {
     sweeper: &'a Sweeper,
     working: &'a Buffer,
-    witnesses: &'a [OnCard],
+    witnesses: &'a [kernels::Witness],
     valued: &'a Valued,
     results: &'a mut Results,
     queued: &'a mut [Queued],
@@ -138,22 +135,22 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn rest(&self) -> Space {
-        Space::rest_of(self.working, self.sweeper.space.rest)
+        self.working.rest(self.sweeper.space.rest)
     }
 
     /// Where a witness is described on the card. The later ones follow it.
-    fn witness(&self, index: usize) -> Address {
-        self.working.at(self.sweeper.space.witnesses + index * size_of::<OnCard>())
+    fn witness(&self, index: usize) -> DevicePtr<kernels::Witness> {
+        self.working.at(self.sweeper.space.witnesses + index * size_of::<kernels::Witness>())
     }
 
     /// The variables with values among some, and their number.
-    fn valued(&self, list: List, variables: &Range<usize>) -> (View, usize) {
+    fn valued(&self, list: List, variables: &Range<usize>) -> (kernels::Subset, usize) {
         let (subset, at) = (&self.valued[index(list)], self.working.at(self.sweeper.space.valued[index(list)]));
         (subset.view(at, variables), subset.rank(variables.end) - subset.rank(variables.start))
     }
 
     /// Equal groups of the witnesses, each with its own patterns.
-    fn groups(&self) -> Vec<(Range<usize>, Patterns)> {
+    fn groups<G: Curve>(&self) -> Vec<(Range<usize>, Patterns<G>)> {
         let (all, space) = (self.witnesses.len(), &self.sweeper.space);
         let (count, words) = (all.div_ceil(PATTERN_BITS), self.working.at(space.scalars));
         let group = |group: usize| {
@@ -166,7 +163,7 @@ impl Pass<'_> {
 
     fn list<G: Curve>(
         &mut self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         delivery: &mut Delivery,
         msm: Msm<G>,
         chunks: &[Chunk],
@@ -174,42 +171,41 @@ impl Pass<'_> {
     ) -> Result<()> {
         let (list, sweeper, groups) = (chunks[0].list, self.sweeper, self.groups());
         let ((subset, on_card), space, phase) = (&sweeper.present[index(list)], &sweeper.space, phases(list)[0]);
-        groups.iter().try_for_each(|&(_, patterns)| msm.clear_totals(clock.stream(), patterns))?;
+        groups.iter().try_for_each(|&(_, patterns)| msm.clear_totals(queue.stream(), patterns))?;
         let mut open: Option<Gathering> = None;
         for chunk in chunks {
             let variables = subset.span(&chunk.points);
             let (present, (valued, count)) = (subset.view(on_card.at(0), &variables), self.valued(list, &variables));
             if self.gathered + count * list.point_bytes() > space.chunk_bytes {
                 self.owe(open.take());
-                self.settle(clock, None)?;
+                self.settle(queue, None)?;
                 self.gathered = 0;
             }
             if self.owed.is_empty() && !delivery.has(chunk) {
                 let early = open.take_if(|open| self.is_worth_an_msm(open));
                 self.owe(early);
             }
-            self.settle(clock, Some((delivery, chunk)))?;
+            self.settle(queue, Some((delivery, chunk)))?;
 
-            let (to, grid) = (self.working.at(space.gathered + self.gathered), Grid::threads(variables.len(), BLOCK));
-            delivery.take(clock, (chunk, phase), |clock, points| {
-                clock.piece(phases(list)[1], |stream| {
-                    launch!(stream, "sweep_gather", grid, present, valued, points, list.point_bytes() / 16, to)
+            let (to, grid) = (self.working.at(space.gathered + self.gathered), Grid::threads(variables.len()));
+            delivery.take(queue, (chunk, phase), |queue, points| {
+                queue.piece(phases(list)[1], |stream| {
+                    kernels::sweep_gather(stream, grid, present, valued, points.cast(), list.point_bytes() / 16, to)
                 })?;
                 groups.iter().try_for_each(|(members, patterns)| {
                     let witnesses = self.witness(members.start);
                     let write = |stream: &Stream| {
-                        launch!(
+                        kernels::sweep_patterns(
                             stream,
-                            "sweep_patterns",
                             grid,
                             present,
                             witnesses,
                             members.len(),
                             patterns.bits,
-                            patterns.words
+                            patterns.words,
                         )
                     };
-                    msm.add_by_pattern(clock, phase, (points, chunk.points.len()), *patterns, write, self.rest())
+                    msm.add_by_pattern(queue, phase, (points, chunk.points.len()), *patterns, write, self.rest())
                 })
             })?;
             self.gathered += count * list.point_bytes();
@@ -218,7 +214,7 @@ impl Pass<'_> {
         }
         self.owe(open);
         for (members, patterns) in groups {
-            let sums = msm.fold_totals(clock, phase, patterns, members.len(), self.results)?;
+            let sums = msm.fold_totals(queue, phase, patterns, members.len(), self.results)?;
             self.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
         }
         Ok(())
@@ -239,7 +235,7 @@ impl Pass<'_> {
     }
 
     /// Queues MSMs that are owed: all of them, or short ones until an `awaited` chunk has arrived.
-    fn settle(&mut self, clock: &mut Clock, awaited: Option<(&Delivery, &Chunk)>) -> Result<()> {
+    fn settle(&mut self, queue: &mut Queue, awaited: Option<(&Delivery, &Chunk)>) -> Result<()> {
         let Sweeper { g1, g2, space, .. } = self.sweeper;
         let additions = awaited.map_or(usize::MAX, |_| space.filling_additions());
         while awaited.is_none_or(|(delivery, chunk)| !delivery.has(chunk))
@@ -247,9 +243,9 @@ impl Pass<'_> {
         {
             let owed = (&gathering, first);
             let next = match gathering.list {
-                List::B => self.multiply(clock, *g2, owed, additions, |queued| &mut queued.b)?,
-                List::L => self.multiply(clock, *g1, owed, additions, |queued| &mut queued.c)?,
-                _ => self.multiply(clock, *g1, owed, additions, |queued| &mut queued.a)?,
+                List::B => self.multiply(queue, *g2, owed, additions, |queued| &mut queued.b)?,
+                List::L => self.multiply(queue, *g1, owed, additions, |queued| &mut queued.c)?,
+                _ => self.multiply(queue, *g1, owed, additions, |queued| &mut queued.a)?,
             };
             if next < self.witnesses.len() {
                 self.owed.push_front((gathering, next));
@@ -261,7 +257,7 @@ impl Pass<'_> {
     /// Queues one MSM for the witnesses from `first` on, as many as the space and `additions` allow. Gives the next.
     fn multiply<G: Curve>(
         &mut self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         msm: Msm<G>,
         (of, first): (&Gathering, usize),
         additions: usize,
@@ -269,14 +265,14 @@ impl Pass<'_> {
     ) -> Result<usize> {
         let ((valued, count), phase) = (self.valued(of.list, &of.variables), phases(of.list)[1]);
         let (at, stride) = (self.sweeper.space.scalars, vector_bytes(count));
-        let vectors = msm.tuning.together(self.witnesses.len() - first, count, self.working.bytes() - at, additions);
-        let (values, grid) = (self.working.at(at), Grid::threads(of.variables.len(), BLOCK));
-        clock.piece(phase, |stream| {
-            launch!(stream, "sweep_scalars", grid, valued, self.witness(first), vectors, stride / 32, values)
+        let vectors = msm.tuning.together(self.witnesses.len() - first, count, self.working.bytes - at, additions);
+        let (values, grid) = (self.working.at(at), Grid::threads(of.variables.len()));
+        queue.piece(phase, |stream| {
+            kernels::sweep_scalars(stream, grid, valued, self.witness(first), vectors, stride / 32, values)
         })?;
-        let scalars = Scalars { values, vectors, indices: 0, count, live: count, factor: Scalar::ONE };
-        let space = Space::rest_of(self.working, at + vectors * stride);
-        let pending = msm.multiply(clock, [phase; 2], of.points, scalars, space, self.results)?;
+        let scalars = Scalars { values, vectors, indices: None, count, live: count, factor: Scalar::ONE };
+        let space = self.working.rest(at + vectors * stride);
+        let pending = msm.multiply(queue, [phase; 2], of.points.cast(), scalars, space, self.results)?;
         (0..vectors).for_each(|vector| sum(&mut self.queued[first + vector]).push(pending.of_vector(vector)));
         Ok(first + vectors)
     }

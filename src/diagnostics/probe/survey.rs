@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::backend::contract::DeviceInfo;
 use crate::config::{BackendKind, Config, Origin};
 use crate::engine::policy::order::Duty;
-use crate::engine::policy::plan::{Plan, Seat};
+use crate::engine::policy::plan::{Seat, ThreadPlan};
 use crate::error::Result;
 use crate::numa::bind::allowed_nodes;
 use crate::numa::topology::{Source, Topology, node_of_pci_device};
@@ -243,7 +243,7 @@ impl Survey {
     }
 }
 
-fn nodes(plan: &Plan) -> Vec<NodeRow> {
+fn nodes(plan: &ThreadPlan) -> Vec<NodeRow> {
     let rings = plan.rings(0, true, u64::MAX);
     (plan.nodes.iter().enumerate())
         .map(|(at, node)| {
@@ -261,7 +261,7 @@ fn nodes(plan: &Plan) -> Vec<NodeRow> {
         .collect()
 }
 
-fn threads(plan: &Plan, pinned: bool) -> Vec<ThreadRow> {
+fn threads(plan: &ThreadPlan, pinned: bool) -> Vec<ThreadRow> {
     let row = |seat: &Seat, [ordinary, spare]: [&'static str; 2]| ThreadRow {
         name: seat.name.clone(),
         role: if matches!(seat.duty, Duty::Ordinary(_)) { ordinary } else { spare },

@@ -15,12 +15,12 @@ use super::policy::order::Rank;
 use super::policy::residency::Room;
 use crate::backend::contract::DeviceInfo;
 use crate::backend::fault::Fault;
-use crate::engine::policy::plan::Plan;
+use crate::engine::policy::plan::ThreadPlan;
 use crate::telemetry::status::Status;
 
 pub struct KeyCache {
     sets: BTreeMap<SetId, Set>,
-    plan: Arc<Plan>,
+    plan: Arc<ThreadPlan>,
     /// The memory for sets.
     capacity: Room,
     /// The devices whose memory is the host's, and only borrowed while there are jobs.
@@ -30,7 +30,7 @@ pub struct KeyCache {
 }
 
 impl KeyCache {
-    pub fn new(plan: Arc<Plan>, devices: &[DeviceInfo]) -> Self {
+    pub fn new(plan: Arc<ThreadPlan>, devices: &[DeviceInfo]) -> Self {
         let capacity = Room { host: plan.set_bytes(), devices: devices.iter().map(|it| it.budget_bytes).collect() };
         let borrowed = (0..devices.len()).filter(|&device| devices[device].is_borrowed).collect();
         Self { sets: BTreeMap::new(), plan, capacity, borrowed, clock: 0 }

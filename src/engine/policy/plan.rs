@@ -31,9 +31,9 @@ pub enum Attachment {
 pub struct Seat {
     /// Its name in the timeline.
     pub name: String,
-    /// Its position in [`Plan::synth`] or [`Plan::workers`].
+    /// Its position in [`ThreadPlan::synth`] or [`ThreadPlan::workers`].
     pub number: usize,
-    /// Its node's position in [`Plan::nodes`].
+    /// Its node's position in [`ThreadPlan::nodes`].
     pub node: usize,
     /// A worker's device. It is 0 for a synthesis thread.
     pub device: usize,
@@ -46,7 +46,7 @@ pub struct Seat {
 /// One node's ring for one circuit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RingPlan {
-    /// Its node's position in [`Plan::nodes`].
+    /// Its node's position in [`ThreadPlan::nodes`].
     pub node: usize,
     /// Slots for any work.
     pub ordinary: usize,
@@ -56,7 +56,7 @@ pub struct RingPlan {
 
 /// What an engine runs with.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct ThreadPlan {
     /// Where the topology came from.
     pub source: Source,
     /// The nodes in use.
@@ -79,7 +79,7 @@ pub struct Plan {
     ring_slots: Option<usize>,
 }
 
-impl Plan {
+impl ThreadPlan {
     /// `default_memory` is the cap if the settings give none.
     pub fn new(topology: Topology, devices: &[Attachment], config: &Config, default_memory: u64) -> Result<Self> {
         let nodes = chosen_nodes(topology.nodes, config.nodes.as_deref())?;
@@ -265,13 +265,13 @@ mod tests {
         Topology::from_cpus(&(0..16 * nodes).map(cpu).collect::<Vec<_>>(), has_memory, Source::Synthetic)
     }
 
-    fn plan(topology: Topology, devices: &[Attachment], settings: &[(&str, &str)]) -> Plan {
+    fn plan(topology: Topology, devices: &[Attachment], settings: &[(&str, &str)]) -> ThreadPlan {
         let mut config = Config::default();
         settings.iter().for_each(|(name, value)| config.set(&format!("RINGPROVER_{name}"), value).unwrap());
-        Plan::new(topology, devices, &config, 128 * GIB).unwrap()
+        ThreadPlan::new(topology, devices, &config, 128 * GIB).unwrap()
     }
 
-    fn synth_cpus(plan: &Plan) -> Vec<usize> {
+    fn synth_cpus(plan: &ThreadPlan) -> Vec<usize> {
         plan.synth[..plan.synth_threads].iter().flat_map(|seat| seat.cpus.clone()).collect()
     }
 
@@ -327,7 +327,7 @@ mod tests {
         assert_eq!(plan(machine(8, |_| true), &[Card(Some(0))], &[("NODES", "2-3")]).nodes.len(), 2);
         let mut config = Config::default();
         config.nodes = Some(vec![2]);
-        let error = Plan::new(machine(2, |_| true), &[Host], &config, GIB).unwrap_err();
+        let error = ThreadPlan::new(machine(2, |_| true), &[Host], &config, GIB).unwrap_err();
         assert!(error.to_string().starts_with("RINGPROVER_NODES"));
     }
 

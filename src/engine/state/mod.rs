@@ -17,7 +17,7 @@ use super::key_cache::KeyCache;
 use super::key_cache::keys::Wanted;
 use super::key_cache::set::SetId;
 use super::policy::order::Rank;
-use super::policy::plan::Plan;
+use super::policy::plan::ThreadPlan;
 use super::policy::priority::Priority;
 use crate::backend::contract::DeviceInfo;
 use crate::error::{Error, Result};
@@ -42,7 +42,7 @@ pub struct State {
     pub active_synth: usize,
     pub active_workers: usize,
     pub after: After,
-    plan: Arc<Plan>,
+    plan: Arc<ThreadPlan>,
     /// For each synthesis thread, the priority of the piece that it is on.
     synthesising: Vec<Option<Priority>>,
     /// Numbers the partitions in synthesis.
@@ -52,7 +52,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(plan: Arc<Plan>, devices: &[DeviceInfo]) -> Self {
+    pub fn new(plan: Arc<ThreadPlan>, devices: &[DeviceInfo]) -> Self {
         Self {
             jobs: Jobs::default(),
             sets: KeyCache::new(plan.clone(), devices),

@@ -7,7 +7,7 @@ use memmap2::MmapMut;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::{Address, Buffer, Card, Pinned, Stream};
+use super::{Buffer, Card, DevicePtr, Pinned, Stream};
 use crate::backend::fault::Result;
 
 /// The size of a channel's buffers: a whole number of a derived key's chunks.
@@ -24,13 +24,13 @@ pub struct Channel {
 
 impl Channel {
     /// Lets `fill` write `bytes`, and copies them to the card.
-    pub fn send(&mut self, to: Address, bytes: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+    pub fn send(&mut self, to: DevicePtr<u8>, bytes: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
         fill(&mut self.host.bytes()[..bytes])?;
         self.stream.upload(to, &self.host.bytes()[..bytes])
     }
 
     /// Copies `bytes` from the card.
-    pub fn receive(&mut self, from: Address, bytes: usize) -> Result<&[u8]> {
+    pub fn receive(&mut self, from: DevicePtr<u8>, bytes: usize) -> Result<&[u8]> {
         let host = &mut self.host.bytes()[..bytes];
         self.stream.download(host, from)?;
         Ok(host)
@@ -61,7 +61,7 @@ impl Channels {
             Some(channel) => channel,
             None => {
                 let (host, device) = (self.card.staging(CHANNEL_BYTES)?, self.card.allocate(CHANNEL_BYTES)?);
-                Channel { host, device, stream: self.card.stream(true)? }
+                Channel { host, device, stream: Stream::new(&self.card, true)? }
             }
         };
         work(place.insert(channel))
@@ -82,9 +82,9 @@ impl Channels {
     }
 
     /// Copies `from` to the card.
-    pub fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+    pub fn upload(&self, to: DevicePtr<u8>, from: &[u8]) -> Result<()> {
         self.each(from.len(), 1, |channel, range| {
-            channel.send(to + range.start as u64, range.len(), |host| {
+            channel.send(to.after(range.start), range.len(), |host| {
                 host.copy_from_slice(&from[range]);
                 Ok(())
             })
@@ -95,13 +95,13 @@ impl Channels {
     pub fn download<T: Send>(
         &self,
         to: &mut [T],
-        from: Address,
+        from: DevicePtr<u8>,
         item_bytes: usize,
         read: impl Fn(&mut [T], &[u8]) + Sync,
     ) -> Result<()> {
         let step = CHANNEL_BYTES / item_bytes;
         to.par_chunks_mut(step).enumerate().try_for_each(|(index, items)| {
-            let from = from + (index * step * item_bytes) as u64;
+            let from = from.after(index * step * item_bytes);
             self.with(|channel| channel.receive(from, items.len() * item_bytes).map(|bytes| read(items, bytes)))
         })
     }

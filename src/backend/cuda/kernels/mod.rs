@@ -1,45 +1,61 @@
-//! The kernels that build.rs has compiled from cuda/.
+//! The kernels that build.rs has compiled from cuda/, each as a function that queues it on a stream.
+#![allow(unsafe_code)]
 
 pub mod curve;
 pub mod subset;
 pub mod witness;
 
-use std::borrow::Cow;
-
-/// One compiled source file.
-#[derive(Clone)]
-pub struct Image {
-    /// The source's name, without `.cu`.
-    pub name: &'static str,
-    pub code: Cow<'static, [u8]>,
-    pub kernels: &'static [&'static str],
-}
-
-macro_rules! image {
-    ($name:literal: $($kernel:literal),+) => {
-        Image {
-            name: $name,
-            code: Cow::Borrowed(include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".fatbin"))),
-            kernels: &[$($kernel),+],
-        }
-    };
-}
+use self::curve::{Affine, Curve, Fr, G1, Jacobian, Point, Stretch};
+use super::driver::{DevicePtr, Grid, Image, Stream, narrow};
+use super::plan::windows::Windows;
+use crate::backend::fault::Result;
 
 pub fn images() -> Vec<Image> {
-    vec![
-        image!("rows": "rows_short", "rows_long", "rows_short_scale", "rows_long_scale"),
-        image!("ntt": "ntt_fill_table", "ntt_split", "ntt_split_short", "ntt_merge", "ntt_turn", "ntt_turn_short",
-            "ntt_unwrap", "ntt_combine", "ntt_mirror"),
-        image!("ntt_matrix": "ntt_matrix_split", "ntt_matrix_merge"),
-        image!("select": "select_points"),
-        image!("sweep": "sweep_patterns", "sweep_gather", "sweep_scalars"),
-        image!("sort": "sort_recode", "sort_count", "sort_starts", "sort_coarse", "sort_fine"),
-        image!("runs": "runs_begin", "runs_schedule"),
-        image!("g1_add": "g1_add_runs", "g1_add_affine"),
-        image!("g1": "g1_decode", "g1_fill_table", "g1_multiples", "g1_fold_pieces", "g1_weigh_buckets",
-            "g1_join_stretches", "g1_to_jacobian", "g1_keep_patterns", "g1_fold_patterns"),
-        image!("g1_fft": "g1_butterflies", "g1_quartets", "g1_scale"),
-        image!("g2": "g2_add_runs", "g2_add_affine", "g2_decode", "g2_fill_table", "g2_multiples", "g2_fold_pieces",
-            "g2_weigh_buckets", "g2_join_stretches", "g2_to_jacobian", "g2_keep_patterns", "g2_fold_patterns"),
-    ]
+    include!(concat!(env!("OUT_DIR"), "/images.rs"))
 }
+
+/// CUDA's `uint2` and `uint4`, and the two words that cuda/witness.cuh has for 64 variables.
+pub type Pair = [u32; 2];
+pub type Quad = [u32; 4];
+pub type Planes = [u64; 2];
+
+/// What may be given for a parameter of type `T`.
+pub trait Argument<T> {
+    fn value(self) -> T;
+}
+
+impl<T> Argument<T> for T {
+    fn value(self) -> T {
+        self
+    }
+}
+
+impl Argument<u32> for usize {
+    fn value(self) -> u32 {
+        narrow(self)
+    }
+}
+
+macro_rules! structs {
+    ($($(#[$derived:meta])? struct $name:ident { $($field:ident: $type:ty),+ })+) => {$(
+        $(#[$derived])?
+        #[derive(Clone, Copy)]
+        #[repr(C)]
+        pub struct $name { $(pub $field: $type),+ }
+    )+};
+}
+
+macro_rules! kernels {
+    ($(fn $name:ident $(<$group:ident>)? ($($parameter:ident: $type:ty),+);)+) => {$(
+        #[allow(clippy::too_many_arguments, reason = "they are the kernel's")]
+        pub fn $name $(<$group: Curve>)? (stream: &Stream, grid: Grid, $($parameter: impl Argument<$type>),+) -> Result<()> {
+            $(let $parameter: $type = $parameter.value();)+
+            // SAFETY: the build has checked these types against the kernel's.
+            unsafe { stream.launch(kernels!($name $($group)?), grid, &[$((&raw const $parameter).cast()),+]) }
+        }
+    )+};
+    ($name:ident) => { stringify!($name) };
+    ($name:ident $group:ident) => { &$group::kernel(stringify!($name)) };
+}
+
+include!("signatures.rs");

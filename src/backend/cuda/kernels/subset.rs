@@ -2,29 +2,13 @@
 
 use std::ops::Range;
 
-use bytemuck::NoUninit;
-
-use crate::backend::cuda::driver::{Address, Buffer, Stream};
+use crate::backend::cuda::driver::{Buffer, DevicePtr, Stream, narrow};
 use crate::backend::fault::Result;
 
 /// For each word of a bitmap, the number of set bits before it.
 pub fn ranks(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
     words.scan(0, |rank, word| Some(std::mem::replace(rank, *rank + word.count_ones())))
 }
-
-/// `Subset` of cuda/sweep.cu.
-#[derive(Clone, Copy, NoUninit)]
-#[repr(C)]
-pub struct View {
-    pub bits: Address,
-    pub ranks: Address,
-    first: u32,
-    end: u32,
-    first_rank: u32,
-    padding: u32,
-}
-
-const _: () = assert!(size_of::<View>() == 32);
 
 pub struct Subset {
     pub bits: Vec<u64>,
@@ -66,9 +50,9 @@ impl Subset {
         variable(members.start)..variable(members.end - 1) + 1
     }
 
-    pub fn upload(&self, stream: &Stream, to: Address) -> Result<()> {
+    pub fn upload(&self, stream: &Stream, to: DevicePtr<u64>) -> Result<()> {
         stream.upload(to, &self.bits)?;
-        stream.upload(to + 8 * self.bits.len() as u64, &self.ranks)
+        stream.upload(to.after(self.bits.len()).cast(), &self.ranks)
     }
 
     pub fn uploaded(&self, stream: &Stream) -> Result<Buffer> {
@@ -77,9 +61,8 @@ impl Subset {
     }
 
     /// Some variables, for a kernel. `at` is where the subset was uploaded.
-    pub fn view(&self, at: Address, variables: &Range<usize>) -> View {
-        let (first, end, first_rank) =
-            (variables.start as u32, variables.end as u32, self.rank(variables.start) as u32);
-        View { bits: at, ranks: at + 8 * self.bits.len() as u64, first, end, first_rank, padding: 0 }
+    pub fn view(&self, at: DevicePtr<u64>, variables: &Range<usize>) -> super::Subset {
+        let [first, end, first_rank] = [variables.start, variables.end, self.rank(variables.start)].map(narrow);
+        super::Subset { bits: at, ranks: at.after(self.bits.len()).cast(), first, end, first_rank }
     }
 }

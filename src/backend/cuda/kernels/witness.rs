@@ -2,28 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytemuck::NoUninit;
-
 use super::subset::ranks;
-use crate::backend::cuda::driver::{Address, Buffer, Stream};
+use crate::backend::cuda::driver::{Buffer, Stream};
+use crate::backend::cuda::kernels;
 use crate::backend::fault::Result;
 use crate::r1cs::witness::{Layout, Witness};
-
-/// `Witness` of cuda/witness.cuh.
-#[derive(Clone, Copy, NoUninit)]
-#[repr(C)]
-pub struct OnCard {
-    planes: Address,
-    ranks: Address,
-    values: Address,
-}
-
-const _: () = assert!(size_of::<OnCard>() == 24);
 
 /// Room for one witness.
 pub struct Room {
     _buffer: Buffer,
-    pub witness: OnCard,
+    pub witness: kernels::Witness,
     ranks: Vec<u32>,
 }
 
@@ -40,7 +28,7 @@ impl Room {
     pub fn new(stream: &Stream, layout: Layout) -> Result<Self> {
         let [planes, ranks, bytes] = Self::offsets(layout);
         let buffer = stream.card().allocate(bytes)?;
-        let witness = OnCard { planes: buffer.at(planes), ranks: buffer.at(ranks), values: buffer.at(0) };
+        let witness = kernels::Witness { planes: buffer.at(planes), ranks: buffer.at(ranks), values: buffer.at(0) };
         Ok(Self { _buffer: buffer, witness, ranks: Vec::new() })
     }
 
@@ -52,8 +40,8 @@ impl Room {
 
     /// Copies the witness that was last prepared.
     pub fn upload(&self, stream: &Stream, witness: Witness) -> Result<()> {
-        stream.upload_words(self.witness.planes, witness.planes())?;
-        stream.upload_words(self.witness.values, witness.value_words())?;
+        stream.upload_words(self.witness.planes.cast(), witness.planes())?;
+        stream.upload_words(self.witness.values.cast(), witness.value_words())?;
         stream.upload(self.witness.ranks, &self.ranks)
     }
 }

@@ -1,4 +1,5 @@
-//! Multi-scalar multiplication over one chunk of points: sort the digits, add the runs, weigh the buckets.
+//! Multi-scalar multiplication over one chunk of points, by Pippenger's method with signed digits: sort the digits
+//! into buckets, add up each bucket, and weigh the buckets by their digits. docs/mathematics.md derives it.
 //! The card leaves a few points for each window, and the host joins them.
 //!
 //! Several vectors of scalars may share the points. Their windows are then taken as those of one MSM.
@@ -11,15 +12,16 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use blstrs::Scalar;
-use bytemuck::NoUninit;
 
 use self::results::{Pending, Results};
 use self::sort::{Digits, sort};
-use super::driver::clock::Clock;
-use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
-use super::kernels::curve::{Curve, plain};
-use super::plan::msm::{ADD_BLOCK, Pass, Tuning, run_block, vector_bytes};
+use super::driver::queue::Queue;
+use super::driver::{Card, DevicePtr, Grid, Space, Stream, narrow};
+use super::kernels::curve::{Affine, Curve, Fr, Point, plain};
+use super::kernels::{self, Runs};
+use super::plan::msm::{Pass, Tuning, run_block, vector_bytes};
 use super::plan::options::CudaOptions;
+use super::plan::shapes::EXCHANGE_BYTES;
 use super::plan::windows::Windows;
 use crate::backend::fault::{Fault, Result};
 use crate::telemetry::phase::Phase;
@@ -28,45 +30,19 @@ use crate::telemetry::phase::Phase;
 /// in a multiprocessor's cycle: an H100 has 13, an RTX 3090 under 7, and an RTX 4090 has 3.
 const AFFINE_BYTES_PER_CYCLE: f64 = 8.0;
 
-#[derive(Clone, Copy, NoUninit)]
-#[repr(C)]
-struct Runs {
-    entries: Address,
-    offsets: Address,
-    first_buckets: Address,
-    buckets: u32,
-    count: u32,
-}
-
-const _: () = assert!(size_of::<Runs>() == 32);
-
 /// The dynamic shared memory of the batch-affine kernel: a `Warp::Exchange` of cuda/warp.cuh for each warp.
 fn exchange_bytes<G: Curve>() -> usize {
-    2176 * run_block(G::FIELD) / 32
-}
-
-/// Working space on the card.
-#[derive(Clone, Copy)]
-pub struct Space {
-    pub start: Address,
-    pub bytes: usize,
-}
-
-impl Space {
-    /// A buffer from `offset` on.
-    pub fn rest_of(buffer: &Buffer, offset: usize) -> Self {
-        Self { start: buffer.at(offset), bytes: buffer.bytes() - offset }
-    }
+    EXCHANGE_BYTES * run_block(G::FIELD) / 32
 }
 
 /// Scalars on the card, which an MSM overwrites.
 #[derive(Clone, Copy)]
 pub struct Scalars {
     /// In Montgomery form, one vector after the other, each with room for a multiple of 32.
-    pub values: Address,
+    pub values: DevicePtr<Fr>,
     pub vectors: usize,
-    /// Each one's point, or null if they are in the points' order.
-    pub indices: Address,
+    /// Each one's point, unless they are in the points' order.
+    pub indices: Option<DevicePtr<u32>>,
     /// In each vector.
     pub count: usize,
     /// About how many of those are not zero.
@@ -77,22 +53,22 @@ pub struct Scalars {
 
 impl Scalars {
     fn recode(&self, stream: &Stream, windows: Windows) -> Result<()> {
-        let grid = Grid::threads(self.count, 256);
+        let grid = Grid::threads(self.count);
         (0..self.vectors).try_for_each(|vector| {
-            let values = self.values + (vector * vector_bytes(self.count)) as u64;
-            launch!(stream, "sort_recode", grid, values, self.count, plain(self.factor), windows.halves())
+            let values = self.values.after(vector * vector_bytes(self.count) / size_of::<Fr>());
+            kernels::sort_recode(stream, grid, values, self.count, plain(self.factor), Fr(windows.halves()))
         })
     }
 }
 
 /// Where points are summed by their patterns.
 #[derive(Clone, Copy)]
-pub struct Patterns {
+pub struct Patterns<G: Curve> {
     /// A chunk's patterns, as the scalars of one window.
-    pub words: Address,
+    pub words: DevicePtr<u32>,
     pub bits: usize,
     /// A point for each pattern.
-    pub totals: Address,
+    pub totals: DevicePtr<Point<G>>,
 }
 
 /// The MSMs of one group on one card.
@@ -104,7 +80,7 @@ pub struct Msm<G> {
 
 impl<G: Curve> Msm<G> {
     pub fn new(card: &Card, options: &CudaOptions) -> Result<Self> {
-        let resident = |kernel, shared| card.resident_threads(&G::kernel(kernel), run_block(G::FIELD), shared);
+        let resident = |kernel, shared| card.resident_threads(&G::kernel(kernel), shared);
         let resident = [resident("add_runs", 0)?, resident("add_affine", exchange_bytes::<G>())?];
         let has_slow_memory = card.bytes_per_cycle.is_some_and(|bytes| bytes < AFFINE_BYTES_PER_CYCLE);
         let affine = options.batch_affine.or(has_slow_memory.then_some(false));
@@ -115,9 +91,9 @@ impl<G: Curve> Msm<G> {
     /// Queues an MSM. `phases` name its sorting and its additions. See [`Pending::of_vector`] for the results.
     pub fn multiply(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         phases: [Phase; 2],
-        points: Address,
+        points: DevicePtr<Affine<G>>,
         scalars: Scalars,
         space: Space,
         results: &mut Results,
@@ -127,14 +103,14 @@ impl<G: Curve> Msm<G> {
         let pending = results.expect(Some(windows));
         for group in self.tuning.groups(windows, vectors, count, live, space.bytes) {
             let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), space)?;
-            let digits = Digits { words: values, points: indices, count, windows };
-            clock.piece(phases[0], |stream| {
+            let digits = Digits { words: values.cast(), points: indices, count, windows };
+            queue.piece(phases[0], |stream| {
                 if group.start == 0 {
                     scalars.recode(stream, windows)?;
                 }
                 pass.sort(stream, digits, group)
             })?;
-            pass.add_and_weigh::<G>(clock, phases[1], points, results)?;
+            pass.add_and_weigh::<G>(queue, phases[1], points, results)?;
         }
         Ok(pending)
     }
@@ -143,67 +119,67 @@ impl<G: Curve> Msm<G> {
     /// the addresses of its zeroed length and of the list.
     pub fn sum(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         phase: Phase,
-        (points, count): (Address, usize),
-        list: impl FnOnce(&Stream, Address, Address) -> Result<()>,
+        (points, count): (DevicePtr<Affine<G>>, usize),
+        list: impl FnOnce(&Stream, DevicePtr<u32>, DevicePtr<u32>) -> Result<()>,
         space: Space,
         results: &mut Results,
     ) -> Result<Pending<G>> {
         let pending = results.expect(None);
         let pass = Placed::new(self.tuning.sum(count), space)?;
-        clock.piece(phase, |stream| {
+        queue.piece(phase, |stream| {
             stream.fill(pass.runs.offsets, 0, 2)?;
-            list(stream, pass.runs.offsets + 4, pass.runs.entries)
+            list(stream, pass.runs.offsets.after(1), pass.runs.entries)
         })?;
-        pass.add_and_weigh::<G>(clock, phase, points, results).map(|()| pending)
+        pass.add_and_weigh::<G>(queue, phase, points, results).map(|()| pending)
     }
 
-    pub fn clear_totals(&self, stream: &Stream, patterns: Patterns) -> Result<()> {
-        stream.fill(patterns.totals, 0, G::FIELD << patterns.bits)
+    pub fn clear_totals(&self, stream: &Stream, patterns: Patterns<G>) -> Result<()> {
+        stream.fill(patterns.totals, 0, 1 << patterns.bits)
     }
 
     /// Queues the addition of each point to the total of its pattern. `write` queues the writing of those.
     pub fn add_by_pattern(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         phase: Phase,
-        (points, count): (Address, usize),
-        patterns: Patterns,
+        (points, count): (DevicePtr<Affine<G>>, usize),
+        patterns: Patterns<G>,
         write: impl FnOnce(&Stream) -> Result<()>,
         space: Space,
     ) -> Result<()> {
         let (window, pass) = self.tuning.patterns(count, patterns.bits);
         let pass = Placed::new(pass, space)?;
-        clock.piece(phase, |stream| {
+        queue.piece(phase, |stream| {
             write(stream)?;
-            pass.sort(stream, Digits { words: patterns.words, points: 0, count, windows: window }, 0..1)
+            pass.sort(stream, Digits { words: patterns.words, points: None, count, windows: window }, 0..1)
         })?;
-        pass.add::<G>(clock, phase, points, |stream| {
-            let grid = Grid::threads(pass.plan.buckets(), ADD_BLOCK);
-            launch!(stream, &G::kernel("keep_patterns"), grid, pass.runs, pass.at(pass.plan.slots), patterns.totals)
+        pass.add::<G>(queue, phase, points, |stream| {
+            let grid = Grid::threads(pass.plan.buckets());
+            kernels::keep_patterns::<G>(stream, grid, pass.runs, pass.at(pass.plan.slots), patterns.totals)
         })
     }
 
     /// Queues, for each of the lowest `wanted` bits, the sum of the totals whose pattern has it.
     pub fn fold_totals(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         phase: Phase,
-        Patterns { bits, totals, .. }: Patterns,
+        Patterns { bits, totals, .. }: Patterns<G>,
         wanted: usize,
         results: &mut Results,
     ) -> Result<Vec<Pending<G>>> {
         let mut sums = Vec::new();
-        clock.piece(phase, |stream| {
+        queue.piece(phase, |stream| {
             for bit in (0..bits).rev() {
-                let grid = Grid::threads(1 << bit, ADD_BLOCK).layers(bits - bit);
-                launch!(stream, &G::kernel("fold_patterns"), grid, totals, 1u32 << bit)?;
+                let grid = Grid::threads(1 << bit).layers(bits - bit);
+                kernels::fold_patterns::<G>(stream, grid, totals, 1u32 << bit)?;
             }
             (0..wanted).try_for_each(|bit| {
                 sums.push(results.expect(None));
-                let (total, out) = (totals + ((4 * G::FIELD) << bit) as u64, results.place::<G>(stream, 1)?);
-                launch!(stream, &G::kernel("to_jacobian"), Grid::threads(1, ADD_BLOCK), total, 1u32, out)
+                let (total, out) = (totals.after(1 << bit), results.place::<G>(stream, 1)?);
+                kernels::to_jacobian::<G>(stream, Grid::threads(1), total, 1u32, out)
             })
         })?;
         Ok(sums)
@@ -213,7 +189,7 @@ impl<G: Curve> Msm<G> {
 /// A pass in its working space.
 struct Placed {
     plan: Pass,
-    start: Address,
+    space: Space,
     runs: Runs,
 }
 
@@ -225,56 +201,55 @@ impl Placed {
                 plan.bytes, space.bytes
             )));
         }
-        let [entries, offsets, first_buckets] =
-            [plan.entries, plan.offsets, plan.first_buckets].map(|at| space.start + at as u64);
+        let [entries, offsets, first_buckets] = [plan.entries, plan.offsets, plan.first_buckets].map(|at| space.at(at));
         let runs =
-            Runs { entries, offsets, first_buckets, buckets: plan.buckets() as u32, count: plan.adding.runs as u32 };
-        Ok(Self { plan, start: space.start, runs })
+            Runs { entries, offsets, first_buckets, buckets: narrow(plan.buckets()), count: narrow(plan.adding.runs) };
+        Ok(Self { plan, space, runs })
     }
 
-    fn at(&self, offset: usize) -> Address {
-        self.start + offset as u64
+    fn at<T>(&self, offset: usize) -> DevicePtr<T> {
+        self.space.at(offset)
     }
 
     fn sort(&self, stream: &Stream, digits: Digits, group: Range<u32>) -> Result<()> {
-        sort(stream, (&self.plan, self.start), digits, group)
+        sort(stream, &self.plan, self.space, digits, group)
     }
 
     /// Leaves each bucket's sum in its slot, and lets `then` queue what becomes of them.
     fn add<G: Curve>(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         phase: Phase,
-        points: Address,
+        points: DevicePtr<Affine<G>>,
         then: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<()> {
         let (plan, runs, adding, slots) = (&self.plan, self.runs, self.plan.adding, self.at(self.plan.slots));
-        let (each_run, grid) = (Grid::threads(adding.runs, 256), Grid::threads(adding.threads, run_block(G::FIELD)));
+        let (each_run, grid) = (Grid::threads(adding.runs), Grid::threads(adding.threads));
         // Only the card knows how many digits are not zero. Launches past the end of the runs do nothing.
         let (end, step) = match adding.affine {
             true => (plan.most_entries.div_ceil(adding.runs), adding.steps),
             false => (adding.runs, adding.threads),
         };
         for first in (0..end).step_by(step) {
-            clock.piece(phase, |stream| {
+            queue.piece(phase, |stream| {
                 if first == 0 {
-                    stream.fill(runs.first_buckets + 4 * u64::from(runs.count), 0, 1)?;
-                    launch!(stream, "runs_begin", each_run, runs)?;
+                    stream.fill(runs.first_buckets.after(adding.runs), 0, 1)?;
+                    kernels::runs_begin(stream, each_run, runs)?;
                 }
                 if !adding.affine {
-                    return launch!(stream, &G::kernel("add_runs"), grid, runs, first, points, slots);
+                    return kernels::add_runs::<G>(stream, grid, runs, first, points, slots);
                 }
                 let (schedule, kept) = (self.at(plan.schedule), self.at(plan.kept));
-                launch!(stream, "runs_schedule", each_run, runs, first, step, self.at(plan.run_buckets), schedule)?;
+                kernels::runs_schedule(stream, each_run, runs, first, step, self.at(plan.run_buckets), schedule)?;
                 let grid = grid.shared(exchange_bytes::<G>());
-                launch!(stream, &G::kernel("add_affine"), grid, runs, first, step, schedule, points, kept, slots)
+                kernels::add_affine::<G>(stream, grid, runs, first, step, schedule, points, kept, slots)
             })?;
         }
 
-        clock.piece(phase, |stream| {
+        queue.piece(phase, |stream| {
             for level in (0..=adding.runs.ilog(4)).rev() {
-                let grid = Grid::threads(adding.runs, ADD_BLOCK);
-                launch!(stream, &G::kernel("fold_pieces"), grid, runs, 4u32.pow(level), slots)?;
+                let grid = Grid::threads(adding.runs);
+                kernels::fold_pieces::<G>(stream, grid, runs, 4u32.pow(level), slots)?;
             }
             then(stream)
         })
@@ -282,40 +257,25 @@ impl Placed {
 
     fn add_and_weigh<G: Curve>(
         &self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         phase: Phase,
-        points: Address,
+        points: DevicePtr<Affine<G>>,
         results: &mut Results,
     ) -> Result<()> {
         let (plan, runs, slots, left) = (&self.plan, self.runs, self.at(self.plan.slots), 2 * self.plan.segments);
-        self.add::<G>(clock, phase, points, |stream| {
+        self.add::<G>(queue, phase, points, |stream| {
             let ([mut from, mut to], mut count) =
                 (plan.stretches.map(|at| self.at(at)), plan.buckets() >> plan.stretch_bits);
-            launch!(
-                stream,
-                &G::kernel("weigh_buckets"),
-                Grid::threads(count, ADD_BLOCK),
-                runs,
-                slots,
-                plan.stretch_bits,
-                from
-            )?;
+            kernels::weigh_buckets::<G>(stream, Grid::threads(count), runs, slots, plan.stretch_bits, from)?;
             while count > plan.segments {
                 count /= 2;
-                launch!(
-                    stream,
-                    &G::kernel("join_stretches"),
-                    Grid::threads(count, ADD_BLOCK).layers(2),
-                    from,
-                    count,
-                    to
-                )?;
+                kernels::join_stretches::<G>(stream, Grid::threads(count).layers(2), from, count, to)?;
                 std::mem::swap(&mut from, &mut to);
             }
             (0..left).step_by(Results::most::<G>()).try_for_each(|first| {
                 let count = Results::most::<G>().min(left - first);
-                let (from, out) = (from + (4 * G::FIELD * first) as u64, results.place::<G>(stream, count)?);
-                launch!(stream, &G::kernel("to_jacobian"), Grid::threads(count, ADD_BLOCK), from, count, out)
+                let (from, out) = (from.cast().after(first), results.place::<G>(stream, count)?);
+                kernels::to_jacobian::<G>(stream, Grid::threads(count), from, count, out)
             })
         })
     }

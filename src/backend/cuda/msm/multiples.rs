@@ -5,8 +5,9 @@ use parking_lot::Mutex;
 
 use crate::backend::arithmetic::Encoding;
 use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channel};
-use crate::backend::cuda::driver::{Address, Buffer, Grid, Stream, launch};
-use crate::backend::cuda::kernels::curve::{Curve, words};
+use crate::backend::cuda::driver::{Buffer, DevicePtr, Grid, Stream};
+use crate::backend::cuda::kernels;
+use crate::backend::cuda::kernels::curve::{Affine, Curve, Fr, words};
 use crate::backend::cuda::plan::windows::Windows;
 use crate::backend::fault::Result;
 
@@ -25,8 +26,8 @@ fn make_table<G: Curve>(stream: &Stream, windows: Windows) -> Result<Buffer> {
     }
     let (bases, table) =
         (stream.uploaded(&bases)?, stream.card().allocate(windows.first_bucket(windows.count()) * 2 * G::FIELD)?);
-    let grid = Grid::threads(1 << windows.bits, 128).layers(windows.count() as usize);
-    launch!(stream, &G::kernel("fill_table"), grid, bases.at(0), windows, table.at(0))?;
+    let grid = Grid::threads(1 << windows.bits).layers(windows.count() as usize);
+    kernels::fill_table::<G>(stream, grid, bases.at(0), windows, table.at(0))?;
     stream.wait().map(|()| table)
 }
 
@@ -35,11 +36,11 @@ impl Tables {
     pub fn multiply<G: Curve>(
         &self,
         stream: &Stream,
-        scalars: Address,
+        scalars: DevicePtr<Fr>,
         count: usize,
         large: bool,
         encoding: Encoding,
-        out: Address,
+        out: DevicePtr<Affine<G>>,
     ) -> Result<()> {
         let windows = Windows::of_width(if large { 16 } else { 8 });
         let table = match &mut self.0.lock()[G::INDEX][usize::from(large)] {
@@ -47,17 +48,16 @@ impl Tables {
             empty => empty.insert(make_table::<G>(stream, windows)?).at(0),
         };
         let standard = u32::from(encoding == Encoding::Standard);
-        launch!(
+        kernels::multiples::<G>(
             stream,
-            &G::kernel("multiples"),
-            Grid::threads(count, 128),
+            Grid::threads(count),
             scalars,
             count,
             table,
             windows,
-            windows.halves(),
+            Fr(windows.halves()),
             standard,
-            out
+            out,
         )
     }
 
@@ -75,15 +75,15 @@ impl Tables {
         for (scalars, out) in scalars.chunks(step).zip(out.chunks_mut(step * point)) {
             send_scalars(channel, on_card, scalars)?;
             self.multiply::<G>(&channel.stream, on_card, scalars.len(), large, encoding, points)?;
-            out.copy_from_slice(channel.receive(points, out.len())?);
+            out.copy_from_slice(channel.receive(points.cast(), out.len())?);
         }
         Ok(())
     }
 }
 
 /// Copies scalars that fit the channel to the card.
-pub fn send_scalars(channel: &mut Channel, to: Address, scalars: &[Scalar]) -> Result<()> {
-    channel.send(to, 32 * scalars.len(), |host| {
+pub fn send_scalars(channel: &mut Channel, to: DevicePtr<Fr>, scalars: &[Scalar]) -> Result<()> {
+    channel.send(to.cast(), 32 * scalars.len(), |host| {
         bytemuck::cast_slice_mut(host).iter_mut().zip(scalars).for_each(|(place, &scalar)| *place = words(scalar));
         Ok(())
     })

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use blstrs::{G1Projective, G2Projective};
 
 use crate::backend::contract::Sums;
-use crate::backend::cuda::driver::{Address, Buffer, Card, Stream};
-use crate::backend::cuda::kernels::curve::Curve;
+use crate::backend::cuda::driver::{Buffer, Card, DevicePtr, Stream};
+use crate::backend::cuda::kernels::curve::{Curve, Jacobian};
 use crate::backend::cuda::plan::windows::Windows;
 use crate::backend::fault::Result;
 
@@ -42,13 +42,13 @@ impl Results {
     }
 
     /// The place for the next points, which `stream` will write.
-    pub fn place<G: Curve>(&mut self, stream: &Stream, points: usize) -> Result<Address> {
+    pub fn place<G: Curve>(&mut self, stream: &Stream, points: usize) -> Result<DevicePtr<Jacobian<G>>> {
         let bytes = points * 3 * G::FIELD;
         if self.used + bytes > Self::BYTES {
             self.download(stream)?;
         }
         self.used += bytes;
-        Ok(self.buffer.at(self.used) - bytes as u64)
+        Ok(self.buffer.at(self.used - bytes))
     }
 
     /// Everything left so far.

@@ -8,17 +8,17 @@ use ff::Field;
 use super::fill_table;
 use crate::backend::arithmetic::{Decimation, Factor, Points};
 use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels, MOST_CHANNELS};
-use crate::backend::cuda::driver::{Buffer, Grid, Stream, launch};
+use crate::backend::cuda::driver::{Buffer, Grid, Stream};
+use crate::backend::cuda::kernels;
 use crate::backend::cuda::kernels::curve::plain;
+use crate::backend::cuda::plan::shapes::GROUP_TABLE_BITS;
 use crate::backend::fault::Result;
 use crate::groth16::domain::root;
 use crate::groth16::params::G1_BYTES;
 
-/// As in cuda/g1_fft.cu: a twiddle is the product of two entries, for the low and the high bits of its exponent.
-const TABLE_BITS: usize = 16;
 /// The multiplications of one launch: a fraction of a second, so that no display's watchdog ends it.
 const LAUNCH: usize = 1 << 23;
-const TWIDDLE_BYTES: usize = 64 << TABLE_BITS;
+const TWIDDLE_BYTES: usize = 64 << GROUP_TABLE_BITS;
 const LEAST_TILE: usize = 64;
 
 pub struct CardPoints<'a> {
@@ -47,16 +47,16 @@ impl<'a> CardPoints<'a> {
     }
 
     fn tile(&self) -> usize {
-        self.points.bytes() / G1_BYTES
+        self.points.bytes / G1_BYTES
     }
 
     /// With the powers of the root of this order, or of its inverse.
     fn fill_twiddles(&self, order: usize, inverse: bool) -> Result<()> {
         let squares = std::iter::successors(Some(root(order, inverse)), |power| Some(power.square()));
         let roots: Vec<_> = squares.take(order.ilog2() as usize).collect();
-        let (low, high) = roots.split_at(roots.len().min(TABLE_BITS));
+        let (low, high) = roots.split_at(roots.len().min(GROUP_TABLE_BITS));
         fill_table(&self.stream, self.twiddles.at(0), 1 << low.len(), low, Scalar::ONE)?;
-        fill_table(&self.stream, self.twiddles.at(32 << TABLE_BITS), 1 << high.len(), high, Scalar::ONE)
+        fill_table(&self.stream, self.twiddles.at(32 << GROUP_TABLE_BITS), 1 << high.len(), high, Scalar::ONE)
     }
 
     /// Lets `queue` work on some ranges of the points, which lie one after another on the card.
@@ -86,8 +86,8 @@ impl Points for CardPoints<'_> {
             let start = 2 * first_pair - place;
             self.with_tile(&[start, start + half.max(pairs)].map(|start| start..start + pairs), |stream, points| {
                 (0..pairs).step_by(LAUNCH).try_for_each(|first| {
-                    let grid = Grid::threads(LAUNCH.min(pairs - first), 128);
-                    launch!(stream, "g1_butterflies", grid, points.at(0), first, pairs, part, place, twiddles, in_time)
+                    let grid = Grid::threads(LAUNCH.min(pairs - first));
+                    kernels::g1_butterflies(stream, grid, points.at(0), first, pairs, part, place, twiddles, in_time)
                 })
             })?;
         }
@@ -104,8 +104,8 @@ impl Points for CardPoints<'_> {
         for start in (0..self.count).step_by(4 * quartets) {
             self.with_tile(std::slice::from_ref(&(start..start + 4 * quartets)), |stream, points| {
                 (0..quartets).step_by(LAUNCH / 4).try_for_each(|first| {
-                    let grid = Grid::threads((LAUNCH / 4).min(quartets - first), 128);
-                    launch!(stream, "g1_quartets", grid, points.at(0), first, quartets, half, twiddles, in_time)
+                    let grid = Grid::threads((LAUNCH / 4).min(quartets - first));
+                    kernels::g1_quartets(stream, grid, points.at(0), first, quartets, half, twiddles, in_time)
                 })
             })?;
         }
@@ -115,24 +115,14 @@ impl Points for CardPoints<'_> {
     fn multiply(&mut self, factor: Factor) -> Result<()> {
         let (total, tile) = (self.count, self.tile().max(1));
         let (scalar, by_index) = match factor {
-            Factor::ReversedIndex => (Scalar::ZERO, 1),
+            Factor::ReversedIndex => (Scalar::ZERO, 1u32),
             Factor::Scalar(scalar) => (scalar, 0),
         };
         for range in (0..total).step_by(tile).map(|start| start..total.min(start + tile)) {
             self.with_tile(std::slice::from_ref(&range), |stream, points| {
                 range.clone().step_by(LAUNCH).try_for_each(|first| {
                     let (at, count) = (points.at((first - range.start) * G1_BYTES), LAUNCH.min(range.end - first));
-                    launch!(
-                        stream,
-                        "g1_scale",
-                        Grid::threads(count, 128),
-                        at,
-                        count,
-                        first,
-                        total,
-                        plain(scalar),
-                        by_index
-                    )
+                    kernels::g1_scale(stream, Grid::threads(count), at, count, first, total, plain(scalar), by_index)
                 })
             })?;
         }

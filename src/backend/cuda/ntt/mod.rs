@@ -3,52 +3,25 @@
 pub mod group_fft;
 
 use blstrs::Scalar;
-use bytemuck::NoUninit;
 use ff::{Field, PrimeField};
 
-use super::driver::{Address, Buffer, Card, Grid, Stream, launch};
-use super::kernels::curve::words;
+use super::driver::{Buffer, Card, DevicePtr, Grid, Stream};
+use super::kernels::curve::{Fr, words};
+use super::kernels::{self, Finish, Pass};
+use super::plan::shapes::{self, MATRIX_BYTES, NTT_TILE};
 use crate::backend::fault::Result;
 use crate::groth16::domain::{power, root};
 
-/// As in cuda/ntt.cu.
-const TILE_BITS: u32 = 10;
-const TILE: usize = 1 << TILE_BITS;
-const BLOCK: usize = TILE / 4;
-/// As in cuda/ntt_matrix.cu.
-const MATRIX_STAGES: u32 = 6;
-const MATRIX_BLOCK: usize = 256;
-const MATRIX_BYTES: usize = 147_456;
+const TILE_BITS: u32 = shapes::NTT_TILE_BITS as u32;
+const MATRIX_STAGES: u32 = shapes::MATRIX_STAGES as u32;
 
-#[derive(Clone, Copy, NoUninit)]
-#[repr(C)]
-struct Pass {
-    twiddles: Address,
-    spread: Address,
-    log_size: u32,
-    low: u32,
-    stages: u32,
-    table_bits: u32,
-    spread_from: u32,
-    spread_count: u32,
-}
-
-/// What becomes of each value `v` at the end: `v * (times - less) + plus`, where those are not null.
-#[derive(Clone, Copy, Default, NoUninit)]
-#[repr(C)]
-pub struct Finish {
-    pub times: Address,
-    /// A bit for each row.
-    pub less: Address,
-    pub plus: Address,
-}
-
-const _: () = assert!(size_of::<Pass>() == 40 && size_of::<Finish>() == 24);
+/// A vector of the transform's size.
+pub type Vector = DevicePtr<Fr>;
 
 /// Fills `table` with `factor` times the product of `roots[k]` over the set bits k of each index.
-pub fn fill_table(stream: &Stream, table: Address, count: usize, roots: &[Scalar], factor: Scalar) -> Result<()> {
+pub fn fill_table(stream: &Stream, table: DevicePtr<Fr>, count: usize, roots: &[Scalar], factor: Scalar) -> Result<()> {
     let roots = stream.uploaded(&roots.iter().map(|&root| words(root)).collect::<Vec<_>>())?;
-    launch!(stream, "ntt_fill_table", Grid::threads(count, 256), roots.at(0), count, words(factor), table)?;
+    kernels::ntt_fill_table(stream, Grid::threads(count), roots.at(0), count, words(factor), table)?;
     stream.wait()
 }
 
@@ -67,7 +40,7 @@ pub struct Ntt {
 
 /// The bits of a twiddle's number that the table's first part covers, and those of its second part.
 fn table_bits(size: usize, short: bool) -> (u32, u32) {
-    let all = (size.max(TILE) / 2).ilog2();
+    let all = (size.max(NTT_TILE) / 2).ilog2();
     let first = if short { all.saturating_sub(4).max(TILE_BITS - 1) } else { all };
     (first, all - first)
 }
@@ -83,7 +56,7 @@ fn matrix_passes(card: &Card, log_size: u32) -> u32 {
 /// The lowest bit whose stage has spread twiddles (see cuda/spread.cuh), and how many those are.
 fn spread(size: usize, short: bool) -> (u32, usize) {
     let from = if short { 8 } else { 4 };
-    (from, size.max(TILE) >> (from + 1))
+    (from, size.max(NTT_TILE) >> (from + 1))
 }
 
 impl Ntt {
@@ -106,7 +79,7 @@ impl Ntt {
         for part in 0..4 {
             // The table is in Montgomery form, which has a factor of 2^256.
             let factor = power(Scalar::from(2), 64 * part + 96) * power(Scalar::TWO_INV, 256);
-            fill_table(stream, spread + (32 * count * part) as u64, count, low, factor)?;
+            fill_table(stream, spread.after(count * part), count, low, factor)?;
         }
 
         // A strided pass has two stages at least, and nine at most, so that it moves 64 bytes at a time.
@@ -133,7 +106,7 @@ impl Ntt {
             passes.insert(0, pass(low, stages));
             low += stages;
         }
-        let matrix_grid = Grid::blocks(stream.card().multiprocessors, MATRIX_BLOCK).shared(MATRIX_BYTES);
+        let matrix_grid = Grid::blocks(stream.card().multiprocessors).shared(MATRIX_BYTES);
         Ok(Self {
             size,
             _twiddles: twiddles,
@@ -145,12 +118,12 @@ impl Ntt {
     }
 
     fn grid(&self) -> Grid {
-        Grid::blocks(self.size.div_ceil(TILE), BLOCK)
+        Grid::blocks(self.size.div_ceil(NTT_TILE))
     }
 
     /// The memory of a table of [`powers`](Self::powers).
     pub fn powers_bytes(size: usize) -> usize {
-        32 * (TILE + size.div_ceil(TILE))
+        32 * (NTT_TILE + size.div_ceil(NTT_TILE))
     }
 
     /// A table that gives `factor * base^k` at the position of coefficient k.
@@ -161,74 +134,80 @@ impl Ntt {
         let (low, high) = roots.split_at(roots.len().min(TILE_BITS as usize));
         let table = stream.card().allocate(Self::powers_bytes(self.size))?;
         fill_table(stream, table.at(0), 1 << low.len(), low, factor)?;
-        fill_table(stream, table.at(32 * TILE), 1 << high.len(), high, Scalar::ONE).map(|()| table)
+        fill_table(stream, table.at(32 * NTT_TILE), 1 << high.len(), high, Scalar::ONE).map(|()| table)
     }
 
-    fn split_by(&self, stream: &Stream, passes: &[Pass], from: Address, times: Address, to: Address) -> Result<()> {
+    fn split_by(
+        &self,
+        stream: &Stream,
+        passes: &[Pass],
+        from: Vector,
+        times: Option<Vector>,
+        to: Vector,
+    ) -> Result<()> {
         passes.iter().enumerate().try_for_each(|(index, &pass)| {
-            let (from, times) = if index == 0 { (from, times) } else { (to, 0) };
-            if index < self.matrix_passes && times == 0 {
+            let (from, times) = if index == 0 { (from, times) } else { (to, None) };
+            if index < self.matrix_passes && times.is_none() {
                 let Pass { twiddles, log_size, low, .. } = pass;
-                return launch!(stream, "ntt_matrix_split", self.matrix_grid, twiddles, log_size, low, from, to);
+                return kernels::ntt_matrix_split(stream, self.matrix_grid, twiddles, log_size, low, from, to);
             }
-            let kernel = if self.is_short && pass.low == 0 { "ntt_split_short" } else { "ntt_split" };
-            launch!(stream, kernel, self.grid(), pass, from, times, to)
+            let kernel = if self.is_short && pass.low == 0 { kernels::ntt_split_short } else { kernels::ntt_split };
+            kernel(stream, self.grid(), pass, from, times, to)
         })
     }
 
-    fn merge_by(&self, stream: &Stream, passes: &[Pass], values: Address, finish: Finish, to: Address) -> Result<()> {
+    fn merge_by(&self, stream: &Stream, passes: &[Pass], values: Vector, finish: Finish, to: Vector) -> Result<()> {
         passes.iter().enumerate().rev().try_for_each(|(index, &pass)| {
             let (finish, to) = if index == 0 { (finish, to) } else { (Finish::default(), values) };
             if index < self.matrix_passes {
                 let Pass { twiddles, log_size, low, .. } = pass;
-                return launch!(
+                return kernels::ntt_matrix_merge(
                     stream,
-                    "ntt_matrix_merge",
                     self.matrix_grid,
                     twiddles,
                     log_size,
                     low,
                     values,
                     finish,
-                    to
+                    to,
                 );
             }
-            launch!(stream, "ntt_merge", self.grid(), pass, values, finish, to)
+            kernels::ntt_merge(stream, self.grid(), pass, values, finish, to)
         })
     }
 
-    /// From values, times those at `times` unless that is null, to bit-reversed coefficients times the size.
-    pub fn split(&self, stream: &Stream, from: Address, times: Address, to: Address) -> Result<()> {
+    /// From values, times those at `times` if any, to bit-reversed coefficients times the size.
+    pub fn split(&self, stream: &Stream, from: Vector, times: Option<Vector>, to: Vector) -> Result<()> {
         self.split_by(stream, &self.passes, from, times, to)
     }
 
     /// From bit-reversed coefficients to values.
-    pub fn merge(&self, stream: &Stream, values: Address) -> Result<()> {
+    pub fn merge(&self, stream: &Stream, values: Vector) -> Result<()> {
         assert!(!self.is_short, "a merge alone needs the full table");
         self.merge_by(stream, &self.passes, values, Finish::default(), values)
     }
 
-    /// Splits, multiplies coefficient k by its entry of `powers` (by `k / 2^32` if that is null), and merges.
+    /// Splits, multiplies coefficient k by its entry of `powers` (by `k / 2^32` without that), and merges.
     /// The vector is at `through` between the first pass and the last.
     pub fn turn(
         &self,
         stream: &Stream,
-        [from, through, to]: [Address; 3],
-        powers: Address,
+        [from, through, to]: [Vector; 3],
+        powers: Option<Vector>,
         finish: Finish,
     ) -> Result<()> {
         let (&inner, outer) = self.passes.split_last().expect("there is a pass");
         if outer.is_empty() {
-            return launch!(stream, "ntt_turn", self.grid(), inner, from, powers, finish, to);
+            return kernels::ntt_turn(stream, self.grid(), inner, from, powers, finish, to);
         }
-        self.split_by(stream, outer, from, 0, through)?;
-        let kernel = if self.is_short { "ntt_turn_short" } else { "ntt_turn" };
-        launch!(stream, kernel, self.grid(), inner, through, powers, Finish::default(), through)?;
+        self.split_by(stream, outer, from, None, through)?;
+        let kernel = if self.is_short { kernels::ntt_turn_short } else { kernels::ntt_turn };
+        kernel(stream, self.grid(), inner, through, powers, Finish::default(), through)?;
         self.merge_by(stream, outer, through, finish, to)
     }
 
     /// Changes between natural and bit-reversed order, and scales.
-    pub fn mirror(&self, stream: &Stream, values: Address, factor: Scalar) -> Result<()> {
-        launch!(stream, "ntt_mirror", Grid::threads(self.size, 256), values, self.size.ilog2(), words(factor))
+    pub fn mirror(&self, stream: &Stream, values: Vector, factor: Scalar) -> Result<()> {
+        kernels::ntt_mirror(stream, Grid::threads(self.size), values, self.size.ilog2(), words(factor))
     }
 }

@@ -56,7 +56,7 @@ pub struct Choice {
 
 /// A choice, and what follows from it.
 #[derive(Clone, Copy, Debug)]
-pub struct Plan {
+pub struct MemoryPlan {
     pub choice: Choice,
     /// The most that the key takes of the card at any moment.
     pub total: usize,
@@ -132,7 +132,7 @@ fn greatest(mut least: usize, mut most: usize, fits: impl Fn(usize) -> bool) -> 
 
 impl Demand {
     /// The fastest plan within `room`. If there is none, the smallest.
-    pub fn plan(&self, room: usize) -> Plan {
+    pub fn plan(&self, room: usize) -> MemoryPlan {
         let whole = self.whole(room);
         // Two proofs' witnesses, unless they are so large that the memory is better spent on points.
         let lists = self.points.bytes() - G1_BYTES * self.domain;
@@ -148,7 +148,7 @@ impl Demand {
     }
 
     /// A plan with these choices whatever the room, so that tests reach each path with a small circuit.
-    pub fn forced(&self, vectors: usize, resident_percent: usize) -> Plan {
+    pub fn forced(&self, vectors: usize, resident_percent: usize) -> MemoryPlan {
         let batch = self.batch.unwrap_or(1);
         let least = self.least(vectors, self.points.bytes() * resident_percent / 100, batch + self.lanes, batch);
         // In the least space, a proof of a thousand rows would take a thousand passes.
@@ -258,7 +258,7 @@ impl Demand {
     }
 
     /// Gives each phase the largest chunks whose MSMs the working space holds.
-    fn lay_out(&self, choice: Choice) -> Plan {
+    fn lay_out(&self, choice: Choice) -> MemoryPlan {
         let (g1, working) = (self.tunings[0], choice.working);
         let chunk = |most: usize, fits: &dyn Fn(usize) -> bool| {
             64 * greatest(self.least_chunk() / 64, most.min(self.most_chunk()).div_ceil(64), |n| fits(64 * n))
@@ -282,6 +282,6 @@ impl Demand {
             }
         };
         let streamed = self.points.bytes() - choice.resident.bytes();
-        Plan { choice, total: self.total(choice), streamed, vector: self.vector(), quotient, lists }
+        MemoryPlan { choice, total: self.total(choice), streamed, vector: self.vector(), quotient, lists }
     }
 }

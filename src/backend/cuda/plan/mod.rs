@@ -8,3 +8,8 @@ pub mod options;
 #[cfg(test)]
 mod tests;
 pub mod windows;
+
+/// The constants of cuda/shapes.cuh.
+pub mod shapes {
+    include!(concat!(env!("OUT_DIR"), "/shapes.rs"));
+}

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::shapes::ADD_BLOCK_BYTES;
 use super::windows::Windows;
 
-/// The threads of a block in the kernels that add points, but for those of [`run_block`].
-pub const ADD_BLOCK: usize = 128;
+/// The threads that add points come in multiples of this, which fill whole blocks in either group.
+pub const ADD_BLOCK: usize = run_block(48);
 /// The additions in G1 between two pauses: about 30 ms on an H100.
 const PIECE: usize = 100 << 20;
 /// The digits that are sorted in the same time.
@@ -28,7 +29,7 @@ pub fn vector_bytes(count: usize) -> usize {
 
 /// The threads of a block in cuda/accumulate.cuh, for coordinates of this many bytes.
 pub const fn run_block(field: usize) -> usize {
-    ADD_BLOCK * 48 / field
+    ADD_BLOCK_BYTES / field
 }
 
 /// What shapes the MSMs of one group on one card.

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::lists::{Counts, List};
-use super::memory::{Demand, ListSpace, PATTERN_BITS, Plan};
+use super::memory::{Demand, ListSpace, MemoryPlan, PATTERN_BITS};
 use super::msm::{ADD_BLOCK, Tuning, vector_bytes};
 use crate::groth16::params::G1_BYTES;
 
@@ -50,7 +50,7 @@ fn holds_an_msm(tuning: &Tuning, count: usize, live_percent: usize, bytes: usize
 }
 
 /// Whether the working space holds every step, with `percent` of the points that a step may have.
-fn holds_every_step(demand: &Demand, plan: &Plan, percent: usize) -> bool {
+fn holds_every_step(demand: &Demand, plan: &MemoryPlan, percent: usize) -> bool {
     let (working, part) = (plan.choice.working, |count: usize| (count * percent).div_ceil(100));
     let in_h = plan.quotient.chunks[0].min(plan.choice.resident[List::H]).max(plan.quotient.chunks[1]);
     let lists = |group: usize| {
@@ -136,7 +136,7 @@ fn card() -> [Tuning; 2] {
 }
 
 /// What the engine offers under a cap, which is less the room for WinningPoSt.
-fn under(demand: &Demand, cap_gib: usize) -> Plan {
+fn under(demand: &Demand, cap_gib: usize) -> MemoryPlan {
     let room = cap_gib * GIB - (384 << 20);
     let plan = demand.plan(room);
     assert!(plan.total <= room, "{plan:?}");

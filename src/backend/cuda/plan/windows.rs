@@ -1,12 +1,10 @@
 //! How a scalar is cut into signed digits. cuda/windows.cuh makes the same cut.
 
-use bytemuck::NoUninit;
-
 const SCALAR_BITS: u32 = 255;
 
 /// 255 bits in windows of `bits` each, of which the lowest `wide` have one more. Equal widths would leave
 /// a thin top window with overloaded buckets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Windows {
     pub bits: u32,

@@ -11,7 +11,9 @@ use rayon::prelude::*;
 use super::files::Files;
 use crate::backend::contract::Stop;
 use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels};
-use crate::backend::cuda::driver::{Address, Buffer, Card, Grid, Pinned, Stream, host_memory, launch};
+use crate::backend::cuda::driver::{Buffer, Card, DevicePtr, Grid, Pinned, Stream, host_memory};
+use crate::backend::cuda::kernels;
+use crate::backend::cuda::kernels::curve::{G1, G2};
 use crate::backend::cuda::plan::lists::List;
 use crate::backend::fault::Result;
 use crate::sys::progress::Report;
@@ -28,11 +30,15 @@ pub fn pieces(list: List, points: Range<usize>) -> impl Iterator<Item = Range<us
 pub fn decode(
     stream: &Stream,
     (list, points): (List, &Range<usize>),
-    [from, to, first_bad]: [Address; 3],
+    [from, to]: [DevicePtr<u8>; 2],
+    first_bad: DevicePtr<u32>,
     mirror_bits: u32,
 ) -> Result<()> {
-    let (kernel, grid) = (if list == List::B { "g2_decode" } else { "g1_decode" }, Grid::threads(points.len(), 128));
-    launch!(stream, kernel, grid, from, points.len(), points.start, mirror_bits, to, first_bad)
+    let (grid, count, first) = (Grid::threads(points.len()), points.len(), points.start);
+    match list {
+        List::B => kernels::decode::<G2>(stream, grid, from.cast(), count, first, mirror_bits, to.cast(), first_bad),
+        _ => kernels::decode::<G1>(stream, grid, from.cast(), count, first, mirror_bits, to.cast(), first_bad),
+    }
 }
 
 pub struct Loader<'a> {
@@ -70,8 +76,8 @@ impl<'a> Loader<'a> {
     pub fn onto_card(&self, files: &Files, list: List, count: usize, mirrored: bool) -> Result<Buffer> {
         let size = list.point_bytes();
         let (places, mirror_bits) = if mirrored { (count + 1, (count + 1).ilog2()) } else { (count, 0) };
-        let (points, stream) = (self.card.allocate(places * size)?, self.card.stream(true)?);
-        stream.fill(points.at(count * size), 0, (places - count) * size / 4)?;
+        let (points, stream) = (self.card.allocate(places * size)?, Stream::new(&self.card, true)?);
+        stream.fill(points.at::<u8>(count * size), 0, (places - count) * size)?;
         let first_bad = stream.uploaded(&[u32::MAX])?;
         self.channels.each(count, size, |channel, range| {
             let (bytes, place) = (range.len() * size, points.at(range.start * size));
@@ -82,7 +88,7 @@ impl<'a> Loader<'a> {
             }
             let (raw, to) = (channel.device.at(0), if mirrored { points.at(0) } else { place });
             channel.send(raw, bytes, read)?;
-            decode(&channel.stream, (list, &range), [raw, to, first_bad.at(0)], mirror_bits)?;
+            decode(&channel.stream, (list, &range), [raw, to], first_bad.at(0), mirror_bits)?;
             channel.stream.wait()
         })?;
         let mut bad = [0];

@@ -13,7 +13,7 @@ use super::files::Files;
 use super::load::{Loader, pieces};
 use crate::backend::contract::Share;
 use crate::backend::cuda::driver::transfer::CHANNEL_BYTES;
-use crate::backend::cuda::driver::{Address, Card, Pinned, Stream};
+use crate::backend::cuda::driver::{Card, DevicePtr, Pinned, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
 use crate::backend::fault::{Fault, Result};
 use crate::numa::pin::{pin, process_cpus};
@@ -95,15 +95,15 @@ impl Courier {
 
     pub fn new(card: &Arc<Card>, store: Arc<Store>, planned: Counts, resident: Counts) -> Result<Self> {
         let (bytes, needed) = (CHANNEL_BYTES.min(planned.bytes()), usize::from(store.reads_files(resident)));
-        let reader = |_| Ok((card.staging(bytes)?, card.stream(false)?));
+        let reader = |_| Ok((card.staging(bytes)?, Stream::new(card, false)?));
         let readers = (0..needed * Self::bytes(planned.bytes()) / bytes).map(reader).collect::<Result<_>>()?;
-        Ok(Self { store, stream: card.stream(false)?, readers })
+        Ok(Self { store, stream: Stream::new(card, false)?, readers })
     }
 
     /// Copies points to the card, as their file has them, and returns when they are there.
-    pub fn fetch(&mut self, list: List, points: Range<usize>, to: Address) -> Result<()> {
+    pub fn fetch(&mut self, list: List, points: Range<usize>, to: DevicePtr<u8>) -> Result<()> {
         let (size, (held, memory)) = (list.point_bytes(), &self.store.held[list as usize]);
-        let place = |point: usize| to + ((point - points.start) * size) as u64;
+        let place = |point: usize| to.after((point - points.start) * size);
         self.stream.card().streamed.fetch_add((points.len() * size) as u64, Relaxed);
         let in_file = held.end.clamp(points.start, points.end);
         for first in (points.start..in_file).step_by(COPY_BYTES / size) {

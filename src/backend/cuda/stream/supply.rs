@@ -12,8 +12,8 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use super::files::Files;
 use super::load::{Loader, decode};
 use super::store::{Courier, spawn};
-use crate::backend::cuda::driver::clock::Clock;
-use crate::backend::cuda::driver::{Address, Buffer, Event, Stream};
+use crate::backend::cuda::driver::queue::Queue;
+use crate::backend::cuda::driver::{Buffer, DevicePtr, Event, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
 use crate::backend::fault::{Fault, Result};
 use crate::telemetry::phase::Phase;
@@ -59,13 +59,13 @@ impl Supply {
     }
 
     /// The address of a resident point.
-    pub fn at(&self, list: List, point: usize) -> Address {
+    pub fn at<T>(&self, list: List, point: usize) -> DevicePtr<T> {
         self.resident[list as usize].at(point * list.point_bytes())
     }
 
     /// A whole list, in chunks of at most so many resident, and so many streamed points.
     pub fn chunks(&self, list: List, most: [usize; 2]) -> Vec<Chunk> {
-        let edge = self.resident[list as usize].bytes() / list.point_bytes();
+        let edge = self.resident[list as usize].bytes / list.point_bytes();
         let cut = |points: Range<usize>, most: usize, is_streamed| {
             let chunk = move |first: usize| Chunk { list, points: first..points.end.min(first + most), is_streamed };
             points.step_by(most.max(1)).map(chunk)
@@ -78,15 +78,15 @@ impl Supply {
     pub fn deliver<T>(
         &self,
         (stream, courier): (&Stream, Option<&mut Courier>),
-        buffers: [Address; 2],
+        buffers: [DevicePtr<u8>; 2],
         chunks: &[Chunk],
         consume: impl FnOnce(&mut Delivery) -> Result<T>,
     ) -> Result<T> {
-        let ((empty, emptied), (filled, full)) = (unbounded::<(Address, Event)>(), unbounded());
+        let ((empty, emptied), (filled, full)) = (unbounded::<(DevicePtr<u8>, Event)>(), unbounded());
         let mut delivery = Delivery { supply: self, stream, empty, full };
         let mut streamed = chunks.iter().filter(|chunk| chunk.is_streamed).peekable();
         let Some(courier) = courier.filter(|_| streamed.peek().is_some()) else { return consume(&mut delivery) };
-        buffers.into_iter().try_for_each(|buffer| delivery.give_back((buffer, stream.card().event()?)))?;
+        buffers.into_iter().try_for_each(|buffer| delivery.give_back((buffer, Event::new(stream.card())?)))?;
         let carry = move || {
             streamed.zip(emptied).all(|(chunk, (buffer, done))| {
                 let fetched = done.wait().and_then(|()| courier.fetch(chunk.list, chunk.points.clone(), buffer));
@@ -102,7 +102,7 @@ impl Supply {
         let Some((files, first_bad)) = &self.streamed else { return Ok(()) };
         let mut bad = [0; 4];
         stream.download(&mut bad, first_bad.at(0))?;
-        stream.fill(first_bad.at(0), u32::MAX, bad.len())?;
+        stream.fill(first_bad.at::<u32>(0), u32::MAX, bad.len())?;
         List::ALL.into_iter().try_for_each(|list| files.check(list, bad[list as usize]))
     }
 }
@@ -111,8 +111,8 @@ impl Supply {
 pub struct Delivery<'a> {
     supply: &'a Supply,
     stream: &'a Stream,
-    empty: Sender<(Address, Event)>,
-    full: Receiver<Result<(Address, Event)>>,
+    empty: Sender<(DevicePtr<u8>, Event)>,
+    full: Receiver<Result<(DevicePtr<u8>, Event)>>,
 }
 
 impl Delivery<'_> {
@@ -122,29 +122,29 @@ impl Delivery<'_> {
     }
 
     /// Lets `read` queue the kernels that read the next chunk, given its address. Decoding counts as `phase`.
-    pub fn take<T>(
+    pub fn take<P, T>(
         &mut self,
-        clock: &mut Clock,
+        queue: &mut Queue,
         (chunk, phase): (&Chunk, Phase),
-        read: impl FnOnce(&mut Clock, Address) -> Result<T>,
+        read: impl FnOnce(&mut Queue, DevicePtr<P>) -> Result<T>,
     ) -> Result<T> {
         let Some((files, first_bad)) = self.supply.streamed.as_ref().filter(|_| chunk.is_streamed) else {
-            return read(clock, self.supply.at(chunk.list, chunk.points.start));
+            return read(queue, self.supply.at(chunk.list, chunk.points.start));
         };
-        let (buffer, done) = self.receive(clock)?;
+        let (buffer, done) = self.receive(queue)?;
         if !files.is_native(chunk.list) {
-            let places = [buffer, buffer, first_bad.at(4 * chunk.list as usize)];
-            clock.piece(phase, |stream| decode(stream, (chunk.list, &chunk.points), places, 0))?;
+            let first_bad = first_bad.at(4 * chunk.list as usize);
+            queue.piece(phase, |stream| decode(stream, (chunk.list, &chunk.points), [buffer; 2], first_bad, 0))?;
         }
-        let result = read(clock, buffer)?;
+        let result = read(queue, buffer.cast())?;
         self.give_back((buffer, done)).map(|()| result)
     }
 
     /// The card's clock counts only that part of a wait in which it has nothing left to run.
-    fn receive(&self, clock: &mut Clock) -> Result<(Address, Event)> {
+    fn receive(&self, queue: &mut Queue) -> Result<(DevicePtr<u8>, Event)> {
         let mut arrived = self.full.try_recv().map_err(|_| RecvTimeoutError::Timeout);
         while matches!(arrived, Err(RecvTimeoutError::Timeout)) {
-            clock.piece(Phase::Stream, |_| {
+            queue.piece(Phase::Stream, |_| {
                 arrived = self.full.recv_timeout(PATIENCE);
                 Ok(())
             })?;
@@ -152,7 +152,7 @@ impl Delivery<'_> {
         arrived.unwrap_or_else(|_| Err(Fault::internal("the thread that streams points has ended")))
     }
 
-    fn give_back(&self, (buffer, done): (Address, Event)) -> Result<()> {
+    fn give_back(&self, (buffer, done): (DevicePtr<u8>, Event)) -> Result<()> {
         self.stream.record(&done)?;
         // After the last chunk, nobody takes it.
         let _ = self.empty.send((buffer, done));

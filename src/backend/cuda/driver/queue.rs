@@ -32,13 +32,13 @@ impl Marks {
 }
 
 /// A run in progress.
-pub struct Clock<'a> {
+pub struct Queue<'a> {
     stream: &'a Stream,
     marks: &'a mut Marks,
     pause: &'a mut dyn FnMut() -> Result<()>,
 }
 
-impl<'a> Clock<'a> {
+impl<'a> Queue<'a> {
     pub fn start(stream: &'a Stream, marks: &'a mut Marks, pause: &'a mut dyn FnMut() -> Result<()>) -> Self {
         marks.phases.clear();
         marks.began = None;
@@ -51,15 +51,15 @@ impl<'a> Clock<'a> {
 
     /// Queues a piece, then waits for the one before it and pauses. So the card always has work queued,
     /// and at most one piece of it when an urgent job is let in.
-    pub fn piece(&mut self, phase: Phase, queue: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+    pub fn piece(&mut self, phase: Phase, launch: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
         let (index, card) = (self.marks.phases.len(), self.stream.card());
         if index == self.marks.events.len() {
-            self.marks.events.push([card.event()?, card.event()?]);
+            self.marks.events.push([Event::new(card)?, Event::new(card)?]);
         }
         self.marks.began.get_or_insert_with(Instant::now);
         self.marks.phases.push(phase);
         self.stream.record(&self.marks.events[index][0])?;
-        queue(self.stream)?;
+        launch(self.stream)?;
         self.stream.record(&self.marks.events[index][1])?;
         if let Some(previous) = index.checked_sub(1) {
             self.marks.events[previous][1].wait()?;

@@ -1,0 +1,175 @@
+//! Memory on the card, and host memory that it can reach.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memmap2::MmapMut;
+
+use super::calls::*;
+use super::card::Card;
+use crate::backend::fault::Result;
+use crate::error::Error;
+use crate::sys::region::Region;
+
+/// The address of a `T` on the card. A kernel sees `None` in its place as null.
+#[repr(transparent)]
+pub struct DevicePtr<T>(NonZeroU64, PhantomData<fn() -> T>);
+
+impl<T> Copy for DevicePtr<T> {}
+
+impl<T> Clone for DevicePtr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+// SAFETY: it is an integer, without padding.
+unsafe impl<T: 'static> bytemuck::NoUninit for DevicePtr<T> {}
+
+impl<T> DevicePtr<T> {
+    /// The one that lies `count` places further on.
+    pub fn after(self, count: usize) -> Self {
+        Self(self.0.saturating_add((count * size_of::<T>()) as u64), PhantomData)
+    }
+
+    pub fn cast<U>(self) -> DevicePtr<U> {
+        DevicePtr(self.0, PhantomData)
+    }
+
+    pub fn address(self) -> u64 {
+        self.0.get()
+    }
+}
+
+/// Bytes on the card, which somebody else owns.
+#[derive(Clone, Copy)]
+pub struct Space {
+    start: DevicePtr<u8>,
+    pub bytes: usize,
+}
+
+impl Space {
+    /// What lies so many bytes from the start.
+    pub fn at<T>(self, offset: usize) -> DevicePtr<T> {
+        self.rest(offset).start.cast()
+    }
+
+    /// All that follows the first `offset` bytes.
+    pub fn rest(self, offset: usize) -> Self {
+        let bytes = self.bytes.checked_sub(offset).expect("an address is in its buffer");
+        Self { start: self.start.after(offset), bytes }
+    }
+}
+
+/// Owns a [`Space`].
+pub struct Buffer {
+    card: Arc<Card>,
+    space: Space,
+}
+
+impl std::ops::Deref for Buffer {
+    type Target = Space;
+
+    fn deref(&self) -> &Space {
+        &self.space
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.card.enter().is_ok() {
+            // SAFETY: the buffer owns the allocation, and the driver waits for the work that uses it.
+            let _ = unsafe { cuMemFree_v2(self.start.address()) };
+        }
+        self.card.used.fetch_sub(self.bytes as u64, Relaxed);
+    }
+}
+
+/// Zeroed host memory, on huge pages where they are offered.
+pub fn host_memory(bytes: usize) -> Result<MmapMut> {
+    let memory = MmapMut::map_anon(bytes).map_err(|error| Error::Config {
+        variable: "RINGPROVER_MEMORY".to_owned(),
+        problem: format!("the system refused {bytes} bytes ({error}); set this to what it can give"),
+    })?;
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    Ok(memory)
+}
+
+impl Card {
+    /// Memory with any content.
+    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
+        self.enter()?;
+        let mut address = 0;
+        cuMemAlloc_v2(&mut address, bytes.max(1)).check(format_args!("allocate {bytes} bytes"))?;
+        let start = DevicePtr(NonZeroU64::new(address).expect("the driver has succeeded"), PhantomData);
+        self.peak.fetch_max(self.used.fetch_add(bytes as u64, Relaxed) + bytes as u64, Relaxed);
+        Ok(Buffer { card: self.clone(), space: Space { start, bytes } })
+    }
+
+    /// Pins a region for every card.
+    pub fn pin_region(self: &Arc<Self>, region: Arc<Region>) -> Result<Pinned<Arc<Region>>> {
+        let (start, bytes) = (region.words().as_ptr() as usize, size_of_val(region.words()));
+        self.pin(start, bytes)?;
+        Ok(Pinned { card: self.clone(), range: Some((start, bytes)), memory: Some(region) })
+    }
+
+    /// Host memory for copies. If pinning is refused, they are only slower.
+    pub fn staging(self: &Arc<Self>, bytes: usize) -> Result<Pinned<MmapMut>> {
+        host_memory(bytes).map(|memory| self.pin_memory(memory))
+    }
+
+    /// Pins memory for every card, if that is allowed.
+    pub fn pin_memory(self: &Arc<Self>, memory: MmapMut) -> Pinned<MmapMut> {
+        let start = memory.as_ptr() as usize;
+        let is_pinned = !memory.is_empty() && self.pin(start, memory.len()).is_ok();
+        Pinned { card: self.clone(), range: is_pinned.then_some((start, memory.len())), memory: Some(memory) }
+    }
+
+    fn pin(&self, start: usize, bytes: usize) -> Result<()> {
+        self.enter()?;
+        // SAFETY: both callers put the mapping in a `Pinned`, which unregisters it before it is unmapped.
+        unsafe { cuMemHostRegister_v2(start, bytes, cust::sys::CU_MEMHOSTREGISTER_PORTABLE) }.check("pin host memory")
+    }
+}
+
+/// Host memory that the driver knows.
+pub struct Pinned<M> {
+    card: Arc<Card>,
+    /// The start and the length of what was registered.
+    range: Option<(usize, usize)>,
+    /// Present until the drop.
+    memory: Option<M>,
+}
+
+impl Pinned<MmapMut> {
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.memory.as_deref_mut().unwrap_or_default()
+    }
+
+    pub fn content(&self) -> &[u8] {
+        self.memory.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.range.is_some() || self.content().is_empty()
+    }
+}
+
+impl<M> Drop for Pinned<M> {
+    fn drop(&mut self) {
+        let Some((start, bytes)) = self.range else { return };
+        // SAFETY: `start` was registered, its mapping is still alive, and no copy outlives its call.
+        let unregister = || unsafe { cuMemHostUnregister(start) }.check("unpin host memory");
+        if let Err(error) = self.card.enter().and_then(|()| unregister()) {
+            // Other cards may go on taking these addresses for the old pages, so they are never used again.
+            log::warn!("{bytes} bytes may stay locked until a restart: {error}");
+            std::mem::forget(self.memory.take());
+            // SAFETY: the range is a whole mapping that now stays for ever, and its content is no longer needed.
+            unsafe { libc::madvise(start as *mut c_void, bytes, libc::MADV_DONTNEED) };
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Queues of kernels and copies.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytemuck::{NoUninit, Pod};
+
+use super::calls::*;
+use super::card::{Card, Kernel};
+use super::memory::{Buffer, DevicePtr};
+use crate::backend::fault::Result;
+
+/// A point in a stream. Those who wait for it sleep rather than spin.
+pub struct Event {
+    handle: Handle,
+    card: Arc<Card>,
+}
+
+impl Event {
+    pub fn new(card: &Arc<Card>) -> Result<Self> {
+        card.enter()?;
+        let (mut handle, flags) = (Handle::default(), cust::sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32);
+        cuEventCreate(&mut handle, flags).check("make an event").map(|()| Self { handle, card: card.clone() })
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.card.enter()?;
+        // SAFETY: the event is alive.
+        unsafe { cuEventSynchronize(self.handle) }.check("finish the kernels")
+    }
+
+    /// Both must have been passed.
+    pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        self.card.enter()?;
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are alive.
+        unsafe { cuEventElapsedTime(&mut milliseconds, earlier.handle, self.handle) }.check("read the card's clock")?;
+        Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1000.0))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: this owns the handle, and the driver keeps what a stream still needs of it.
+        let _ = unsafe { cuEventDestroy_v2(self.handle) };
+    }
+}
+
+/// How many threads a launch has. The size of a block is the kernel's own.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    count: usize,
+    counts_blocks: bool,
+    layers: usize,
+    shared: usize,
+}
+
+impl Grid {
+    /// At least so many.
+    pub fn threads(count: usize) -> Self {
+        Self { count, counts_blocks: false, layers: 1, shared: 0 }
+    }
+
+    pub fn blocks(count: usize) -> Self {
+        Self { counts_blocks: true, ..Self::threads(count) }
+    }
+
+    /// Repeated along y.
+    pub fn layers(self, layers: usize) -> Self {
+        Self { layers, ..self }
+    }
+
+    /// With dynamic shared memory.
+    pub fn shared(self, bytes: usize) -> Self {
+        Self { shared: bytes, ..self }
+    }
+}
+
+/// A queue of work on a card, for one thread at a time.
+pub struct Stream {
+    handle: Handle,
+    drained: Event,
+}
+
+impl Stream {
+    /// The blocks of an `urgent` one go before those of the others.
+    pub fn new(card: &Arc<Card>, urgent: bool) -> Result<Self> {
+        let (mut handle, drained) = (Handle::default(), Event::new(card)?);
+        cuStreamCreateWithPriority(&mut handle, 0, -i32::from(urgent)).check("make a stream")?;
+        Ok(Self { handle, drained })
+    }
+
+    pub fn card(&self) -> &Arc<Card> {
+        &self.drained.card
+    }
+
+    /// Queues a kernel, unless the grid is empty.
+    ///
+    /// # Safety
+    /// `arguments` point to one value for each of the kernel's parameters, of that parameter's size.
+    pub unsafe fn launch(&self, name: &str, grid: Grid, arguments: &[*const c_void]) -> Result<()> {
+        let Kernel { handle, threads } = self.card().kernels[name];
+        let blocks = if grid.counts_blocks { grid.count } else { grid.count.div_ceil(threads) };
+        if blocks * grid.layers == 0 {
+            return Ok(());
+        }
+        self.card().enter()?;
+        let [x, y, threads, shared] = [blocks, grid.layers, threads, grid.shared].map(narrow);
+        let (arguments, none) = (arguments.as_ptr(), std::ptr::null());
+        // SAFETY: the driver copies each argument before it returns.
+        unsafe { cuLaunchKernel(handle, x, y, 1, threads, 1, 1, shared, self.handle, arguments, none) }
+            .check(format_args!("launch {name}"))
+    }
+
+    /// Queues the filling of `count` places with a 32-bit word.
+    pub fn fill<T>(&self, at: DevicePtr<T>, word: u32, count: usize) -> Result<()> {
+        self.card().enter()?;
+        // SAFETY: reaches device memory alone.
+        unsafe { cuMemsetD32Async(at.address(), word, count * size_of::<T>() / 4, self.handle) }.check("fill memory")
+    }
+
+    /// Copies to the card after the work queued so far, and waits.
+    pub fn upload<T: NoUninit>(&self, to: DevicePtr<T>, from: &[T]) -> Result<()> {
+        self.copy_in(to, from)
+    }
+
+    /// The same for part of a ring slot, which nobody writes meanwhile.
+    pub fn upload_words(&self, to: DevicePtr<u64>, from: &[AtomicU64]) -> Result<()> {
+        self.copy_in(to.cast(), from)
+    }
+
+    /// A new buffer with this content.
+    pub fn uploaded<T: NoUninit>(&self, from: &[T]) -> Result<Buffer> {
+        let buffer = self.card().allocate(size_of_val(from))?;
+        self.upload(buffer.at(0), from).map(|()| buffer)
+    }
+
+    fn copy_in<T>(&self, to: DevicePtr<T>, from: &[T]) -> Result<()> {
+        self.card().enter()?;
+        self.card().uploaded.fetch_add(size_of_val(from) as u64, Relaxed);
+        if !from.is_empty() {
+            // SAFETY: `from` is borrowed until the wait below has seen the copy end.
+            unsafe { cuMemcpyHtoDAsync_v2(to.address(), from.as_ptr().cast(), size_of_val(from), self.handle) }
+                .check("copy to the card")?;
+        }
+        self.wait()
+    }
+
+    /// Copies from the card after the work queued so far, and waits.
+    pub fn download<T: Pod>(&self, to: &mut [T], from: DevicePtr<T>) -> Result<()> {
+        // A copy to pageable memory would spin until the queue is empty.
+        self.wait()?;
+        if !to.is_empty() {
+            // SAFETY: any bytes are a valid `T`, and `to` is borrowed until the wait below has seen the copy end.
+            unsafe { cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from.address(), size_of_val(to), self.handle) }
+                .check("copy from the card")?;
+        }
+        self.wait()
+    }
+
+    pub fn record(&self, event: &Event) -> Result<()> {
+        self.card().enter()?;
+        // SAFETY: the stream and the event are alive.
+        unsafe { cuEventRecord(event.handle, self.handle) }.check("record an event")
+    }
+
+    /// Sleeps until the queue is empty.
+    pub fn wait(&self) -> Result<()> {
+        self.record(&self.drained)?;
+        self.drained.wait()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: this owns the handle, and the driver finishes what is queued.
+        let _ = unsafe { cuStreamDestroy_v2(self.handle) };
+    }
+}
+
+/// A count or an index, as the kernels take it.
+pub fn narrow(count: usize) -> u32 {
+    count.try_into().expect("the planner keeps every count below 2^32")
+}
