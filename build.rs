@@ -4,7 +4,7 @@
 #[path = "tools/curio/build.rs"]
 mod curio;
 
-#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "without kernels, only the planner's tests need it"))]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "without kernels, only the planner needs it"))]
 #[path = "cuda/interface.rs"]
 mod interface;
 

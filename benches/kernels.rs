@@ -29,6 +29,9 @@ struct Options {
     /// Gives an MSM this many vectors of scalars over the same points, as a sweep does. Times are for each vector.
     #[arg(long, value_name = "VECTORS", default_value = "1")]
     together: NonZeroU8,
+    /// Makes scalars repeat after so many, in each 65,536.
+    #[arg(long)]
+    distinct: Option<usize>,
     /// The most working space of an MSM, which then takes fewer windows at a time.
     #[arg(long, value_name = "MIB")]
     space: Option<u32>,
@@ -63,7 +66,7 @@ fn main() -> Result<()> {
     let replacements: Vec<_> = options.with.iter().map(PathBuf::as_path).collect();
     let (mut rig, runs) =
         (Rig::open(options.window, options.batch_affine, &replacements)?, usize::from(options.repeats) + 1);
-    rig.together = options.together;
+    (rig.together, rig.distinct) = (options.together, options.distinct);
     rig.space = options.space.map(|mib| (mib as usize) << 20);
     if let Some(path) = &options.peer {
         rig.peer =

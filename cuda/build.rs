@@ -8,6 +8,7 @@ use crate::interface::{assertions, kernels_in};
 
 /// Turing to Blackwell. Code for 8.0 also runs on 8.6 and 8.9.
 const DEFAULT_ARCHITECTURES: &str = "75;80;90;100;120";
+const OLDEST_ARCHITECTURE: u32 = 75;
 /// The first that knows Blackwell and `--compress-mode`.
 const OLDEST_RELEASE: (u32, u32) = (12, 8);
 const REMEDY: &str = "install the CUDA toolkit 13, and set CUDA_LIBRARY_PATH to its folder";
@@ -27,7 +28,9 @@ fn find_nvcc() -> PathBuf {
     let mut places = binaries.chain(folders("PATH")).map(|folder| folder.join("nvcc"));
     let nvcc = places.find(|nvcc| nvcc.is_file());
     let nvcc = nvcc.unwrap_or_else(|| stop(&format!("the `cuda` feature needs nvcc: {REMEDY}")));
-    if let Some((major, minor)) = release(&nvcc).filter(|&release| release < OLDEST_RELEASE) {
+    let (major, minor) = release(&nvcc).unwrap_or((13, 0));
+    println!("cargo::rustc-env=TOOLKIT_MAJOR={major}");
+    if (major, minor) < OLDEST_RELEASE {
         stop(&format!("{} is from CUDA {major}.{minor}, which is too old: {REMEDY}", nvcc.display()));
     }
     nvcc
@@ -41,10 +44,13 @@ fn release(nvcc: &Path) -> Option<(u32, u32)> {
 
 /// Machine code for each architecture, and the first one's PTX, which the driver compiles for later cards.
 fn targets() -> Vec<String> {
-    let list = env::var("CUDAARCHS").unwrap_or_else(|_| DEFAULT_ARCHITECTURES.to_owned());
-    let number =
-        |text: &str| text.trim().parse().unwrap_or_else(|_| stop("CUDAARCHS must be a list such as 86 or 80;90"));
-    let numbers: Vec<u32> = list.split([';', ',']).map(number).collect();
+    // The variable is CMake's too, which takes `86-real`, `90a`, `native` and `all`.
+    let listed = |list: &str| -> Vec<u32> {
+        let number = |text: &str| text.trim().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+        list.split([';', ',']).filter_map(number).filter(|&number| number >= OLDEST_ARCHITECTURE).collect()
+    };
+    let numbers = Some(listed(&env::var("CUDAARCHS").unwrap_or_default())).filter(|numbers| !numbers.is_empty());
+    let numbers = numbers.unwrap_or_else(|| listed(DEFAULT_ARCHITECTURES));
     let native = numbers.iter().map(|number| format!("-gencode=arch=compute_{number},code=sm_{number}"));
     native.chain([format!("-gencode=arch=compute_{0},code=compute_{0}", numbers[0])]).collect()
 }

@@ -35,10 +35,8 @@ template <class F> struct Point {
         return {p.x, p.y, z, z};
     }
 
-    INLINE Affine<F> affine() const {
-        const F over_zzz = invert(zzz);
-        return {x * square(zz * over_zzz), y * over_zzz};
-    }
+    INLINE Affine<F> affine(const F& over_zzz) const { return {x * square(zz * over_zzz), y * over_zzz}; }
+    INLINE Affine<F> affine() const { return affine(invert(zzz)); }
 
     INLINE Jacobian<F> jacobian() const { return {x * zz, y * zzz, zz}; }
 
@@ -67,12 +65,12 @@ template <class F> struct Point {
         finish_sum(other_x - x, other_y - y);
     }
 
+    // Out of line, since a sum almost never meets its own point.
+    static CALLED Point twice(Point p) { return p.doubled(); }
+
   private:
     // As the batch-affine kernel leaves its sums.
     INLINE bool is_affine() const { return zz == F::one() && zzz == F::one(); }
-
-    // Out of line, since a sum almost never meets its own point.
-    static CALLED Point twice(Point p) { return p.doubled(); }
 
     // Adds the point (x + run, y + rise, zz, zzz).
     INLINE void finish_sum(const F& run, const F& rise) {

@@ -19,22 +19,17 @@ struct Fp2 {
 
 // Three products and two reductions. The sums are below 2 p and need no reducing, and the imaginary
 // part, re im' + im re', is neither negative nor above 2 p^2.
-template <class Reduce> INLINE Fp2 product_with(Fp2 a, Fp2 b, Reduce reduce) {
+static CALLED Fp2 operator*(Fp2 a, Fp2 b) {
     FpWide real = FpWide::product(a.re, b.re), imaginary = FpWide::product(a.im, b.im), both;
     add_words<24>(both.w, real.w, imaginary.w);
-    const Fp re = reduce(real - imaginary);
+    const Fp re = (real - imaginary).reduce();
     add_words<12>(a.re.w, a.re.w, a.im.w);
     add_words<12>(b.re.w, b.re.w, b.im.w);
     imaginary = FpWide::product(a.re, b.re);
     sub_words<24>(imaginary.w, imaginary.w, both.w);
-    return {re, reduce(imaginary)};
+    return {re, imaginary.reduce()};
 }
 
-static CALLED Fp2 operator*(Fp2 a, Fp2 b) {
-    return product_with(a, b, [](const FpWide& wide) { return wide.reduce(); });
-}
-
-static INLINE Fp2 loose_product(const Fp2& a, const Fp2& b) { return a * b; }
 INLINE Fp2 tightened(const Fp2& a) { return a; }
 
 INLINE Fp2 square(const Fp2& a) { return {(a.re + a.im) * (a.re - a.im), (a.re + a.re) * a.im}; }

@@ -3,6 +3,7 @@
 
 template <class T> using DevicePtr = T*;
 template <class T> using Option = T;
+using u8 = uint8_t;
 using u16 = uint16_t;
 using Pair = uint2;
 using Quad = uint4;

@@ -5,6 +5,7 @@
 // the butterflies on bit k of the index use twiddle number `index >> (k + 1)`, so one table serves every size and stage.
 // A block works on a tile of 1,024 elements in shared memory, two stages at a time.
 #include "ntt.cuh"
+#include "scan.cuh"
 #include "spread.cuh"
 
 constexpr u32 TILE_BITS = NTT_TILE_BITS, TILE = NTT_TILE, THREADS = TILE / 4, BLOCKS = 3;
@@ -106,10 +107,10 @@ template <bool SPLIT, Table TABLE> INLINE void transform(Tile& tile, const Pass&
     __syncthreads();
 }
 
-INLINE void load(Tile& tile, const Pass& pass, const Fr* in) {
+INLINE void load(Tile& tile, const Pass& pass, const Values& in) {
     UNROLL for (u32 i = 0; i < 4; i++) {
         const u32 element = i * THREADS + threadIdx.x, index = pass.index(element);
-        tile.set(element, pass.holds(index) ? in[index] : Fr::zero());
+        tile.set(element, pass.holds(index) ? in.get(index) : Fr::zero());
     }
 }
 
@@ -120,24 +121,24 @@ template <class Visit> INLINE void each(const Pass& pass, Visit visit) {
 }
 
 // One pass of splitting `in`, or its product with `times` unless that is null.
-template <Table TABLE> INLINE void split(Tile& tile, const Pass& pass, const Fr* in, const Fr* times, Fr* out) {
+template <Table TABLE> INLINE void split(Tile& tile, const Pass& pass, const Values& in, const Fr* times, Fr* out) {
     load(tile, pass, in);
     if (times) each(pass, [&](u32 element, u32 index) { tile.set(element, tile.get(element) * times[index]); });
     transform<true, TABLE>(tile, pass);
     each(pass, [&](u32 element, u32 index) { out[index] = tile.get(element); });
 }
 
-KERNEL(THREADS, BLOCKS, ntt_split, Pass pass, const Fr* in, const Fr* times, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_split, Pass pass, Values in, const Fr* times, Fr* out) {
     __shared__ Tile tile;
     split<FULL>(tile, pass, in, times, out);
 }
 
-KERNEL(THREADS, BLOCKS, ntt_split_short, Pass pass, const Fr* in, const Fr* times, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_split_short, Pass pass, Values in, const Fr* times, Fr* out) {
     __shared__ Tile tile;
     split<SHORT>(tile, pass, in, times, out);
 }
 
-KERNEL(THREADS, BLOCKS, ntt_merge, Pass pass, const Fr* in, Finish finish, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_merge, Pass pass, Values in, Finish finish, Fr* out) {
     __shared__ Tile tile;
     load(tile, pass, in);
     transform<false, FULL>(tile, pass);
@@ -150,7 +151,7 @@ INLINE Fr power(const Fr* powers, u32 index) { return powers[index % TILE] * pow
 // The last pass of a split and the first of a merge. Between them, coefficient k is multiplied by its
 // entry of `powers`, or if that is null by k / 2^32.
 template <Table TABLE>
-INLINE void turn(Tile& tile, const Pass& pass, const Fr* in, const Fr* powers, const Finish& finish, Fr* out) {
+INLINE void turn(Tile& tile, const Pass& pass, const Values& in, const Fr* powers, const Finish& finish, Fr* out) {
     load(tile, pass, in);
     transform<true, TABLE>(tile, pass);
     each(pass, [&](u32 element, u32 index) {
@@ -161,12 +162,12 @@ INLINE void turn(Tile& tile, const Pass& pass, const Fr* in, const Fr* powers, c
     each(pass, [&](u32 element, u32 index) { out[index] = finish(tile.get(element), index); });
 }
 
-KERNEL(THREADS, BLOCKS, ntt_turn, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_turn, Pass pass, Values in, const Fr* powers, Finish finish, Fr* out) {
     __shared__ Tile tile;
     turn<FULL>(tile, pass, in, powers, finish, out);
 }
 
-KERNEL(THREADS, BLOCKS, ntt_turn_short, Pass pass, const Fr* in, const Fr* powers, Finish finish, Fr* out) {
+KERNEL(THREADS, BLOCKS, ntt_turn_short, Pass pass, Values in, const Fr* powers, Finish finish, Fr* out) {
     __shared__ Tile tile;
     turn<SHORT>(tile, pass, in, powers, finish, out);
 }
@@ -177,11 +178,44 @@ KERNEL(256, 2, ntt_unwrap, const Fr* wrapped, const Fr* powers, const Fr* produc
     if (index < count) out[index] = wrapped[index] * power(powers, index) - product[index];
 }
 
+// Part of a vector. If it has `groups`, its zeros are left out: for each 32 values, those tell which are not zero, and where
+// the first of them is.
+struct Packed {
+    Fr* values;
+    uint2* groups;
+
+    INLINE Fr get(u32 index) const {
+        if (!groups) return values[index];
+        const uint2 group = groups[index / 32];
+        return group.x >> index % 32 & 1 ? values[group.y + __popcll(group.x & ((1u << index % 32) - 1))] : Fr::zero();
+    }
+};
+
+// `used` counts the values in `packed`. Its groups must be zero before.
+KERNEL(256, 4, ntt_pack, const Fr* values, u32 count, Packed packed, u32* used) {
+    __shared__ u32 base;
+    const u32 index = thread_index();
+    const Fr value = index < count ? values[index] : Fr::zero();
+    const Scanned scanned = block_scan<256>(!value.is_zero());
+    if (threadIdx.x == 0) base = atomicAdd(used, scanned.total);
+    __syncthreads();
+    if (index % 32 == 0 && index < count) packed.groups[index / 32].y = base + scanned.before;
+    if (value.is_zero()) return;
+    packed.values[base + scanned.before] = value;
+    atomicAdd(&packed.groups[index / 32].x, 1u << index % 32);
+}
+
+// Adds the number of values that are not zero to the count for each 2^stretch_bits of them, which are 256 or more.
+KERNEL(256, 4, ntt_count_live, const Fr* values, u32 count, u32 stretch_bits, u32* counts) {
+    const u32 index = thread_index(), live = block_scan<256>(index < count && !values[index].is_zero()).total;
+    if (threadIdx.x == 0 && live) atomicAdd(&counts[index >> stretch_bits], live);
+}
+
 // Combines `count` values from `first` on with those of a vector that was kept, which `kept` starts with.
-KERNEL(256, 2, ntt_combine, Fr* values, u32 first, u32 count, const Fr* kept, u32 how, const Fr* powers) {
+KERNEL(256, 2, ntt_combine, Fr* values, u32 first, u32 count, Packed kept, u32 how, const Fr* powers) {
     if (thread_index() >= count) return;
     const u32 index = first + thread_index();
-    const Fr value = values[index], other = kept[thread_index()];
+    const Fr value = values[index], other = kept.get(thread_index());
     if (how == COMBINE_ADD) values[index] = value + other;
     else if (how == COMBINE_MULTIPLY) values[index] = value * other;
     else if (how == COMBINE_UNWRAP) values[index] = other * power(powers, index) - value;

@@ -143,7 +143,8 @@ template <bool SPLIT> INLINE void octet(Quarters* v, const Matrix* matrices, u32
 }
 
 // The stages on six bits from `low` up. Each block takes an equal range of the tiles, in which twiddles seldom change.
-template <bool SPLIT> INLINE void pass(const Fr* twiddles, u32 log_size, u32 low, const Fr* in, const Finish& finish, Fr* out) {
+template <bool SPLIT, bool CODED, bool FINISHED>
+INLINE void pass(const Fr* twiddles, u32 log_size, u32 low, const Values& in, const Finish& finish, Fr* out) {
     Shared& shared = *dynamic_shared<Shared>();
     const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const u32 columns = 1 << (log_size - STAGES), tiles = columns / COLUMNS;
@@ -164,20 +165,27 @@ template <bool SPLIT> INLINE void pass(const Fr* twiddles, u32 log_size, u32 low
         column += count;
 
         Quarters v[8];
+        u32 codes[8][2];
+        const auto index = [&](u32 first, u32 i, u32 half) { return first + (row(SPLIT, i) << low) + 8 * half + lane / 4; };
+        const auto load_codes = [&](u32 first) {
+            UNROLL for (u32 i = 0; i < 16; i++) codes[i / 2][i % 2] = CODED ? in.codes[index(first, i / 2, i % 2)] : WIDE_CODE;
+        };
         const auto load = [&](u32 first) {
             UNROLL for (u32 i = 0; i < 8; i++) {
-                const uint2* from = reinterpret_cast<const uint2*>(in + first + (row(SPLIT, i) << low)) + lane;
-                const uint2 a = from[0], b = from[32];
+                const Fr *left = in.at(index(first, i, 0), codes[i][0]), *right = CODED ? in.at(index(first, i, 1), codes[i][1]) : left + 8;
+                const uint2 a = reinterpret_cast<const uint2*>(left)[lane % 4], b = reinterpret_cast<const uint2*>(right)[lane % 4];
                 v[i] = {{{a.x, b.x}, {a.y, b.y}}};
             }
         };
-        load(first);
+        load_codes(first), load(first);
         __syncthreads();
         NO_UNROLL for (; first <= last; first += COLUMNS) {
             const u32 line = first + (row(SPLIT, lane / 4) << low) + lane % 4 * 4;
-            if (first < last) prefetch(in + line + COLUMNS);
-            if (finish.times) prefetch(finish.times + line);
-            if (finish.plus) prefetch(finish.plus + line);
+            if (first < last) CODED ? load_codes(first + COLUMNS) : prefetch(in.full + line + COLUMNS);
+            // The four elements that this thread will write.
+            const auto written = [&](u32 k) { return first + (row(!SPLIT, lane / 8 + k / 2 * 4) << low) + k % 2 * 8 + lane % 8; };
+            Finish::Row rows[4];
+            if (FINISHED) UNROLL for (u32 k = 0; k < 4; k++) rows[k] = finish.load(written(k));
 
             octet<SPLIT>(v, shared.matrices, SPLIT ? 1 : 8 + warp, true);
             __syncthreads();
@@ -189,25 +197,28 @@ template <bool SPLIT> INLINE void pass(const Fr* twiddles, u32 log_size, u32 low
             if (first < last) load(first + COLUMNS);
             __syncwarp();
 
-            NO_UNROLL for (u32 i = lane / 8; i < 8; i += 4) {
+            NO_UNROLL for (u32 k = 0; k < 4; k += 2) {
                 u32 quarters[2][4][3];
                 UNROLL for (u32 t = 0; t < 4; t++) {
-                    const Quarters both = cells[row(!SPLIT, i)].get(lane % 8 * 4 + t);
+                    const Quarters both = cells[row(!SPLIT, lane / 8 + 2 * k)].get(lane % 8 * 4 + t);
                     UNROLL for (u32 j = 0; j < 6; j++) quarters[j % 2][t][j / 2] = both.w[j / 2][j % 2];
                 }
                 UNROLL for (u32 half = 0; half < 2; half++) {
-                    const u32 index = first + (row(!SPLIT, i) << low) + 8 * half + lane % 8;
-                    out[index] = finish(joined(quarters[half]), index);
+                    const Fr value = joined(quarters[half]);
+                    out[written(k + half)] = FINISHED ? finish(value, written(k + half), rows[half]) : value;
+                    if (FINISHED) rows[half] = rows[2 + half];
                 }
             }
         }
     }
 }
 
-KERNEL(THREADS, 1, ntt_matrix_split, const Fr* twiddles, u32 log_size, u32 low, const Fr* in, Fr* out) {
-    pass<true>(twiddles, log_size, low, in, {}, out);
+KERNEL(THREADS, 1, ntt_matrix_split, const Fr* twiddles, u32 log_size, u32 low, Values in, Fr* out) {
+    if (in.codes) pass<true, true, false>(twiddles, log_size, low, in, {}, out);
+    else pass<true, false, false>(twiddles, log_size, low, in, {}, out);
 }
 
-KERNEL(THREADS, 1, ntt_matrix_merge, const Fr* twiddles, u32 log_size, u32 low, const Fr* in, Finish finish, Fr* out) {
-    pass<false>(twiddles, log_size, low, in, finish, out);
+KERNEL(THREADS, 1, ntt_matrix_merge, const Fr* twiddles, u32 log_size, u32 low, Values in, Finish finish, Fr* out) {
+    if (finish.times.full || finish.plus) pass<false, false, true>(twiddles, log_size, low, in, finish, out);
+    else pass<false, false, false>(twiddles, log_size, low, in, {}, out);
 }

@@ -3,9 +3,10 @@
 #pragma once
 #include "curve.cuh"
 #include "runs.cuh"
+#include "witness.cuh"
 
 // Folds the pieces of each bucket that several runs share. Piece 0 is the bucket's slot. After a launch
-// only the first `width` pieces count, and the next launch has a quarter of that width.
+// only the first `width` pieces count, and the next launch has a quarter of that width, down to LAST_PIECES.
 KERNEL(128, 2, NAMED(fold_pieces), Runs runs, u32 width, Point<F>* slots) {
     if (width > runs.last_piece()) return;
     const u32 run = thread_index(), length = runs.length();
@@ -18,6 +19,18 @@ KERNEL(128, 2, NAMED(fold_pieces), Runs runs, u32 width, Point<F>* slots) {
     Point<F> sum = target;
     NO_UNROLL for (u32 other = piece; other < pieces; other += width) sum += later[other];
     target = sum;
+}
+
+// Ends that, with a thread for each bucket. Where most have several pieces, this keeps a warp's lanes busy.
+KERNEL(128, 2, NAMED(fold_last_pieces), Runs runs, Point<F>* slots) {
+    const u32 bucket = thread_index(), length = runs.length();
+    if (bucket >= runs.buckets || runs.offsets[bucket] == runs.offsets[bucket + 1]) return;
+    const u32 first_run = runs.offsets[bucket] / length;
+    const u32 pieces = min((runs.offsets[bucket + 1] - 1) / length - first_run + 1, LAST_PIECES);
+    if (pieces == 1) return;
+    Point<F> sum = slots[bucket];
+    NO_UNROLL for (u32 piece = 1; piece < pieces; piece++) sum += slots[runs.buckets + first_run + piece];
+    slots[bucket] = sum;
 }
 
 // For n neighbouring buckets B_1 to B_n: the sum of j B_j, and n times the sum of B_j.
@@ -55,6 +68,23 @@ KERNEL(128, 2, NAMED(to_jacobian), const Point<F>* in, u32 count, Jacobian<F>* o
     if (thread_index() < count) out[thread_index()] = in[thread_index()].jacobian();
 }
 
+// A thread converts up to AFFINE_BATCH points with one inversion. `out` holds the running products meanwhile.
+KERNEL(128, 2, NAMED(to_affine), const Point<F>* in, u32 count, Affine<F>* out) {
+    const u32 stride = gridDim.x * blockDim.x;
+    u32 index = thread_index();
+    F product = F::one();
+    NO_UNROLL for (; index < count; index += stride) {
+        out[index].x = product;
+        if (!in[index].is_identity()) product = product * in[index].zzz;
+    }
+    F inverse = invert(product);
+    NO_UNROLL while (index >= stride) {
+        const Point<F>& point = in[index -= stride];
+        out[index] = point.is_identity() ? Affine<F>::identity() : point.affine(inverse * out[index].x);
+        if (!point.is_identity()) inverse = inverse * point.zzz;
+    }
+}
+
 // Adds each bucket of a chunk's patterns to its total. Bucket b is pattern b + 1.
 KERNEL(128, 2, NAMED(keep_patterns), Runs runs, const Point<F>* slots, Point<F>* totals) {
     const u32 bucket = thread_index();
@@ -72,4 +102,16 @@ KERNEL(128, 2, NAMED(fold_patterns), Point<F>* totals, u32 half) {
     Point<F> sum = *place;
     sum += place[half];
     *place = sum;
+}
+
+// Adds the points of a chunk of a witness's padding to one total for each variable of a copy. Copies have `period`
+// variables, and one begins at `start`, which is not after the chunk.
+KERNEL(128, 2, NAMED(add_copies), Subset present, u32 start, u32 period, const Affine<F>* points, Point<F>* totals) {
+    if (thread_index() >= period) return;
+    const u32 first = present.first + thread_index();
+    Point<F>& total = totals[(first - start) % period];
+    Point<F> sum = total;
+    NO_UNROLL for (u32 variable = first; variable < present.end; variable += period)
+        if (const u32 point = present.rank(variable); point != NONE) sum += points[point];
+    total = sum;
 }

@@ -1,6 +1,7 @@
 // Evaluates the rows of a compiled circuit's matrix on a packed witness. A launch does one block of the
 // circuit in all its instances, neighbouring thread blocks taking the same rows, which share the cache.
 #include "shapes.cuh"
+#include "values.cuh"
 #include "witness.cuh"
 
 constexpr u32 THREADS = ROW_THREADS;
@@ -40,21 +41,14 @@ struct Block {
     }
 };
 
-// Stores a row's value.
-struct Store {
-    Fr* out;
-
-    INLINE void operator()(u32 row, const Fr& value) const { out[row] = value; }
-};
-
-// Multiplies a row's place by its value, less its bit of `less`, and adds its entry of `plus`. Either may be null.
+// Multiplies a row's place by its value, less its offset in `less`, and adds its entry of `plus`. Either may be null.
 struct Scale {
     Fr* out;
     const u32* less;
     const Fr* plus;
 
-    INLINE void operator()(u32 row, Fr value) const {
-        if (less && less[row / 32] >> row % 32 & 1) value = value - Fr::one();
+    INLINE void set(u32 row, Fr value) const {
+        if (const u32 code = offset_code(less, row)) value = value - SMALL[code];
         value = out[row] * value;
         out[row] = plus ? value + plus[row] : value;
     }
@@ -65,7 +59,7 @@ template <class Put> INLINE void short_rows(const Block& block, u32 rows, const 
     if (row >= rows) return;
     const u32 start = block.starts[row], end = block.starts[row + 1];
     const Instance at = block.instance();
-    if (end - start <= LONG_ROW) put(at.first_row + row, block.sum(witness, at, start, end, 1));
+    if (end - start <= LONG_ROW) put.set(at.first_row + row, block.sum(witness, at, start, end, 1));
 }
 
 template <class Put> INLINE void long_rows(const Block& block, const u32* rows, u32 count, const Witness& witness, Put put) {
@@ -79,15 +73,15 @@ template <class Put> INLINE void long_rows(const Block& block, const u32* rows, 
         UNROLL for (int i = 0; i < 8; i++) other.w[i] = __shfl_up_sync(0xffffffff, sum.w[i], step);
         sum = sum + other;
     }
-    if (lane == 31 && row != NONE) put(at.first_row + row, sum);
+    if (lane == 31 && row != NONE) put.set(at.first_row + row, sum);
 }
 
-KERNEL(THREADS, 8, rows_short, Block block, u32 rows, Witness witness, Fr* out) {
-    short_rows(block, rows, witness, Store{out});
+KERNEL(THREADS, 8, rows_short, Block block, u32 rows, Witness witness, Values out) {
+    short_rows(block, rows, witness, out);
 }
 
-KERNEL(THREADS, 8, rows_long, Block block, const u32* rows, u32 count, Witness witness, Fr* out) {
-    long_rows(block, rows, count, witness, Store{out});
+KERNEL(THREADS, 8, rows_long, Block block, const u32* rows, u32 count, Witness witness, Values out) {
+    long_rows(block, rows, count, witness, out);
 }
 
 KERNEL(THREADS, 8, rows_short_scale, Block block, u32 rows, Witness witness, Scale scale) {

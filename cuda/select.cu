@@ -4,12 +4,12 @@
 
 constexpr u32 THREADS = 256;
 
-// The variables of words [first_word, end_word) that have a point in a list.
+// The variables from word `first_word` on and below `end` that have a point in a list.
 struct Members {
     const u64* present;
     // For each 64 variables, the number of the list's points before them.
     const u32* ranks;
-    u32 first_word, end_word;
+    u32 first_word, end;
 };
 
 // Appends to `out`, in no particular order, and counts in `taken`. With `scalars` null: an entry for each
@@ -19,8 +19,10 @@ KERNEL(THREADS, 4, select_points, Members members, Witness witness, u32* taken, 
     __shared__ u32 places[THREADS], base;
     const u32 first = members.first_word + blockIdx.x * THREADS, mine = first + threadIdx.x;
     u64 pick = 0;
-    if (mine < members.end_word)
+    if (64 * mine < members.end) {
         pick = members.present[mine] & (scalars ? witness.planes[mine].mask : witness.planes[mine].bits);
+        pick &= ~u64(0) >> (64 - min(members.end - 64 * mine, 64u));
+    }
     const Scanned scanned = block_scan<THREADS>(__popcll(pick));
     picks[threadIdx.x] = pick, places[threadIdx.x] = scanned.before;
     if (threadIdx.x == 0) base = atomicAdd(taken, scanned.total);

@@ -6,7 +6,6 @@
 #pragma once
 #include "fp2.cuh"
 #include "matrix.cuh"
-#include "shapes.cuh"
 
 // The matrix, as the lanes hold it: six tiles of 8 columns for the first 32 rows, and then for the other 16.
 struct Reducer {
@@ -45,7 +44,6 @@ class Warp {
   public:
     // Through which the lanes pass their numbers to the tensor cores, and back.
     using Exchange = uint4[4][LINE];
-    static_assert(sizeof(Exchange) == EXCHANGE_BYTES);
 
     INLINE explicit Warp(Exchange& cells, u32 lane = threadIdx.x % 32)
         : own(&cells[0][lane]), rows(&cells[lane / 16][lane % 16]), quarters(&cells[lane % 4][lane / 4]) {
@@ -101,10 +99,31 @@ static CALLED Fp square(Warp warp, Fp a) {
     return warp.reduce_loosely(wide).reduced();
 }
 
-static CALLED Fp2 loose_product(Warp warp, Fp2 a, Fp2 b) {
-    return product_with(a, b, [&](const FpWide& wide) { return warp.reduce_loosely(wide).reduced(); });
+// In Fp2 they are made of calls of the one above. A copy of its own would save a reduction, but is a tenth slower: the
+// loop no longer fits the instruction cache.
+static INLINE Fp2 loose_product(const Warp& warp, const Fp2& a, const Fp2& b) {
+    const Fp re = tightened(loose_product(warp, a.re, b.re)), im = tightened(loose_product(warp, a.im, b.im));
+    Fp sum_a, sum_b;
+    add_words<12>(sum_a.w, a.re.w, a.im.w), add_words<12>(sum_b.w, b.re.w, b.im.w);
+    return {re - im, tightened(loose_product(warp, sum_a, sum_b)) - re - im};
 }
 
 static INLINE Fp2 square(const Warp& warp, const Fp2& a) {
     return {tightened(loose_product(warp, a.re + a.im, a.re - a.im)), tightened(loose_product(warp, a.re + a.re, a.im))};
 }
+
+// re^2 + im^2.
+#if NORM == 1
+static CALLED Fp loose_norm(Warp warp, Fp2 a) {
+    FpWide sum, other;
+    square_wide<12>(sum.w, a.re.w), square_wide<12>(other.w, a.im.w);
+    add_words<24>(sum.w, sum.w, other.w);
+    return warp.reduce_loosely(sum);
+}
+#elif NORM == 2
+static INLINE Fp loose_norm(const Warp& warp, const Fp2& a) { return square(warp, a.re) + square(warp, a.im); }
+#else
+static INLINE Fp loose_norm(const Warp& warp, const Fp2& a) {
+    return tightened(loose_product(warp, a.re, a.re)) + tightened(loose_product(warp, a.im, a.im));
+}
+#endif

@@ -34,3 +34,17 @@ struct Windows {
         return i32(__funnelshift_r(words[word * stride], high, shift) & ((1 << size) - 1)) - (1 << (size - 1));
     }
 };
+
+// The windows from `first` on, of one pass. Several vectors of scalars may share the points. The `period` windows of each
+// then follow those of the one before.
+struct WindowGroup {
+    Windows windows;
+    u32 first, period;
+
+    // Counted from the group's start.
+    INLINE u32 first_bucket(u32 window) const { return buckets_before(window) - buckets_before(first); }
+
+    INLINE u32 buckets_before(u32 window) const {
+        return window / period * windows.first_bucket(period) + windows.first_bucket(window % period);
+    }
+};

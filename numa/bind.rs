@@ -43,9 +43,14 @@ pub fn bound_nodes(word: &AtomicU64) -> io::Result<Vec<u32>> {
 /// The nodes that the process may take memory from, by its cpuset and by an inherited `numactl --membind`.
 pub fn allowed_nodes() -> Option<Vec<u32>> {
     match policy(std::ptr::null(), 0).ok()? {
-        (libc::MPOL_BIND, nodes) => Some(nodes),
+        (mode, nodes) if binds(mode) => Some(nodes),
         _ => Some(policy(std::ptr::null(), MPOL_F_MEMS_ALLOWED).ok()?.1),
     }
+}
+
+/// Whether a mode is a strict one whose mask names real nodes. The kernel returns it with its flags.
+fn binds(mode: c_int) -> bool {
+    mode & !(libc::MPOL_F_STATIC_NODES | libc::MPOL_F_NUMA_BALANCING) == libc::MPOL_BIND
 }
 
 fn policy(address: *const AtomicU64, flags: c_ulong) -> io::Result<(c_int, Vec<u32>)> {
@@ -58,4 +63,19 @@ fn policy(address: *const AtomicU64, flags: c_ulong) -> io::Result<(c_int, Vec<u
     }
     let nodes = (0..MAX_NODES).filter(|node| mask[node / WORD_BITS] >> (node % WORD_BITS) & 1 == 1);
     Ok((mode, nodes.map(|node| node as u32).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mode_is_read_without_its_flags() {
+        assert!(
+            [0, libc::MPOL_F_STATIC_NODES, libc::MPOL_F_NUMA_BALANCING]
+                .iter()
+                .all(|flag| binds(libc::MPOL_BIND | flag))
+        );
+        assert!(!binds(libc::MPOL_PREFERRED | libc::MPOL_F_STATIC_NODES));
+    }
 }

@@ -377,6 +377,17 @@ fn bench_sweeps_on_one_load_with_urgent_work_beside() {
 }
 
 #[test]
+fn bench_sets_deadlines_beside_a_quiet_run() {
+    let deadlines = "--deadline b --deadline-partitions 2 --deadline-count 2 --deadline-gap 0";
+    let summary = Place::new().json(&format!("bench a -n 2 -j 1 --json --verify {deadlines}"));
+    let [quiet, busy] = &summary["runs"].as_array().unwrap()[..] else { panic!("{summary}") };
+    assert_eq!((&quiet["settings"], &quiet["deadline_latency_seconds"]), (&"j=1 quiet".into(), &Value::Null));
+    assert_eq!(busy["deadline_latency_seconds"].as_array().unwrap().len(), 4);
+    assert!(busy["seconds_lost_per_deadline"].is_f64());
+    assert_eq!(summary["accepted_by_filecoin"], 2 + 2 + 4 + busy["proofs"].as_u64().unwrap());
+}
+
+#[test]
 fn a_short_soak_meets_faults_and_loses_nothing() {
     let report = Place::new().ok("soak a -n 50 --input-share 0 --faults 20 --seed 1");
     let numbers = |start: &str| -> Vec<u64> {

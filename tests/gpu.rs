@@ -11,12 +11,15 @@ fn the_cuda_backend() {
 #[cfg(feature = "cuda")]
 mod cuda {
     use std::fs::File;
+    use std::os::unix::fs::FileExt;
+    use std::path::PathBuf;
     use std::process::Command;
 
     use bellperson::groth16::{Proof, generate_random_parameters, prepare_verifying_key, verify_proof};
     use blstrs::Bls12;
+    use ringprover::internal::probe::open_backends;
     use ringprover::internal::{Mix, Rig, Suite, Toy, check_backends, check_streaming};
-    use ringprover::{Config, Engine, Error, Request, Status};
+    use ringprover::{Config, Engine, Error, Priority, Request, Status};
 
     fn config(settings: &[(&str, &str)]) -> Config {
         let mut config = Config::default();
@@ -89,25 +92,59 @@ mod cuda {
         Ok(())
     }
 
-    #[test]
-    #[ignore = "needs a GPU or the emulator"]
-    fn circuits_that_each_fill_the_cap_alternate_within_it() -> Result<(), Error> {
-        let (folder, mut config) = (tempfile::tempdir().unwrap(), config(&[("RINGPROVER_VRAM", "2MiB")]));
+    /// An engine under a cap, and two circuits with their parameter files.
+    fn two_circuits(cap: &str, rows: usize) -> (tempfile::TempDir, Engine, [(Toy, PathBuf); 2]) {
+        let (folder, mut config) = (tempfile::tempdir().unwrap(), config(&[("RINGPROVER_VRAM", cap)]));
         config.cache_dir = folder.path().join("cache");
         let circuits = [Mix::Mixed, Mix::Fields].map(|mix| {
-            let (toy, path) = (Toy::new(mix, 100, 1).repeated(2), folder.path().join(format!("{mix:?}.params")));
+            let (toy, path) = (Toy::new(mix, rows, 1).repeated(2), folder.path().join(format!("{mix:?}.params")));
             let parameters = generate_random_parameters::<Bls12, _, _>(toy, &mut rand::thread_rng()).unwrap();
             parameters.write(File::create(&path).unwrap()).unwrap();
             (toy, path)
         });
-        let (engine, mut used) = (Engine::start(config)?, Vec::new());
-        for (seed, (toy, path)) in (0..4).zip(circuits.iter().cycle()) {
+        (folder, Engine::start(config).unwrap(), circuits)
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn circuits_that_each_fill_the_cap_take_turns_and_stop_reading_their_files() -> Result<(), Error> {
+        let ((_folder, engine, circuits), mut used) = (two_circuits("2MiB", 100), Vec::new());
+        for (seed, (toy, path)) in (0..6).zip(circuits.iter().cycle()) {
+            if seed >= 3 {
+                // The points go, and nothing by which a new file would be noticed changes.
+                let file = File::options().write(true).open(path).unwrap();
+                let before = file.metadata().unwrap();
+                file.write_all_at(&[0; 96], before.len() - 96).unwrap();
+                file.set_modified(before.modified().unwrap()).unwrap();
+            }
             engine.prove(Request::circuits(vec![toy.with_values(seed)], path))?;
             let Status { circuits, devices, .. } = engine.status();
-            assert!(circuits.len() == 1 && devices[0].peak_bytes <= 2 << 20, "{circuits:?} {devices:?}");
+            let loaded = circuits.iter().filter(|circuit| circuit.loaded).count();
+            assert!(loaded == 1 && devices[0].peak_bytes <= 2 << 20, "{circuits:?} {devices:?}");
             used.push(devices[0].used_bytes);
         }
-        assert_eq!(used[..2], used[2..]);
+        assert_eq!(used[..2], used[4..]);
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn an_urgent_circuit_takes_what_is_left_and_evicts_nothing() -> Result<(), Error> {
+        let run = |cap: &str, priority| {
+            let (_folder, engine, circuits) = two_circuits(cap, 100);
+            for ((toy, path), priority) in circuits.into_iter().zip([Priority::Normal, priority]) {
+                engine.prove(Request::circuits(vec![toy], path).priority(priority))?;
+            }
+            Ok::<_, Error>(engine.status().circuits.iter().map(|it| it.device_bytes).collect::<Vec<_>>())
+        };
+        // A tenth is kept for WinningPoSt.
+        let both = run("1GiB", Priority::Normal)?;
+        let cap = format!("{}B", (both[0] + both[1] * 9 / 10) * 10 / 9);
+        let (ordinary, urgent) = (run(&cap, Priority::Normal)?, run(&cap, Priority::High)?);
+        assert!(
+            ordinary == [0, both[1]] && urgent[0] == both[0] && urgent[1] < both[1],
+            "{both:?} {ordinary:?} {urgent:?}"
+        );
         Ok(())
     }
 
@@ -133,7 +170,37 @@ mod cuda {
             report["gpus"].as_array().into_iter().flatten().map(|gpu| gpu["name"].clone()).collect::<Vec<_>>()
         };
         assert_eq!(doctor("2,0"), ["host emulator 4", "host emulator 5"]);
-        assert!(doctor("auto").is_empty());
+        assert_eq!(doctor("auto"), ["host emulator 5", "host emulator 4"]);
+        assert!(doctor("1").is_empty());
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn emulated_old_cards_and_drivers_are_named_by_the_program() {
+        let message = |variable, value| {
+            let mut program = Command::new(env!("CARGO_BIN_EXE_ringprover"));
+            program.args(["self-test", "nothing"]).env("RINGPROVER_BACKEND", "cuda").env("CUDA_VISIBLE_DEVICES", "7");
+            String::from_utf8(program.env(variable, value).output().unwrap().stderr).unwrap()
+        };
+        let (card, driver) = (message("EMULATOR_OLD", "7"), message("EMULATOR_DRIVER", "12020"));
+        assert!(card.contains("at 0000:07:00.0) is older than Turing"), "{card}");
+        assert!(driver.contains("too old: it runs CUDA 12.2") && !driver.contains("CUDAARCHS"), "{driver}");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn a_card_is_tuned_once_and_one_that_imitates_another_never() -> Result<(), Error> {
+        let (folder, mut config) = (tempfile::tempdir().unwrap(), config(&[]));
+        config.cache_dir = folder.path().to_owned();
+        let card = |config: &Config| open_backends(config).unwrap().remove(0);
+        assert_eq!(card(&config).tuned(), None);
+        let tuned = card(&config).tune()?.unwrap();
+        assert!(tuned.milliseconds.len() == 3 && tuned.milliseconds.contains_key(&tuned.choice), "{tuned:?}");
+        assert_eq!(card(&config).tuned().map(|kept| kept.choice), Some(tuned.choice));
+        config.set("RINGPROVER_LIKE", "rtx4090,pcie3")?;
+        assert_eq!((card(&config).tuned(), card(&config).tune()?), (None, None));
+        assert!(card(&config).info().name.ends_with("as an emulated rtx4090 at 12 GB/s"));
+        Ok(())
     }
 
     #[test]
@@ -157,8 +224,8 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU or the emulator"]
-    fn proofs_are_bellpersons() {
-        assert_eq!(suite(&[]), Ok(()));
+    fn proofs_are_bellpersons_as_an_rtx_3080() {
+        assert_eq!(suite(&[("RINGPROVER_LIKE", "rtx3080")]), Ok(()));
     }
 
     #[test]
@@ -185,6 +252,18 @@ mod cuda {
             for (in_g2, count, live_percent) in cases {
                 rig.msm(in_g2, count, live_percent, 1)?;
             }
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn equal_scalars_are_merged_within_each_vector() -> Result<(), Error> {
+        // A few large sets, and many pairs beside single scalars. Merging begins at a size that depends on the card.
+        for (in_g2, affine, distinct) in [(false, true, 5), (false, false, 2500), (true, true, 40)] {
+            let mut rig = Rig::open(None, Some(affine), &[])?;
+            (rig.distinct, rig.together) = (Some(distinct), 2.try_into().unwrap());
+            rig.msm(in_g2, if rig.name().contains("emulator") { 3333 } else { 777_777 }, 90, 1)?;
         }
         Ok(())
     }

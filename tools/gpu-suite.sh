@@ -10,7 +10,7 @@ run() {
   local affine=$1 only=$2 wrapper=() output
   [ "$tool" = plain ] || wrapper=(compute-sanitizer --tool "$tool" --error-exitcode 1)
   # racecheck watches shared memory, which only these kernels have.
-  [ "$tool" != racecheck ] || wrapper+=(--kernel-name 'regex=^(ntt_(split|merge|turn|matrix)|sort_|select_|g[12]_add_affine)')
+  [ "$tool" != racecheck ] || wrapper+=(--kernel-name 'regex=^(ntt_(split|merge|turn|matrix|pack)|sort_|select_|merge_|g[12]_add_affine|g1_add_runs_tensor)')
   if output=$(RINGPROVER_BACKEND=cuda RINGPROVER_BATCH_AFFINE=$affine "${wrapper[@]}" "$program" self-test "$only" 2>&1); then
     echo "$tool, batch-affine $affine: $(grep -E 'passed|SUMMARY' <<<"$output" | paste -s -d ' ')"
   else

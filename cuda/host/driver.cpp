@@ -5,6 +5,9 @@
 //
 // There is one card, or one for each digit of CUDA_VISIBLE_DEVICES, all in one memory. For tests:
 //   EMULATOR_BUSY=N   the card with that digit refuses a context
+//   EMULATOR_OLD=N    the card with that digit is from before Turing
+//   EMULATOR_DRIVER=N the driver has that version, such as 12040
+//   EMULATOR_SHARED=N a block can have N bytes of shared memory
 //   EMULATOR_MEMORY=N the card has N bytes for the backend, instead of 16 GiB
 //   EMULATOR_LEFT=N   after the first question about memory, another process takes all but N bytes
 //   EMULATOR_LOST=1   the first launch fails, and so does every later launch, allocation or question about memory
@@ -29,8 +32,8 @@ enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO
 static const size_t MEMORY = getenv("EMULATOR_MEMORY") ? strtoull(getenv("EMULATOR_MEMORY"), nullptr, 10) : size_t(16) << 30;
 constexpr size_t PAGE = 4096;
 // As in src/backend/cuda/plan/budget.rs: memory that shows as free, and that the driver takes for itself.
-constexpr size_t DRIVER = 768 << 20;
-constexpr int MOST_THREADS = 0, MULTIPROCESSOR_COUNT = 16, MOST_SHARED_MEMORY = 97;
+constexpr size_t DRIVER = 256 << 20;
+constexpr int MOST_THREADS = 0, MULTIPROCESSOR_COUNT = 16, PCI_BUS = 33, CAPABILITY_MAJOR = 75, MOST_SHARED_MEMORY = 97;
 
 struct Stream {
     std::deque<std::function<void()>> queue;
@@ -90,11 +93,15 @@ static int handle(void** out) { return *out = &card, OK; }
 extern "C" {
 
 int cuInit(unsigned) { return visible().empty() ? NO_DEVICE : OK; }
+int cuDriverGetVersion(int* version) { return *version = getenv("EMULATOR_DRIVER") ? atoi(getenv("EMULATOR_DRIVER")) : 13000, OK; }
 int cuGetErrorString(int, const char** text) { return *text = "the emulator refused", OK; }
 int cuDeviceGetCount(int* count) { return *count = visible().size(), OK; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, OK; }
 int cuDeviceGetName(char* name, int length, int device) { return snprintf(name, length, "host emulator %c", visible()[device]), OK; }
-int cuDeviceGetAttribute(int* value, int attribute, int) {
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+    const char* old = getenv("EMULATOR_OLD");
+    if (attribute == CAPABILITY_MAJOR) return *value = old && *old == visible()[device] ? 6 : 9, OK;
+    if (attribute == PCI_BUS) return *value = visible()[device] - '0', OK;
     return *value = attribute == MULTIPROCESSOR_COUNT ? 2 : attribute == MOST_SHARED_MEMORY ? most_shared() : 0, OK;
 }
 int cuDevicePrimaryCtxRetain(void** out, int device) {

@@ -97,7 +97,10 @@ inline u32 __shfl_up_sync(u32, u32 value, u32 step) {
     return threadIdx.x % 32 >= step ? lanes[threadIdx.x % 32 - step].w[0] : value;
 }
 
+using std::max;
 using std::min;
+inline u64 atomicAdd(unsigned long long* at, u64 value) { return std::exchange(*at, *at + value); }
+inline u32 atomicCAS(u32* at, u32 expected, u32 value) { return std::exchange(*at, *at == expected ? value : *at); }
 inline u32 atomicAdd(u32* at, u32 value) { return std::exchange(*at, *at + value); }
 inline u32 atomicMin(u32* at, u32 value) { return std::exchange(*at, min(*at, value)); }
 inline u32 atomicMax(u32* at, u32 value) { return std::exchange(*at, std::max(*at, value)); }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::request::Request;
+use super::request::{Request, priority_of};
 use crate::backend::contract::Backend;
 use crate::config::Config;
 use crate::engine::{Core, Handle, wide};
@@ -72,7 +72,7 @@ impl Engine {
     /// If the parameter file is missing or damaged, or can never fit in memory.
     pub fn preload(&self, kind: Kind, size: SectorSize, report: Report) -> Result<bool> {
         let source = filecoin::circuit(kind, size, &self.0.config().parameter_dir);
-        self.0.preload(source, kind == Kind::Winning, |shape| filecoin::layout(kind, size, shape), report)
+        self.0.preload(source, priority_of(kind), |shape| filecoin::layout(kind, size, shape), report)
     }
 
     /// Unloads a circuit's parameters, and tells the bytes that this freed on the host and the cards.

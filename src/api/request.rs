@@ -30,13 +30,17 @@ enum Subject {
     Circuits(Result<Arc<dyn Statement>>),
 }
 
+pub(super) fn priority_of(kind: Kind) -> Priority {
+    match kind {
+        Kind::Winning => Priority::Critical,
+        Kind::Window => Priority::High,
+        Kind::PoRep | Kind::Snap => Priority::Normal,
+    }
+}
+
 impl From<Input> for Request {
     fn from(input: Input) -> Self {
-        let priority = match input.kind() {
-            Kind::Winning => Priority::Critical,
-            Kind::Window => Priority::High,
-            Kind::PoRep | Kind::Snap => Priority::Normal,
-        };
+        let priority = priority_of(input.kind());
         Self { subject: Subject::Filecoin(Box::new(input)), priority, label: None, heap_bytes: 0 }
     }
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use super::deferred::Deferred;
 use super::fault::{Fault, Result};
 pub use crate::groth16::assemble::Sums;
-use crate::groth16::params::ParamFile;
-use crate::r1cs::compiled::Compiled;
+use crate::groth16::params::{ParamFile, Query};
+use crate::r1cs::compiled::{Compiled, Sizes};
 use crate::r1cs::witness::{Layout, Witness};
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
@@ -39,6 +39,16 @@ pub struct DeviceInfo {
     pub uploaded_bytes: u64,
 }
 
+/// Its name for a message. CUDA numbers cards fastest first and nvidia-smi by their addresses, so this has the address.
+impl std::fmt::Display for DeviceInfo {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.ordinal, &self.pci_address) {
+            (Some(ordinal), Some(address)) => write!(out, "card {ordinal} ({} at {address})", self.name),
+            _ => out.write_str(&self.name),
+        }
+    }
+}
+
 /// The memory that a loaded [`Key`] holds, its working space included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
@@ -46,8 +56,12 @@ pub struct Footprint {
     pub host_bytes: u64,
     /// On the card.
     pub device_bytes: u64,
-    /// The points that it does not keep on the card.
+    /// All its points.
+    pub point_bytes: u64,
+    /// Those that it does not keep on the card.
     pub streamed_bytes: u64,
+    /// The part of those that each partition reads. A batch reads the rest once.
+    pub streamed_each_time: u64,
     /// How many witnesses it can hold at once, staged or [`Deferred`].
     pub lanes: usize,
     /// The most partitions in one [`Key::sweep`]. If it is 1, no partition is deferred.
@@ -59,9 +73,9 @@ pub struct Footprint {
 pub struct Share {
     /// The greatest [`Footprint::streamed_bytes`] among the cards.
     pub streamed_bytes: u64,
-    /// The memory that it may take.
+    /// The memory that it may take. Any beyond `streamed_bytes` holds resident points too, for the next load.
     pub host_bytes: u64,
-    /// The cards of one load have the same number.
+    /// The cards of one load have the same number, and so has a later load of the same files that builds on it.
     pub load: u64,
 }
 
@@ -110,6 +124,37 @@ pub struct KeySource<'a> {
     pub stop: &'a Stop,
 }
 
+impl KeySource<'_> {
+    pub fn sizes(&self) -> KeySizes {
+        let [in_a, in_b] = [Query::A, Query::BG2].map(|query| self.parameters.count(query));
+        let circuit = Sizes { shape: self.circuit.shape, in_a, in_b, matrix_bytes: self.circuit.matrix_bytes() };
+        KeySizes { circuit, layout: self.layout, lanes: self.lanes }
+    }
+}
+
+/// All of a [`KeySource`] that decides a key's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct KeySizes {
+    pub circuit: Sizes,
+    pub layout: Layout,
+    pub lanes: usize,
+}
+
+/// How a card adds points, and the times by which that was chosen.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Tuned {
+    /// Of this format.
+    pub version: u32,
+    pub card: String,
+    pub driver: String,
+    /// A digest of the kernels.
+    pub build: String,
+    pub choice: String,
+    /// The times are for an MSM over 2 to this power of points.
+    pub log_size: u32,
+    pub milliseconds: std::collections::BTreeMap<String, f64>,
+}
+
 /// One card, or the CPU. Any thread may call it.
 pub trait Backend: Send + Sync {
     /// The device and its memory. Answers at once, also while kernels run.
@@ -121,8 +166,23 @@ pub trait Backend: Send + Sync {
         Ok(self.info().budget_bytes)
     }
 
-    /// What [`load`](Self::load) would take.
-    fn footprint(&self, source: &KeySource) -> Footprint;
+    /// What a key of these sizes would take within `room`, by what is known of the device now.
+    fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint;
+
+    /// What [`load`](Self::load) would take. A card's first large key has it [tuned](Self::tune) first.
+    fn footprint(&self, source: &KeySource) -> Footprint {
+        self.plan(&source.sizes(), source.room)
+    }
+
+    /// Times the ways in which it can add points, and keeps the best for later processes. `None` if it has no choice.
+    fn tune(&self) -> Result<Option<Tuned>> {
+        Ok(None)
+    }
+
+    /// What an earlier process has kept.
+    fn tuned(&self) -> Option<Tuned> {
+        None
+    }
 
     /// Reads the parameters and sets aside all the memory that proving with them needs.
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>>;
@@ -145,6 +205,11 @@ pub trait Backend: Send + Sync {
 pub trait Key: Send + Sync {
     /// Whether H is in the derivative basis.
     fn is_derived(&self) -> bool;
+
+    /// What makes loading it again quick, if its memory is on a card: the host's copy of its points.
+    fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
+        None
+    }
 
     /// Copies a witness to where the arithmetic will read it, after which its slot is free. Needs no
     /// turn on the interlock. Blocks while it holds [`Footprint::lanes`] witnesses.

@@ -5,10 +5,10 @@ pub mod contract;
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
-/// The planner needs no CUDA, and is tested in every build.
-#[cfg(all(test, not(feature = "cuda")))]
-#[allow(dead_code, reason = "only its tests use it without a card")]
-mod cuda {
+/// The planner needs no CUDA, so that `doctor` can plan for a card in any build.
+#[cfg(all(any(test, feature = "cli"), not(feature = "cuda")))]
+#[allow(dead_code, reason = "only the kernels need the whole of a plan")]
+pub mod cuda {
     pub mod plan;
 }
 pub mod deferred;

@@ -1,5 +1,6 @@
 //! Every tunable, and the crate's one reader of the environment.
 
+mod like;
 mod table;
 mod value;
 
@@ -7,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+pub(crate) use self::like::Like;
 use self::table::TABLE;
 use crate::error::{Error, Result};
 
@@ -138,6 +140,8 @@ pub struct Config {
     /// `RINGPROVER_TIMELINE`: where TIMELINE lines go.
     pub timeline: Option<TimelineSink>,
 
+    /// `RINGPROVER_LIKE`: the model that a card imitates.
+    pub(crate) like: Option<Like>,
     /// The value that the environment gave each setting.
     given: BTreeMap<&'static str, String>,
     /// A complaint about each variable that looks like ours but is not.
@@ -175,6 +179,7 @@ impl Default for Config {
             batch_affine: None,
             batch: None,
             timeline: None,
+            like: None,
             given: BTreeMap::new(),
             unknown: Vec::new(),
             // hwloc reads this variable whether or not the settings come from the environment.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 
+use super::like::Model;
 use super::value::{All, Auto, Bytes, Count, Folder, List, Rate, Sink, Spelling, Words};
 use super::{BackendKind, Config, WitnessSource};
 
@@ -65,7 +66,7 @@ pub(super) const TABLE: &[Row] = &[
         "`native` makes Filecoin's witnesses with our generators, and `stock` with Filecoin's gadgets."),
     row!("RINGPROVER_DERIVED_KEYS", derived_keys, Words(&[("auto", true), ("off", false)]),
         "`auto` uses a derived key where the cache has one. `off` never does."),
-    row!("RINGPROVER_MSM_WINDOW", msm_window, Auto(Count(5, 22)),
+    row!("RINGPROVER_MSM_WINDOW", msm_window, Auto(Count(5, 24)),
         "The most bits in a window of an MSM on a card."),
     row!("RINGPROVER_MSM_CHUNK", msm_chunk, Auto(Count(1, 1 << 30)),
         "The points that an MSM takes at once on a card."),
@@ -73,6 +74,8 @@ pub(super) const TABLE: &[Row] = &[
         "Whether a card adds points in affine batches: `on`, `off` or `auto`."),
     row!("RINGPROVER_BATCH", batch, Auto(Count(1, 32)),
         "The most partitions that share one pass over the lists L, A and B. `auto` batches large circuits whose witnesses are mostly bits."),
+    row!("RINGPROVER_LIKE", like, Model,
+        "Has a card imitate `rtx3080`, `rtx3090`, `rtx4090`, `rtx5090` or `a5000`, and `doctor` plan for one. Add `,pcie3` for a slow slot."),
     row!("RINGPROVER_TIMELINE", timeline, Sink,
         "Where TIMELINE lines go: `stderr`, a file to append to, or `off`."),
 ];

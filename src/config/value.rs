@@ -18,7 +18,7 @@ pub(super) trait Spelling {
     fn wanted(&self) -> String;
 }
 
-fn word(text: &OsStr) -> Option<String> {
+pub(super) fn word(text: &OsStr) -> Option<String> {
     Some(text.to_str()?.trim().to_ascii_lowercase())
 }
 

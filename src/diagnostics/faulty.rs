@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
+use crate::backend::contract::{
+    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums,
+};
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::{Fault, Result};
 use crate::error::Error;
@@ -144,6 +146,10 @@ impl Backend for Faulty<Arc<dyn Backend>> {
 
     fn room(&self) -> Result<u64> {
         self.inner.room()
+    }
+
+    fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint {
+        self.inner.plan(sizes, room)
     }
 
     fn footprint(&self, source: &KeySource) -> Footprint {

@@ -12,7 +12,7 @@ pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]
 pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
-pub use crate::filecoin::sample::{Variant, sample_variant};
+pub use crate::filecoin::sample::{Variant, sample_variant, sample_window};
 pub use crate::filecoin::source::parameter_files;
 pub use crate::keys::{
     Condition, Finding, check_key_pair, check_parameters, derive_key, make_test_parameters, refused_keys,

@@ -45,6 +45,10 @@ pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
         };
         suite.check(&format!("sweeps with points {source}"), |folder| suite::streamed(&*card()?, folder, in_host))?;
         suite.check(&format!("batches with points {source}"), |folder| suite::batches(&*card()?, folder, in_host))?;
+        if batch <= Some(2) {
+            suite
+                .check(&format!("padding with points {source}"), |folder| suite::padded(&*card()?, folder, in_host))?;
+        }
     }
     suite.check("deriving in tiles", |folder| {
         suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() })?[0], folder)

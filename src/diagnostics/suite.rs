@@ -16,7 +16,7 @@ use group::Group;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::toy::{Mix, Toy};
+use super::toy::{Mix, Toy, any_offsets};
 use crate::backend::Device;
 use crate::backend::arithmetic::Encoding;
 use crate::backend::contract::{Footprint, Key, KeySource, Partial, Share, Staged, Stop, Sums};
@@ -39,12 +39,13 @@ use crate::sys::progress::{Report, silent};
 /// A check, which is given an empty folder.
 type Check = fn(&dyn Device, &Path) -> Result<()>;
 
-const CHECKS: [(&str, Check); 7] = [
+const CHECKS: [(&str, Check); 8] = [
     ("transforms", transforms),
     ("multiples of the generators", multiples),
     ("proofs with bellperson's parameters", stock_parameters),
     ("equal and opposite points", twins),
     ("proofs with our parameters", own_parameters),
+    ("padded witnesses", |backend, folder| padded(backend, folder, 100)),
     ("stopped runs, bad witnesses and damaged files", failures),
     ("deriving a key", derived_key),
 ];
@@ -163,7 +164,15 @@ impl Case {
     /// With parameters from our setup on the backend, and the path of their derived key.
     fn own(backend: &dyn Device, circuit: Compiled, folder: &Path) -> Result<(Self, PathBuf)> {
         let (path, vk) = (folder.join("own.params"), folder.join("own.vk"));
-        setup::generate_with(&Trapdoor::random(rng(2)), backend, &circuit, &path, &vk, Some(folder), &silent)?;
+        setup::generate_with(
+            &Trapdoor::random(rng(2)),
+            backend,
+            &circuit,
+            &path,
+            &vk,
+            Some((folder, &any_offsets(&circuit))),
+            &silent,
+        )?;
         let stock = File::open(&path).and_then(|file| Parameters::read(BufReader::new(file), false));
         let file = ParamFile::open(&path)?;
         let derived = derived::path(folder, &file, &circuit);
@@ -228,9 +237,18 @@ impl Case {
 
     /// Proves two witnesses, staged together, with each key. Every proof must be bellperson's.
     fn compare(&self, keys: &[&dyn Key], circuits: [impl Circuit<Scalar> + Copy + Send; 2], what: &str) -> Result<()> {
+        self.compare_with(keys, circuits, [self.witness(circuits[0])?, self.witness(circuits[1])?], what)
+    }
+
+    fn compare_with(
+        &self,
+        keys: &[&dyn Key],
+        circuits: [impl Circuit<Scalar> + Send; 2],
+        witnesses: [OwnedWitness; 2],
+        what: &str,
+    ) -> Result<()> {
         let s = Scalar::random(rng(3));
         let expected = circuits.map(|circuit| create_proof(circuit, &self.stock, Scalar::ZERO, s).map_err(internal));
-        let witnesses = [self.witness(circuits[0])?, self.witness(circuits[1])?];
         for key in keys {
             let staged = [key.stage(witnesses[0].view())?, key.stage(witnesses[1].view())?];
             let sums = complete(*key, staged.into_iter().map(run_to_end).collect::<Result<_>>()?)?;
@@ -261,6 +279,17 @@ fn complete(key: &dyn Key, partials: Vec<Partial>) -> Result<Vec<Sums>> {
 
 fn prove(key: &dyn Key, witness: &OwnedWitness) -> Result<Sums> {
     Ok(complete(key, vec![run_to_end(key.stage(witness.view())?)?])?[0])
+}
+
+/// Witnesses that end in copies of a block. Two have the same length of padding, and so share its sums.
+pub fn padded(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
+    let toy = Toy::new(Mix::Mixed, 23, 15).repeated(30);
+    let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
+    let (key, _) = case.load_sharing(backend, Some(&derived), percent)?;
+    [[29, 1], [29, 0]].into_iter().zip([1, 2]).try_for_each(|(copies, seed)| {
+        let toys = copies.map(|copies| toy.with_values(seed).padded(copies));
+        case.compare_with(&[&*key], toys, [toys[0].witness()?, toys[1].witness()?], &format!("{copies:?} copies"))
+    })
 }
 
 /// Proofs in several chunks, for a backend that streams or batches. `percent` of the streamed points are in host memory.
@@ -419,7 +448,8 @@ fn failures(backend: &dyn Device, folder: &Path) -> Result<()> {
 pub fn derived_key(backend: &dyn Device, folder: &Path) -> Result<()> {
     let (case, shortcut) = Case::own(backend, Toy::new(Mix::Mixed, 100, 12).repeated(2).compiled()?, folder)?;
     [None, Some(&*shortcut)].into_iter().try_for_each(|derived| case.stops_loading(backend, derived))?;
-    let public = derive(backend, &case.file, &case.circuit, &folder.join("public"), &silent)?;
+    let public =
+        derive(backend, &case.file, (&case.circuit, &any_offsets(&case.circuit)), &folder.join("public"), &silent)?;
     let [shortcut, public] = [shortcut, public].map(|path| std::fs::read(path).map_err(internal));
     expect(shortcut? == public?, "the public route and setup give different keys")
 }

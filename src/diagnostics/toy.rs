@@ -13,8 +13,9 @@ use crate::error::Result;
 use crate::keys::setup;
 use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::Compiled;
+use crate::r1cs::offsets::{Offsets, Steady};
 use crate::r1cs::synth::{erase, write_witness};
-use crate::r1cs::witness::{OwnedWitness, Span};
+use crate::r1cs::witness::{OwnedWitness, Span, WitnessWriter};
 use crate::sys::progress::silent;
 
 /// What a toy circuit's variables are.
@@ -38,6 +39,7 @@ pub struct Toy {
     shape_seed: u64,
     value_seed: u64,
     broken_row: Option<usize>,
+    copies: usize,
 }
 
 /// Writes a toy circuit's parameters and its verifying key as `stem` with their extensions, and tells the two.
@@ -47,10 +49,17 @@ pub fn make_toy_parameters(toy: Toy, stem: &Path) -> Result<[PathBuf; 2]> {
     Ok(files)
 }
 
+/// Offsets as for witnesses whose first variables are steady, with bits that a toy's have only by chance.
+pub fn any_offsets(circuit: &Compiled) -> Offsets {
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let bits = (0..circuit.shape.aux / 2).map(|_| Some(rng.r#gen())).collect();
+    Offsets::new(circuit, &[Steady { first_variable: circuit.shape.inputs, bits }])
+}
+
 impl Toy {
     /// One block of `rows` rows. With the shared row and the inputs' rows, the circuit has `rows + 4`.
     pub fn new(mix: Mix, rows: usize, seed: u64) -> Self {
-        Self { mix, rows, blocks: 1, shape_seed: seed, value_seed: seed, broken_row: None }
+        Self { mix, rows, blocks: 1, shape_seed: seed, value_seed: seed, broken_row: None, copies: 0 }
     }
 
     /// The same block `blocks` times, which makes `blocks * (rows + 1) + 3` rows.
@@ -68,6 +77,11 @@ impl Toy {
         Self { broken_row: Some(row), ..self }
     }
 
+    /// The same circuit with a witness whose last blocks are so many copies of the one before.
+    pub fn padded(self, copies: usize) -> Self {
+        Self { copies, ..self }
+    }
+
     /// The one span of its witness.
     pub fn span(&self) -> Span {
         let aux = 1 + self.blocks * self.rows;
@@ -81,14 +95,37 @@ impl Toy {
 
     /// Computes its witness.
     pub fn witness(&self) -> Result<OwnedWitness> {
-        OwnedWitness::build(&[self.span()], |_, writer| write_witness(erase(*self), writer))
+        let whole = OwnedWitness::build(&[self.span()], |_, writer| write_witness(erase(*self), writer))?;
+        if self.copies == 0 {
+            return Ok(whole);
+        }
+        let variables: Vec<_> = whole.view().unpacked().skip(1).collect();
+        let (inputs, aux) = variables.split_at(1 + self.blocks);
+        let write = |writer: &mut WitnessWriter, inputs: &[Scalar], aux: &[Scalar]| {
+            inputs.iter().for_each(|&input| writer.input(input));
+            let is_bit = |value: Scalar| value == Scalar::ZERO || value == Scalar::ONE;
+            aux.iter()
+                .for_each(|&value| if is_bit(value) { writer.bit(value == Scalar::ONE) } else { writer.value(value) });
+            Ok(())
+        };
+        let block = Span { inputs: 1, aux: self.rows, values: self.rows };
+        let last = OwnedWitness::build(&[block], |_, writer| {
+            write(writer, &inputs[self.blocks..], &aux[aux.len() - self.rows..])
+        })?;
+        OwnedWitness::build(&[self.span()], |_, writer| {
+            write(writer, &inputs[..inputs.len() - self.copies], &aux[..aux.len() - self.copies * self.rows])?;
+            (0..self.copies).for_each(|_| writer.pad(last.view(), self.copies));
+            Ok(())
+        })
     }
 
     /// Its public inputs, without the constant one.
     pub fn public_inputs(&self) -> Vec<Scalar> {
         let mut rng = ChaCha8Rng::seed_from_u64(!self.value_seed);
         let mut input = |_| if self.mix == Mix::Bits { bit(rng.r#gen()) } else { Scalar::random(&mut rng) };
-        (0..=self.blocks).map(&mut input).collect()
+        let mut inputs: Vec<_> = (0..=self.blocks - self.copies).map(&mut input).collect();
+        inputs.resize(self.blocks + 1, inputs[self.blocks - self.copies]);
+        inputs
     }
 }
 
@@ -101,7 +138,11 @@ impl Circuit<Scalar> for Toy {
         for (index, &input) in inputs[1..].iter().enumerate() {
             let cs = &mut cs.namespace(|| format!("block {index}"));
             let input = (cs.alloc_input(|| "input", || Ok(input))?, input);
+            let before = writer.values.clone();
             writer.block(cs, [shared, input])?;
+            if index + 1 + self.copies >= self.blocks {
+                writer.values = before;
+            }
         }
         Ok(())
     }

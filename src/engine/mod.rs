@@ -150,7 +150,7 @@ impl Core {
         let serial = self.requests.fetch_add(1, Relaxed);
         let id = format!("{}#{serial}", Text(label.as_deref().unwrap_or(kind)));
         let (wanted, partitions, checks) =
-            (Wanted::new(statement.circuit(), kept), statement.partitions(), statement.checks());
+            (Wanted::new(statement.circuit(), kept, priority), statement.partitions(), statement.checks());
         shared
             .telemetry
             .emit(&id, Record::JobStart { kind, circuit: &wanted.name, priority: priority.name(), partitions });
@@ -166,11 +166,11 @@ impl Core {
         self.shared.telemetry.metrics.job_ended(kind, Err(error));
     }
 
-    /// Loads a set without a job. Tells whether it was loaded already.
+    /// Loads a set without a job, for jobs of this priority. Tells whether it was loaded already.
     pub fn preload(
         &self,
         source: Arc<dyn CircuitSource>,
-        kept: bool,
+        priority: Priority,
         layout: impl Fn(Shape) -> Layout,
         report: Report,
     ) -> Result<bool> {
@@ -182,9 +182,9 @@ impl Core {
             }
         }
 
-        let rank =
-            Rank::new(if kept { Priority::Critical } else { Priority::Normal }, self.requests.fetch_add(1, Relaxed));
-        let wanted = Wanted::new(source, kept);
+        let kept = priority == Priority::Critical;
+        let rank = Rank::new(if kept { priority } else { Priority::Normal }, self.requests.fetch_add(1, Relaxed));
+        let wanted = Wanted::new(source, kept, priority);
         let id = self.shared.change(|state| state.join(wanted, rank));
         let _visit = Visit(&self.shared, id, rank);
         let (mut sized, mut told) = (false, None::<Loading>);

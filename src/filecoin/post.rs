@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use blstrs::Scalar;
 use filecoin_hashers::poseidon::PoseidonDomain;
@@ -22,10 +22,12 @@ use super::kind::{Kind, SectorSize};
 use super::vanilla::Vanilla;
 use super::wire::{self, Node, SectorProof};
 use crate::error::{Error, Result};
-use crate::r1cs::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{OwnedWitness, Span, WitnessWriter};
 
 /// The most sectors in a request.
 pub const MAX_SECTORS: usize = 1 << 16;
+
+const PADDING_LENGTHS: usize = 64;
 
 /// A PoSt type's slots and challenges.
 #[derive(Clone, Debug)]
@@ -77,10 +79,13 @@ impl Scheme {
         indexes.map(|index| generate_leaf_challenge(params, randomness, number, index)).collect()
     }
 
-    pub fn spans(&self) -> Vec<Span> {
+    fn slot(&self) -> Span {
         let path = values(1) + Tree::Replica(self.size.depth()).path_size(Position::Own);
-        let slot = inputs(1) + values(3) + BINARY.size() + path * self.params.challenge_count;
-        let step = self.grouping().1;
+        inputs(1) + values(3) + BINARY.size() + path * self.params.challenge_count
+    }
+
+    pub fn spans(&self) -> Vec<Span> {
+        let (slot, step) = (self.slot(), self.grouping().1);
         (0..self.slots()).step_by(step).map(|first| slot * step.min(self.slots() - first)).collect()
     }
 }
@@ -126,6 +131,8 @@ pub struct PoSt {
     /// The partitions of the whole proof that come before these sectors.
     pub first_partition: usize,
     pub sectors: Vec<Sector>,
+    /// The last sector's slot, which pads the last partition.
+    last_slot: Arc<OnceLock<Result<OwnedWitness>>>,
 }
 
 impl PoSt {
@@ -168,7 +175,14 @@ impl PoSt {
                 after.number, before.number
             )));
         }
-        Ok(Self { scheme, randomness, prover, first_partition: partition.unwrap_or(0) as usize, sectors })
+        Ok(Self {
+            scheme,
+            randomness,
+            prover,
+            first_partition: partition.unwrap_or(0) as usize,
+            sectors,
+            last_slot: Arc::default(),
+        })
     }
 
     /// A slot's sector, and its place among that sector's slots. Slots count across this request's partitions.
@@ -292,7 +306,16 @@ impl Vanilla for PoSt {
     fn write(&self, partition: usize, span: usize, writer: &mut WitnessWriter) -> Result<()> {
         let (step, slots) = (self.scheme.grouping().1, self.scheme.slots());
         let first = partition * slots;
-        self.write_slots(writer, first + span * step..first + slots.min((span + 1) * step))
+        let (start, end) = (first + span * step, first + slots.min((span + 1) * step));
+        // A backend adds up the padding's points once for each length that it has, so there are few lengths.
+        let written = first + (self.filled() - first).next_multiple_of(slots.div_ceil(PADDING_LENGTHS)).min(slots);
+        self.write_slots(writer, start..written.clamp(start, end))?;
+        for _ in written.max(start)..end {
+            let write = |_, writer: &mut WitnessWriter| self.write_slots(writer, written - 1..written);
+            let last_slot = self.last_slot.get_or_init(|| OwnedWitness::build(&[self.scheme.slot()], write));
+            writer.pad(last_slot.as_ref().map_err(Error::clone)?.view(), first + slots - written);
+        }
+        Ok(())
     }
 
     fn public_inputs(&self, partition: usize) -> Result<Vec<Scalar>> {

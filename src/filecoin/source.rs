@@ -13,6 +13,7 @@ use crate::groth16::job::CircuitSource;
 use crate::groth16::params::ParamFile;
 use crate::r1cs::compile::{compile, compile_repeated};
 use crate::r1cs::compiled::{Compiled, Shape};
+use crate::r1cs::offsets::Steady;
 use crate::r1cs::witness::{Layout, Span};
 use crate::sys::progress::Report;
 
@@ -91,6 +92,14 @@ impl CircuitSource for Source {
             return Ok(());
         }
         published::admit_test_key(&self.parameters, self.size, test_parameters).and(pair)
+    }
+
+    fn steady(&self, shape: Shape) -> Result<Vec<Steady>> {
+        if self.kind == Kind::PoRep {
+            porep::empty_sector(&porep::Scheme::new(self.size.seal_type()), shape)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn compile(&self, report: Report) -> Result<Compiled> {

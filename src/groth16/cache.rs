@@ -75,6 +75,7 @@ fn tidy(cache_dir: &Path) {
         let ending = path.extension().unwrap_or_default();
         ["circuit", "derived", "deriving", "rejected"].iter().any(|ours| ending == *ours)
             || path.ends_with("demo-parameters")
+            || (ending == "json" && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"card-")))
     };
     let entries = fs::read_dir(cache_dir).into_iter().flatten().flatten().map(|entry| entry.path());
     let (ours, others): (Vec<_>, Vec<_>) = entries.partition(is_ours);

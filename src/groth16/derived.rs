@@ -1,27 +1,29 @@
 //! The derived key: the H and L lists in the derivative basis. docs/formats.md has the layout.
 //!
-//! With `T(v) = NTT(k * iNTT(v))` and `a0` = [`Compiled::boolean_rows`], the third sum of a proof is
-//! `b * T(a) + (a - a0) * T(b)` times the list G, plus the whole witness times the list L'.
+//! With `T(v) = NTT(k * iNTT(v))` and the [`Offsets`] `a0` and `b0`, the third sum of a proof is
+//! `(b - b0) * T(a) + (a - a0) * T(b)` times the list G, plus the whole witness times the list L'.
+//! Version 1 is for [`Offsets::boolean`]. Version 2 holds any others.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use super::params::{G1_BYTES, ParamFile};
 use crate::error::{Error, Result};
-use crate::r1cs::compiled::Compiled;
+use crate::r1cs::compiled::{A, B, Compiled};
 use crate::r1cs::encoding::digest;
+use crate::r1cs::offsets::Offsets;
 use crate::sys::files::{self, Draft};
 
 /// The points under one checksum. Ranges that begin and end at multiples of this are read fastest.
 pub const CHUNK_POINTS: usize = 1 << 16;
 const CHUNK_BYTES: usize = CHUNK_POINTS * G1_BYTES;
-const MAGIC: &[u8; 16] = b"ringderived v001";
-/// Names the offsets: `a0` is 1 on the boolean rows, and `b0` is 0.
-const OFFSETS: &[u8; 16] = b"a0=boolean b0=0 ";
+const VERSION_1: &[u8; 32] = b"ringderived v001a0=boolean b0=0 ";
+/// The digest of the offsets follows.
+const VERSION_2: &[u8; 16] = b"ringderived v002";
 const HEADER_BYTES: usize = 128;
 const PAGE_BYTES: usize = 4096;
 
@@ -34,36 +36,47 @@ pub enum List {
     L,
 }
 
-/// Where the derived key of these parameters and this circuit is kept.
+/// Where the derived key of these parameters and this circuit is kept: in the latest version that is there.
 pub fn path(cache_dir: &Path, parameters: &ParamFile, circuit: &Compiled) -> PathBuf {
-    Binding::new(&parameters.vk_digest, circuit).path(cache_dir)
+    let first = Binding::new(&parameters.vk_digest, circuit);
+    let second = Binding { offsets: Some([0; 16]), ..first }.path(cache_dir);
+    if second.exists() { second } else { first.path(cache_dir) }
 }
 
 /// What a derived key belongs to, which also fixes its name and its layout.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Binding {
     vk_digest: [u8; 64],
     circuit_digest: [u8; 16],
     counts: [usize; 2],
+    /// In version 2, their digest.
+    offsets: Option<[u8; 16]>,
 }
 
 impl Binding {
-    /// The binding to a verifying key and a circuit.
+    /// The binding to a verifying key and a circuit, in version 1.
     pub fn new(vk_digest: &[u8; 64], circuit: &Compiled) -> Self {
         let counts = [circuit.shape.domain(), circuit.shape.variables()];
-        Self { vk_digest: *vk_digest, circuit_digest: digest(circuit), counts }
+        Self { vk_digest: *vk_digest, circuit_digest: digest(circuit), counts, offsets: None }
+    }
+
+    /// In the first version that can hold these offsets, so that every program that could use the key can.
+    pub fn with_offsets(vk_digest: &[u8; 64], circuit: &Compiled, offsets: &Offsets) -> Self {
+        let digest = (*offsets != Offsets::boolean(circuit)).then(|| xxh3_128(&encoded(offsets)).to_le_bytes());
+        Self { offsets: digest, ..Self::new(vk_digest, circuit) }
     }
 
     /// The key's place in a cache.
     pub fn path(&self, cache_dir: &Path) -> PathBuf {
         let (key, circuit) = (hex::encode(&self.vk_digest[..16]), hex::encode(&self.circuit_digest[..8]));
-        cache_dir.join(format!("key-{key}-{circuit}.derived"))
+        cache_dir.join(format!("key-{key}-{circuit}{}.derived", if self.offsets.is_some() { "-v2" } else { "" }))
     }
 
     /// The file's first bytes.
     pub fn header(&self) -> Vec<u8> {
         let counts = self.counts.map(|count| (count as u64).to_le_bytes());
-        [&MAGIC[..], OFFSETS, &self.vk_digest, &self.circuit_digest, counts.as_flattened()].concat()
+        let version = self.offsets.map_or(VERSION_1.to_vec(), |digest| [*VERSION_2, digest].concat());
+        [&version[..], &self.vk_digest, &self.circuit_digest, counts.as_flattened()].concat()
     }
 
     fn chunks(&self) -> usize {
@@ -80,8 +93,14 @@ impl Binding {
         (front + (list as usize * self.counts[0] + point) * G1_BYTES) as u64
     }
 
-    fn length(&self) -> u64 {
+    /// Where version 2 has its offsets.
+    fn end_of_points(&self) -> u64 {
         self.offset(List::L, self.counts[1])
+    }
+
+    /// The file's size.
+    pub fn length(&self) -> u64 {
+        self.end_of_points() + self.offsets.map_or(0, |_| 8 * Offsets::words(self.counts[0]) as u64)
     }
 
     /// Depends on the header and the position too, so that a chunk passes nowhere else.
@@ -104,18 +123,40 @@ impl DerivedFile {
     pub fn open(path: &Path, parameters: &ParamFile, circuit: &Compiled) -> Result<Self> {
         let failed = |error| Error::io(path, "read the derived key", &error);
         let file = files::open_trusted(path).map_err(failed)?;
-        let binding = Binding::new(&parameters.vk_digest, circuit);
-        let length = file.metadata().map_err(failed)?.len();
+        let (mut header, length) = ([0; HEADER_BYTES], file.metadata().map_err(failed)?.len());
+        file.read_exact_at(&mut header[..HEADER_BYTES.min(length as usize)], 0).map_err(failed)?;
+        let offsets = header.strip_prefix(VERSION_2).and_then(<[u8]>::first_chunk).copied();
+        let binding = Binding { offsets, ..Binding::new(&parameters.vk_digest, circuit) };
         if length != binding.length() {
             return Err(unusable(path, format!("it has {length} bytes instead of {}", binding.length())));
         }
-        let (mut header, mut checksums) = ([0; HEADER_BYTES], vec![0u64; binding.chunks()]);
-        file.read_exact_at(&mut header, 0).map_err(failed)?;
+        let mut checksums = vec![0u64; binding.chunks()];
         if header[..] != binding.header() {
             return Err(unusable(path, "it is of another version, key or circuit".to_owned()));
         }
         file.read_exact_at(bytemuck::cast_slice_mut(&mut checksums), HEADER_BYTES as u64).map_err(failed)?;
         Ok(Self { path: path.to_owned(), file, binding, checksums })
+    }
+
+    pub fn binding(&self) -> Binding {
+        self.binding
+    }
+
+    /// A number that changes with any point.
+    pub fn fingerprint(&self) -> u64 {
+        xxh3_64(bytemuck::cast_slice(&self.checksums))
+    }
+
+    /// The offsets that it was made for.
+    pub fn offsets(&self, circuit: &Compiled) -> Result<Offsets> {
+        let Some(digest) = self.binding.offsets else { return Ok(Offsets::boolean(circuit)) };
+        let mut words = vec![0u32; 2 * Offsets::words(self.count(List::G))];
+        (self.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), self.binding.end_of_points()))
+            .map_err(|error| Error::io(&self.path, "read the derived key", &error))?;
+        if xxh3_128(bytemuck::cast_slice(&words)).to_le_bytes() != digest {
+            return Err(unusable(&self.path, "its offsets are damaged".to_owned()));
+        }
+        Ok(Offsets::from_words(words))
     }
 
     /// The number of points in a list.
@@ -162,6 +203,10 @@ impl DerivedFile {
     }
 }
 
+fn encoded(offsets: &Offsets) -> Vec<u8> {
+    [A, B].map(|matrix| bytemuck::cast_slice::<_, u8>(offsets.codes(matrix))).concat()
+}
+
 fn unusable(path: &Path, found: String) -> Error {
     Error::Parameters { path: path.to_owned(), problem: format!("{found}; run `ringprover params derive` again") }
 }
@@ -175,9 +220,12 @@ pub struct DerivedWriter {
 
 impl DerivedWriter {
     /// Starts the key in a cache.
-    pub fn create(cache_dir: &Path, binding: Binding) -> Result<Self> {
+    pub fn create(cache_dir: &Path, binding: Binding, offsets: &Offsets) -> Result<Self> {
         let draft = Draft::new(&binding.path(cache_dir))?;
         draft.set_len(binding.length())?;
+        if binding.offsets.is_some() {
+            draft.write_at(&encoded(offsets), binding.end_of_points())?;
+        }
         Ok(Self { draft, checksums: Mutex::new(vec![None; binding.chunks()]), binding })
     }
 

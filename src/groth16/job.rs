@@ -9,6 +9,7 @@ use blstrs::{Bls12, Scalar};
 use super::params::ParamFile;
 use crate::error::Result;
 use crate::r1cs::compiled::{Compiled, Shape};
+use crate::r1cs::offsets::Steady;
 use crate::r1cs::witness::{Span, WitnessWriter};
 use crate::sys::progress::Report;
 
@@ -34,6 +35,11 @@ pub trait CircuitSource: Send + Sync {
     /// Whether proofs may be made with this file. `test_parameters` is the setting of that name.
     fn admit(&self, _parameters: &ParamFile, _test_parameters: bool) -> Result<()> {
         Ok(())
+    }
+
+    /// The bits that the witnesses which matter most have in common. A derived key makes their rows free.
+    fn steady(&self, _shape: Shape) -> Result<Vec<Steady>> {
+        Ok(Vec::new())
     }
 
     /// Records the circuit. This is slow, so the result is cached.

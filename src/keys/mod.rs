@@ -16,6 +16,9 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::filecoin::{self, Kind, SectorSize, parameter_files, published};
 use crate::groth16::cache::load_or_compile;
+use crate::groth16::job::CircuitSource;
+use crate::r1cs::compiled::Compiled;
+use crate::r1cs::offsets::Offsets;
 use crate::sys::files::{self, Draft};
 use crate::sys::progress::Report;
 
@@ -45,10 +48,17 @@ pub fn make_test_parameters(
     draft.write_at(WARNING.as_bytes(), 0)?;
     draft.replace()?;
 
-    let circuit = load_or_compile(&config.cache_dir, &*filecoin::circuit(kind, size, dir), report)?;
+    let (circuit, offsets) = compiled(config, &*filecoin::circuit(kind, size, dir), report)?;
     // First, since a setup that fails can be run again only while the other two are missing.
     let aggregation_key = if kind == Kind::PoRep { filecoin::write_test_aggregation_key(dir)? } else { None };
-    setup::generate(&*backend, &circuit, &files[0], &files[1], derived.then_some(&config.cache_dir), report)?;
+    setup::generate(
+        &*backend,
+        &circuit,
+        &files[0],
+        &files[1],
+        derived.then_some((&config.cache_dir, &offsets)),
+        report,
+    )?;
     Ok(files.into_iter().chain(aggregation_key).collect())
 }
 
@@ -81,8 +91,16 @@ pub fn derive_key(config: &Config, (kind, size): (Kind, SectorSize), report: Rep
     let source = filecoin::circuit(kind, size, &config.parameter_dir);
     let parameters = source.open()?;
     let backend = first_backend(config)?;
-    let circuit = load_or_compile(&config.cache_dir, &*source, report)?;
-    derive::derive(&*backend, &parameters, &circuit, &config.cache_dir, report)
+    let (circuit, offsets) = compiled(config, &*source, report)?;
+    derive::derive(&*backend, &parameters, (&circuit, &offsets), &config.cache_dir, report)
+}
+
+/// A circuit, and the offsets for its derived key.
+fn compiled(config: &Config, source: &dyn CircuitSource, report: Report) -> Result<(Compiled, Offsets)> {
+    let circuit = load_or_compile(&config.cache_dir, source, report)?;
+    let steady = source.steady(circuit.shape)?;
+    let offsets = backend::cpu::Pool::start("rp-offsets", 0)?.install(|| Offsets::new(&circuit, &steady));
+    Ok((circuit, offsets))
 }
 
 fn first_backend(config: &Config) -> Result<Arc<dyn Arithmetic>> {

@@ -35,6 +35,17 @@ impl Shape {
     }
 }
 
+/// What decides the memory of a circuit's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub shape: Shape,
+    /// The variables that are in each of these matrices.
+    pub in_a: usize,
+    pub in_b: usize,
+    /// See [`Compiled::matrix_bytes`].
+    pub matrix_bytes: usize,
+}
+
 /// Each term's position in [`Compiled::coefficients`], in two bytes where that is enough.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Codes {
@@ -88,7 +99,7 @@ pub struct Matrix {
 impl Matrix {
     /// The column and the coefficient's code of each term of a row.
     #[inline]
-    pub fn row(&self, row: usize) -> impl Iterator<Item = (u32, u32)> + '_ {
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (u32, u32)> + '_ {
         (self.starts[row] as usize..self.starts[row + 1] as usize)
             .map(|term| (self.columns[term], self.codes.get(term)))
     }
@@ -156,6 +167,21 @@ impl Compiled {
         self.instances.iter().map(own).collect::<Option<_>>().expect("an item for each variable")
     }
 
+    /// What A and B take on a card, or a little more.
+    pub fn matrix_bytes(&self) -> usize {
+        let bytes = |matrix: &Matrix| 4 * matrix.starts.len() + 8 * matrix.columns.len() + matrix.columns.len() / 16;
+        self.blocks.iter().flat_map(|block| &block.matrices[..2]).map(bytes).sum::<usize>()
+            + self.instances.iter().map(|instance| 12 + 4 * instance.imports.len()).sum::<usize>()
+            + 32 * self.coefficients.len()
+    }
+
+    /// The column of a block that is the constant one in all its instances.
+    pub fn column_of_one(&self, block: u32) -> Option<u32> {
+        let mut instances = self.instances.iter().filter(|instance| instance.block == block);
+        let import = instances.next()?.imports.iter().position(|&variable| variable == 0)?;
+        instances.all(|other| other.imports[import] == 0).then_some(self.blocks[block as usize].own + import as u32)
+    }
+
     /// A bit for each variable, set if it is in the matrix. The parameter lists for [`A`] and [`B`]
     /// hold a point for each set bit, in order.
     pub fn density(&self, matrix: usize) -> Vec<u64> {
@@ -179,7 +205,7 @@ impl Compiled {
     }
 
     /// A bit for each row of the domain, set on the rows `(1 - x) * x = 0`. This is the offset `a0`
-    /// of a derived key, so a change to it needs a new version of that format.
+    /// in version 1 of the derived key, so it must never change.
     pub fn boolean_rows(&self) -> Vec<u64> {
         // For each block, the rows `(y - x) * x = 0` with an imported `y`, grouped by that import.
         let candidates: Vec<Vec<(u32, u32)>> = (self.blocks.iter())

@@ -5,9 +5,9 @@
 //!
 //! | Words | Content |
 //! |---|---|
-//! | 4 | the number of values, then padding |
+//! | 4 | the number of values; then the three of [`Padding`], or zeros |
 //! | 2 for each 64 variables, padded to a multiple of 4 | their bits; a mask of those that have a value instead |
-//! | 4 for each value | the masked variables in order, in Montgomery form |
+//! | 4 for each value | the masked variables in order, in Montgomery form, but for those of the padding |
 //!
 //! The constant one is a bit, every other input has a value, and a masked variable's bit is 0.
 //! The words are atomics so that several threads can fill one slot, each its own [`Span`].
@@ -90,6 +90,15 @@ fn total(spans: &[Span]) -> Span {
     spans.iter().fold(Span::default(), |sum, &span| sum + span)
 }
 
+/// The end of a witness, if that repeats the run of private variables before it. Its values are not stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Padding {
+    pub copies: usize,
+    /// In each copy.
+    pub variables: usize,
+    pub values: usize,
+}
+
 /// Writes one span of a witness, in allocation order. Writing past the span changes nothing
 /// outside it, and fails [`finish`](Self::finish).
 pub struct WitnessWriter<'a> {
@@ -107,6 +116,7 @@ pub struct WitnessWriter<'a> {
     inputs: std::ops::Range<usize>,
     aux_values: std::ops::Range<usize>,
     is_last: bool,
+    padding: Padding,
     overflowed: bool,
     pace: Pace<'a>,
     unpaced: usize,
@@ -137,6 +147,7 @@ impl<'a> WitnessWriter<'a> {
             inputs: before.inputs..before.inputs + span.inputs,
             aux_values: first_value..first_value + span.values,
             is_last: index + 1 == spans.len(),
+            padding: Padding::default(),
             overflowed: false,
             pace,
             unpaced: 0,
@@ -196,6 +207,25 @@ impl<'a> WitnessWriter<'a> {
         }
     }
 
+    /// Allocates the inputs and the private variables of `run` once more. It must equal what precedes it, and there must be
+    /// so many `copies` in all, up to the witness's end.
+    pub fn pad(&mut self, run: Witness, copies: usize) {
+        let (Layout { inputs, aux, .. }, planes) = (run.layout, run.planes());
+        run.values().take(inputs - 1).for_each(|input| self.input(input));
+        let mut variable = inputs;
+        while variable < inputs + aux {
+            let count = (64 - variable % 64).min(64 - self.next % 64).min(inputs + aux - variable);
+            let part = |plane: usize| {
+                planes[variable / 64 * 2 + plane].load(Relaxed) >> (variable % 64) & u64::MAX >> (64 - count)
+            };
+            self.push(part(0), part(1), count as u32);
+            variable += count;
+        }
+        self.padding = Padding { copies, variables: aux, values: run.value_count() - (inputs - 1) };
+        self.overflowed |= self.padding.values > self.aux_values.len();
+        self.aux_values.start += self.padding.values;
+    }
+
     /// Whether the job was cancelled, so that the rest of the span need not be written.
     pub fn stopped(&self) -> bool {
         self.stopped
@@ -214,7 +244,9 @@ impl<'a> WitnessWriter<'a> {
             )));
         }
         if self.is_last {
-            self.header[0].store(self.aux_values.start as u64, Relaxed);
+            let Padding { copies, variables, values } = self.padding;
+            let header = [self.aux_values.start, copies, variables, values];
+            self.header.iter().zip(header).for_each(|(word, number)| word.store(number as u64, Relaxed));
             self.end = self.end.next_multiple_of(64);
         }
         if !self.next.is_multiple_of(64) {
@@ -294,15 +326,29 @@ impl<'a> Witness<'a> {
         &self.slot[HEADER_WORDS..][..2 * self.layout.variables().div_ceil(64)]
     }
 
-    /// Four words for each masked variable.
+    /// The number of masked variables.
+    pub fn value_count(&self) -> usize {
+        self.slot[0].load(Relaxed) as usize
+    }
+
+    pub fn padding(&self) -> Padding {
+        let [copies, variables, values] = [1, 2, 3].map(|word| self.slot[word].load(Relaxed) as usize);
+        Padding { copies, variables, values }
+    }
+
+    /// Four words for each masked variable before the padding.
     pub fn value_words(&self) -> &'a [AtomicU64] {
-        &self.slot[self.layout.values_at()..][..4 * self.slot[0].load(Relaxed) as usize]
+        let Padding { copies, values, .. } = self.padding();
+        &self.slot[self.layout.values_at()..][..4 * (self.value_count() - copies * values)]
     }
 
     /// The values of the masked variables, in order.
     pub fn values(&self) -> impl ExactSizeIterator<Item = Scalar> + 'a {
-        let limbs = |words: &[AtomicU64]| std::array::from_fn(|i| words[i].load(Relaxed));
-        self.value_words().chunks_exact(4).map(move |words| blst_fr { l: limbs(words) }.into())
+        let (stored, period) = (self.value_words().as_chunks::<4>().0, self.padding().values);
+        (0..self.value_count()).map(move |index| {
+            let index = index.checked_sub(stored.len()).map_or(index, |past| stored.len() - period + past % period);
+            blst_fr { l: stored[index].each_ref().map(|word| word.load(Relaxed)) }.into()
+        })
     }
 
     /// Every variable as a field element, from the constant one on.

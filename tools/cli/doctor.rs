@@ -55,7 +55,7 @@ fn show_machine(survey: &Survey) -> Result<()> {
 }
 
 fn show_plan(survey: &Survey) -> Result<()> {
-    say!("ThreadPlan ({} backend)", survey.backend)?;
+    say!("Plan ({} backend)", survey.backend)?;
     let groups =
         survey.nodes.iter().flat_map(|node| ["synth", "urgent-synth", "gpu", "urgent-gpu"].map(|role| (node.id, role)));
     table(

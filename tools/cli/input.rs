@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ringprover::filecoin::{self, Input, Kind, SectorSize};
-use ringprover::internal::{Variant, sample_variant};
+use ringprover::internal::{Variant, sample_variant, sample_window};
 
 use super::failure::BadUsage;
 use super::files;
@@ -82,19 +82,35 @@ pub struct SampleArgs {
     #[arg(long)]
     non_interactive: bool,
 
+    /// A PoRep of an empty sector (committed capacity)
+    #[arg(long, conflicts_with_all = ["synthetic", "non_interactive"])]
+    empty: bool,
+
+    /// A WindowPoSt of so many sectors, in place of a full partition
+    #[arg(long, value_name = "N")]
+    sectors: Option<usize>,
+
     /// Where to write it; `-` is stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
 
-pub fn sample(SampleArgs { circuit, seed, synthetic, non_interactive, output }: SampleArgs) -> Result<()> {
-    let variant = synthetic.then_some(Variant::Synthetic).or(non_interactive.then_some(Variant::NonInteractive));
+pub fn sample(
+    SampleArgs { circuit, seed, synthetic, non_interactive, empty, sectors, output }: SampleArgs,
+) -> Result<()> {
+    let variants =
+        [(synthetic, Variant::Synthetic), (non_interactive, Variant::NonInteractive), (empty, Variant::Empty)];
+    let variant = variants.into_iter().find_map(|(is_chosen, variant)| is_chosen.then_some(variant));
+    if sectors.is_some() && circuit.kind != Kind::Window {
+        bail!(BadUsage("--sectors is only for window".to_owned()));
+    }
     if variant.is_some() && circuit.kind != Kind::PoRep {
-        bail!(BadUsage("--synthetic and --non-interactive are only for porep".to_owned()));
+        bail!(BadUsage("--synthetic, --non-interactive and --empty are only for porep".to_owned()));
     }
     let output = Output::create(&output, &Spared::default())?;
-    output.write(&with_bar("making a sample", |report| match variant {
-        Some(variant) => sample_variant(variant, circuit.size, seed, report),
-        None => filecoin::sample(circuit.kind, circuit.size, seed, report),
+    output.write(&with_bar("making a sample", |report| match (variant, sectors) {
+        (_, Some(sectors)) => sample_window(sectors, circuit.size, seed, report),
+        (Some(variant), _) => sample_variant(variant, circuit.size, seed, report),
+        _ => filecoin::sample(circuit.kind, circuit.size, seed, report),
     })?)
 }

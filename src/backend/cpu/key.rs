@@ -12,13 +12,14 @@ use super::msm::{CHUNK_POINTS, msm};
 use super::point::Point;
 use super::pool::Pool;
 use super::quotient::{Transforms, rows};
-use crate::backend::contract::{Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
+use crate::backend::contract::{Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums};
 use crate::backend::fault::{Fault, Result};
 use crate::error::Error;
 use crate::groth16::derived::{DerivedFile, List};
 use crate::groth16::domain::reorder;
 use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
-use crate::r1cs::compiled::{A, B, Compiled};
+use crate::r1cs::compiled::{A, B, Compiled, Sizes};
+use crate::r1cs::offsets::Offsets;
 use crate::r1cs::satisfy::Assignment;
 use crate::r1cs::witness::Witness;
 use crate::sys::progress::Report;
@@ -42,18 +43,17 @@ struct Quotient {
     h: Vec<Point<Fp>>,
     /// L or L'.
     l: VariableList<Fp>,
-    /// A derived key's offset.
-    a0: Option<Vec<u64>>,
+    /// A derived key's.
+    offsets: Option<Offsets>,
 }
 
-fn point_bytes(source: &KeySource, derived: bool) -> u64 {
-    let count = |query| source.parameters.count(query);
-    let more = if derived { 1 + source.circuit.shape.inputs } else { 0 };
-    ((count(Query::H) + count(Query::L) + more + count(Query::A)) * G1_BYTES + count(Query::BG2) * G2_BYTES) as u64
+fn point_bytes(Sizes { shape, in_a, in_b, .. }: Sizes, derived: bool) -> u64 {
+    let fewer = if derived { 0 } else { 1 + shape.inputs };
+    ((shape.domain() + shape.variables() - fewer + in_a) * G1_BYTES + in_b * G2_BYTES) as u64
 }
 
 /// The points, and the most that a proof adds to them.
-pub fn footprint(source: &KeySource, threads: usize) -> Footprint {
+pub fn footprint(source: &KeySizes, threads: usize) -> Footprint {
     let (domain, values) = (source.circuit.shape.domain(), source.layout.max_values);
     // The twiddles and three vectors; each thread's buckets and crowded points; the gathered values; the staged witnesses.
     let working = 4 * 32 * domain
@@ -61,7 +61,7 @@ pub fn footprint(source: &KeySource, threads: usize) -> Footprint {
         + (G2_BYTES + 64) * values
         + 8 * source.layout.words() * source.lanes;
     Footprint {
-        host_bytes: point_bytes(source, true) + working as u64,
+        host_bytes: point_bytes(source.circuit, true) + working as u64,
         lanes: source.lanes,
         batch: 1,
         ..Footprint::default()
@@ -73,12 +73,13 @@ impl CpuKey {
     pub fn load(pool: Arc<Pool>, source: &KeySource, report: Report) -> Result<Self> {
         let KeySource { circuit, parameters, .. } = *source;
         let derived = source.derived.filter(|path| path.exists());
-        let loader = Loader::new(report, source.stop, point_bytes(source, derived.is_some()));
+        let loader = Loader::new(report, source.stop, point_bytes(source.sizes().circuit, derived.is_some()));
         let derived = derived.and_then(|path| {
             let read = || -> Result<_> {
                 let file = DerivedFile::open(path, parameters, circuit).map_err(Fault::DerivedKey)?;
+                let offsets = Some(file.offsets(circuit).map_err(Fault::DerivedKey)?);
                 let l = VariableList::from_variable(loader.derived(&file, List::L)?, 0);
-                Ok(Quotient { h: loader.derived(&file, List::G)?, l, a0: Some(circuit.boolean_rows()) })
+                Ok(Quotient { h: loader.derived(&file, List::G)?, l, offsets })
             };
             match read() {
                 Err(Fault::DerivedKey(error)) => {
@@ -93,7 +94,7 @@ impl CpuKey {
             None => {
                 let mut h = loader.standard(parameters, Query::H, 1)?;
                 let ((), l) = rayon::join(|| reorder(&mut h), || loader.standard(parameters, Query::L, 0));
-                Quotient { h, l: VariableList::from_variable(l?, circuit.shape.inputs), a0: None }
+                Quotient { h, l: VariableList::from_variable(l?, circuit.shape.inputs), offsets: None }
             }
         };
         Ok(Self {
@@ -110,7 +111,7 @@ impl CpuKey {
 
 impl Key for CpuKey {
     fn is_derived(&self) -> bool {
-        self.quotient.a0.is_some()
+        self.quotient.offsets.is_some()
     }
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
@@ -169,11 +170,11 @@ impl Phases<'_> {
 impl Staged for CpuStaged<'_> {
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         let (key, witness) = (self.key, &self.assignment);
-        let Quotient { h, l, a0 } = &key.quotient;
+        let Quotient { h, l, offsets } = &key.quotient;
         let mut phases = Phases { pool: &key.pool, pause, times: &mut self.times };
         let [a, b] = phases.run(Phase::Rows, || [A, B].map(|matrix| rows(&key.circuit, witness, matrix)))?;
-        let scalars = phases.run(Phase::Ntt, || match a0 {
-            Some(a0) => key.transforms.derivative(a, b, a0),
+        let scalars = phases.run(Phase::Ntt, || match offsets {
+            Some(offsets) => key.transforms.derivative(a, b, offsets),
             None => key.transforms.coefficients(a, b),
         })?;
         let h = phases.run(Phase::MsmH, move || msm(h, &scalars))?;

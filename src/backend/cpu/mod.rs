@@ -26,7 +26,7 @@ use self::point::Base;
 pub use self::pool::Pool;
 use self::vector::Vector;
 use super::arithmetic::{Arithmetic, Encoding, Points};
-use super::contract::{Backend, DeviceInfo, Footprint, Key, KeySource};
+use super::contract::{Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource};
 use super::fault::Result;
 use crate::groth16::domain::{reorder, size_inverse};
 use crate::sys::progress::Report;
@@ -53,8 +53,8 @@ impl Backend for Cpu {
         DeviceInfo { name: format!("CPU ({} threads)", self.pool.current_num_threads()), ..DeviceInfo::default() }
     }
 
-    fn footprint(&self, source: &KeySource) -> Footprint {
-        key::footprint(source, self.pool.current_num_threads())
+    fn plan(&self, sizes: &KeySizes, _room: u64) -> Footprint {
+        key::footprint(sizes, self.pool.current_num_threads())
     }
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {

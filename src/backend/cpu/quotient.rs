@@ -7,7 +7,8 @@ use rayon::prelude::*;
 use super::ntt::{GRAIN, Transform, with_reversed};
 use super::pages;
 use crate::groth16::domain::{power, size_inverse};
-use crate::r1cs::compiled::Compiled;
+use crate::r1cs::compiled::{A, B, Compiled};
+use crate::r1cs::offsets::{self, Offsets};
 use crate::r1cs::satisfy::Assignment;
 
 /// One matrix times the witness, padded to the domain.
@@ -61,8 +62,8 @@ impl Transforms {
         a
     }
 
-    /// The scalars of a derived key's list G, in natural order, by four transforms. `a0` has a bit for each row.
-    pub fn derivative(&self, mut a: Vec<Scalar>, mut b: Vec<Scalar>, a0: &[u64]) -> Vec<Scalar> {
+    /// The scalars of a derived key's list G, in natural order, by four transforms.
+    pub fn derivative(&self, a: Vec<Scalar>, mut b: Vec<Scalar>, offsets: &Offsets) -> Vec<Scalar> {
         let n_inverse = size_inverse(a.len());
         let differentiate = |values: &mut [Scalar]| {
             self.inverse.down(values);
@@ -71,13 +72,14 @@ impl Transforms {
         };
         let mut scalars = pages::collect(a.par_iter().copied());
         differentiate(&mut scalars);
-        scalars.par_iter_mut().zip(&b).for_each(|(scalar, b)| *scalar *= b);
+        scalars
+            .par_iter_mut()
+            .zip(&b)
+            .enumerate()
+            .for_each(|(row, (scalar, b))| *scalar *= b - offsets::scalar(offsets.get(B, row)));
         differentiate(&mut b);
-        scalars.par_iter_mut().zip(&mut a).zip(b).enumerate().for_each(|(row, ((scalar, a), b))| {
-            if a0[row / 64] >> (row % 64) & 1 == 1 {
-                *a -= Scalar::ONE;
-            }
-            *scalar += *a * b;
+        scalars.par_iter_mut().zip(a).zip(b).enumerate().for_each(|(row, ((scalar, a), b))| {
+            *scalar += (a - offsets::scalar(offsets.get(A, row))) * b;
         });
         scalars
     }

@@ -1,8 +1,9 @@
 //! One card, as a backend.
 
-use std::sync::Arc;
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use blst::blst_fr;
@@ -10,21 +11,23 @@ use blstrs::{G1Projective, G2Projective, Scalar};
 use ff::Field;
 use parking_lot::Mutex;
 
-use super::demand;
-use super::driver::Image;
-use super::driver::transfer::{Channels, MOST_CHANNELS};
-use super::driver::{Buffer, Card, Stream};
+use super::choice;
+use super::driver::transfer::Channels;
+use super::driver::{Buffer, Card, Image, Stream};
 use super::key::CardKey;
 use super::msm::Msm;
 use super::msm::multiples::{Tables, send_scalars};
 use super::ntt::Ntt;
 use super::ntt::group_fft::CardPoints;
 use super::plan::budget::{Budget, DRIVER_BYTES};
+use super::plan::demand;
 use super::plan::memory::MemoryPlan;
+use super::plan::msm::Addition;
 use super::plan::options::CudaOptions;
+use super::plan::tables::MOST_CHANNELS;
 use super::stream::store::Stores;
 use crate::backend::arithmetic::{Arithmetic, Encoding, Points};
-use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySource};
+use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Tuned};
 use crate::backend::fault::Result;
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
@@ -32,10 +35,16 @@ use crate::sys::region::Region;
 /// The most that one copy of an upload probe moves.
 const PROBE_BYTES: usize = 64 << 20;
 
+/// A card is tuned on an MSM of this size, before the first key that has one.
+const TUNED_LOG: u32 = 24;
+
 pub struct CudaBackend {
     pub(super) card: Arc<Card>,
-    pub(super) g1: Msm<G1Projective>,
+    /// For each way of adding.
+    g1: Vec<Msm<G1Projective>>,
     pub(super) g2: Msm<G2Projective>,
+    /// The way that large keys take, from the first of them on.
+    addition: OnceLock<Addition>,
     pub(super) tables: Tables,
     pub(super) channels: Channels,
     stores: Arc<Stores>,
@@ -54,7 +63,7 @@ impl CudaBackend {
         images: &[Image],
         stores: Arc<Stores>,
     ) -> Result<Self> {
-        let card = Card::open(ordinal, images)?;
+        let card = Card::open(ordinal, options.like, images)?;
         let (free, total_bytes) = card.memory()?;
         let budget = Budget::new(free, sharers as u64, options.vram, options.beside_host);
         let info = DeviceInfo {
@@ -66,12 +75,13 @@ impl CudaBackend {
             is_borrowed: budget.is_borrowed,
             ..DeviceInfo::default()
         };
-        let (g1, g2, channels) =
-            (Msm::new(&card, options)?, Msm::new(&card, options)?, Channels::new(&card, MOST_CHANNELS));
+        let g1 = Addition::ALL.into_iter().map(|addition| Msm::new(&card, addition, options)).collect::<Result<_>>()?;
+        let (g2, channels) = (Msm::new(&card, Addition::Affine, options)?, Channels::new(&card, MOST_CHANNELS));
         Ok(Self {
             card,
             g1,
             g2,
+            addition: OnceLock::new(),
             tables: Tables::default(),
             channels,
             stores,
@@ -82,8 +92,32 @@ impl CudaBackend {
         })
     }
 
-    fn plan(&self, source: &KeySource) -> MemoryPlan {
-        demand::plan(source, [self.g1.tuning, self.g2.tuning], &self.options)
+    /// Where its tuning is kept, if it is to be tuned. A card that imitates another is not.
+    fn tuning_dir(&self) -> Option<&Path> {
+        self.options.cache_dir.as_deref().filter(|_| self.card.like.is_none())
+    }
+
+    fn way_of(&self, tuned: Option<Tuned>) -> Addition {
+        let chosen = tuned.and_then(|tuned| Addition::ALL.into_iter().find(|way| way.name() == tuned.choice));
+        chosen.unwrap_or_else(|| Addition::expected(self.card.bytes_per_cycle))
+    }
+
+    /// The MSMs in G1 of a key with this domain. With `may_tune`, the first large one settles the way for all.
+    pub(super) fn g1(&self, domain: usize, may_tune: bool) -> Msm<G1Projective> {
+        let tune =
+            || self.tune().inspect_err(|fault| log::warn!("{} could not be tuned: {fault}", self.info)).ok().flatten();
+        let addition = match self.addition.get() {
+            _ if domain < 1 << TUNED_LOG || self.options.batch_affine.is_some() => self.way_of(None),
+            Some(&addition) => addition,
+            None if may_tune => *self.addition.get_or_init(|| self.way_of(self.tuned().or_else(tune))),
+            None => self.way_of(self.tuned()),
+        };
+        self.g1[addition as usize]
+    }
+
+    fn memory_plan(&self, sizes: &KeySizes, room: u64, may_tune: bool) -> (MemoryPlan, Msm<G1Projective>) {
+        let g1 = self.g1(sizes.circuit.shape.domain(), may_tune);
+        (demand::plan(sizes, room, [g1.tuning, self.g2.tuning], &self.options), g1)
     }
 }
 
@@ -100,14 +134,31 @@ impl Backend for CudaBackend {
         Ok(if there >= budget { budget } else { there.saturating_sub(DRIVER_BYTES / self.sharers) })
     }
 
+    fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint {
+        demand::footprint(sizes, &self.memory_plan(sizes, room, false).0)
+    }
+
     fn footprint(&self, source: &KeySource) -> Footprint {
-        demand::footprint(source, &self.plan(source))
+        demand::footprint(&source.sizes(), &self.memory_plan(&source.sizes(), source.room, true).0)
+    }
+
+    fn tune(&self) -> Result<Option<Tuned>> {
+        let Some(cache_dir) = self.tuning_dir() else { return Ok(None) };
+        // Every real card takes the full size.
+        let tuned = choice::time(&self.card, if self.card.multiprocessors >= 16 { TUNED_LOG } else { 9 })?;
+        log::info!("{} adds points as {}; the times in ms were {:.1?}", self.info, tuned.choice, tuned.milliseconds);
+        choice::remember(cache_dir, &self.card, &tuned).unwrap_or_else(|error| log::warn!("{error}"));
+        Ok(Some(tuned))
+    }
+
+    fn tuned(&self) -> Option<Tuned> {
+        choice::recall(self.tuning_dir()?, &self.card)
     }
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
-        let plan = self.plan(source);
+        let (plan, g1) = self.memory_plan(&source.sizes(), source.room, true);
         log::debug!("{} on {}: {plan:?}", source.parameters.path().display(), self.card.name);
-        Ok(Box::new(CardKey::load(&self.card, (self.g1, self.g2), &self.stores, plan, source, report)?))
+        Ok(Box::new(CardKey::load(&self.card, (g1, self.g2), &self.stores, plan, source, report)?))
     }
 
     fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {

@@ -1,5 +1,6 @@
 //! A circuit and its parameters on a card, and the kernels of one partition.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
@@ -9,11 +10,14 @@ use parking_lot::Mutex;
 
 use super::driver::queue::{Marks, Queue};
 use super::driver::{Buffer, Card, Pinned, Stream};
+use super::kernels;
 use super::kernels::subset::Subset;
 use super::kernels::witness::Room;
 use super::lists::{Counts, Scratch, VariableList};
 use super::msm::Msm;
 use super::msm::results::{Pending, Queued, Results};
+use super::padding::{self, KnownSums, Padded};
+use super::plan::demand;
 use super::plan::lists::List;
 use super::plan::memory::{ListSpace, MemoryPlan};
 use super::quotient::{Quotient, Vectors};
@@ -23,13 +27,13 @@ use super::stream::load::Loader;
 use super::stream::store::{Courier, Store, Stores};
 use super::stream::supply::{Chunk, Supply};
 use super::sweep::{Sweeper, Valued};
-use super::{demand, kernels};
 use crate::backend::contract::KeySource;
 use crate::backend::deferred::Shelf;
 use crate::backend::fault::{Fault, Result};
 use crate::groth16::derived::DerivedFile;
 use crate::r1cs::compiled::{A, B};
-use crate::r1cs::witness::{Layout, Witness};
+use crate::r1cs::offsets::Offsets;
+use crate::r1cs::witness::{Layout, Padding, Witness};
 use crate::sys::progress::Report;
 use crate::telemetry::phase::Phase;
 
@@ -68,6 +72,7 @@ pub struct Working {
     courier: Option<Courier>,
     /// The second vector, if the card has no room for it.
     spill: Option<Pinned<MmapMut>>,
+    padding_sums: KnownSums,
 }
 
 impl Working {
@@ -76,7 +81,10 @@ impl Working {
         match (plan.choice.vectors, &mut self.spill) {
             (_, Some(host)) => Vectors::One(vector(0), host.bytes(), self.buffer.rest(plan.vector)),
             (2, None) => Vectors::Two([0, 1].map(vector)),
-            _ => Vectors::Three([0, 1, 2].map(vector)),
+            _ => Vectors::Three(
+                [0, 1, 2].map(vector),
+                [0, 1].map(|index| vector(3).cast().after(index * plan.vector / 32)),
+            ),
         }
     }
 }
@@ -87,7 +95,13 @@ enum Lists {
 }
 
 /// What a witness's run needs to know of it on the host.
-pub enum Survey {
+pub struct Survey {
+    variables: Variables,
+    /// What is left out of those, since [`Padded`] takes it.
+    padding: Padding,
+}
+
+enum Variables {
     Counts([Vec<Counts>; 3]),
     Valued(Valued),
 }
@@ -98,7 +112,9 @@ pub struct CardKey {
     rows: Rows,
     pub quotient: Quotient,
     g1: Msm<G1Projective>,
+    g2: Msm<G2Projective>,
     supply: Supply,
+    pub store: Option<Arc<Store>>,
     h: Vec<Chunk>,
     lists: Lists,
     /// With the stream of the kernels that use it.
@@ -114,20 +130,23 @@ fn load_points(
     stores: &Stores,
     source: &KeySource,
     plan: &MemoryPlan,
-) -> Result<(bool, Supply, Option<Arc<Store>>)> {
+) -> Result<(Option<Offsets>, Supply, Option<Arc<Store>>)> {
     assert!(plan.streamed as u64 <= source.share.streamed_bytes, "the share was sized without this card");
+    let has_store = plan.streamed > 0 || source.share.host_bytes > source.share.streamed_bytes;
     let load = |derived: Option<DerivedFile>| {
+        let offsets =
+            derived.as_ref().map(|file| file.offsets(source.circuit)).transpose().map_err(Fault::DerivedKey)?;
         let (files, planned) =
-            (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(source));
-        let supply = Supply::load(stream, loader, &files, planned, plan.choice.resident)?;
-        let store = if plan.streamed > 0 { stores.get(source.share, loader, &files, planned)? } else { None };
-        Ok((files.derived.is_some(), supply, store))
+            (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(&source.sizes()));
+        let store = if has_store { stores.get(source.share, loader, &files, planned)? } else { None };
+        let supply = Supply::load(stream, loader, (&files, store.as_deref()), planned, plan.choice.resident)?;
+        Ok((offsets, supply, store))
     };
     if let Some(path) = source.derived.filter(|path| path.exists()) {
         let file = DerivedFile::open(path, source.parameters, source.circuit).map_err(Fault::DerivedKey);
         match file.and_then(|file| load(Some(file))) {
             Err(Fault::DerivedKey(error)) => log::warn!("proving without the derived key: {error}"),
-            Ok((_, _, None)) if plan.streamed > 0 => {}
+            Ok((_, _, None)) if has_store => {}
             loaded => return loaded,
         }
     }
@@ -144,12 +163,12 @@ impl CardKey {
         report: Report,
     ) -> Result<Self> {
         let (circuit, shape, choice) = (source.circuit, source.circuit.shape, plan.choice);
-        let (stream, planned) = (Stream::new(card, shape.domain() <= SMALL_DOMAIN)?, demand::points(source));
+        let (stream, planned) = (Stream::new(card, shape.domain() <= SMALL_DOMAIN)?, demand::points(&source.sizes()));
         let (loader, copies) = (Loader::new(card, report, source.stop, planned.bytes()), Stream::new(card, true)?);
         let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| Subset::new(circuit.density(matrix))));
         let (points, (rows, [in_a, in_b])) =
             rayon::join(|| load_points(&copies, &loader, stores, source, &plan), matrices);
-        let (derived, supply, store) = points?;
+        let (offsets, supply, store) = points?;
         loader.advance(usize::MAX)?;
         drop(loader);
 
@@ -160,11 +179,16 @@ impl CardKey {
         }
         let working = Working {
             buffer: card.allocate(choice.working)?,
-            courier: store.map(|store| Courier::new(card, store, planned, choice.resident)).transpose()?,
+            courier: store
+                .clone()
+                .filter(|_| plan.streamed > 0)
+                .map(|store| Courier::new(card, store, planned, choice.resident))
+                .transpose()?,
             spill: (choice.vectors == 1).then(|| card.staging(plan.vector)).transpose()?,
+            padding_sums: KnownSums::default(),
         };
         // A derived key has points for the inputs too.
-        let in_l = Subset::between(if derived { 0 } else { shape.inputs }, shape.variables());
+        let in_l = Subset::between(if offsets.is_some() { 0 } else { shape.inputs }, shape.variables());
         let lists = match plan.lists {
             ListSpace::Whole { chunk, indices, rest } => {
                 let in_g1 = |list, present| VariableList::new(&stream, g1, (list, supply.at(list, 0)), present, chunk);
@@ -180,10 +204,12 @@ impl CardKey {
             plan,
             layout: source.layout,
             rows: rows?,
-            quotient: Quotient::new(&stream, circuit, derived, choice.vectors < 3)?,
+            quotient: Quotient::new(&stream, source, offsets.as_ref(), choice.vectors < 3)?,
             g1,
+            g2,
             h: supply.chunks(List::H, plan.quotient.chunks),
             supply,
+            store,
             lists,
             working: Mutex::new((working, stream)),
             lanes,
@@ -197,19 +223,35 @@ impl CardKey {
     }
 
     pub fn survey(&self, witness: Witness) -> Survey {
-        let planes = witness.planes();
-        match &self.lists {
+        let fits = |tuning| padding::bytes(witness.padding(), tuning) <= self.plan.choice.working - self.list_space().2;
+        let is_apart = !self.batches() && fits(&self.g1.tuning) && fits(&self.g2.tuning);
+        let (planes, padding) = (witness.planes(), if is_apart { witness.padding() } else { Padding::default() });
+        let variables = match &self.lists {
             Lists::Whole(lists, _) => {
-                Survey::Counts([lists.0.count(planes), lists.1[0].count(planes), lists.1[1].count(planes)])
+                let ((b, [l, a]), end) = (&**lists, self.start_of(padding));
+                Variables::Counts([b.count(planes, end), l.count(planes, end), a.count(planes, end)])
             }
-            Lists::Swept(sweeper) => Survey::Valued(sweeper.note(planes)),
+            Lists::Swept(sweeper) => Variables::Valued(sweeper.note(planes)),
+        };
+        Survey { variables, padding }
+    }
+
+    fn start_of(&self, padding: Padding) -> usize {
+        self.layout.variables() - padding.copies * padding.variables
+    }
+
+    /// In the working space: the buffers for streamed chunks, their size, and where the rest begins.
+    fn list_space(&self) -> ([usize; 2], usize, usize) {
+        match self.plan.lists {
+            ListSpace::Whole { .. } => ([0; 2], 1 << 31, 0),
+            ListSpace::Swept(space) => (space.buffers, space.chunk_bytes, space.gathered),
         }
     }
 
     /// A survey that serves every witness so far, if the lists are swept.
     pub fn survey_of_all(&self) -> Option<Survey> {
         let Lists::Swept(sweeper) = &self.lists else { return None };
-        sweeper.valued().map(Survey::Valued)
+        sweeper.valued().map(|valued| Survey { variables: Variables::Valued(valued), padding: Padding::default() })
     }
 
     /// Lets `steps` queue kernels in the working space, and waits for their end.
@@ -242,6 +284,7 @@ impl CardKey {
         // 3. C += Σ w·L, A = Σ w·A and B = Σ w·B: now, or later in one sweep for a batch of witnesses.
         if !self.batches() {
             self.multiply_lists(queue, working, (&[witness], survey), results, std::slice::from_mut(&mut sums))?;
+            self.multiply_padding(queue, working, (witness, survey.padding), results, &mut sums)?;
         }
         Ok(sums)
     }
@@ -255,15 +298,55 @@ impl CardKey {
     ) -> Result<Vec<Pending<G1Projective>>> {
         let (layout, space) = (self.plan.quotient, *working.buffer);
         let (buffers, rest) = (layout.buffers.map(|at| space.at(at)), space.rest(layout.rest));
-        self.supply.deliver((queue.stream(), working.courier.as_mut()), buffers, &self.h, |delivery| {
-            let multiply = |chunk: &Chunk| {
-                let scalars = self.quotient.scalars(space.at(32 * chunk.points.start), chunk.points.len());
+        let (mut chunks, mut live) = (self.h.clone(), vec![None; self.h.len()]);
+        // An empty sector has long stretches of zeros, whose points need not cross the bus.
+        if self.quotient.is_derived() && chunks.iter().any(|chunk| chunk.is_streamed) {
+            let (stretch, counts) = self.quotient.count_live(queue, space.at(0), rest)?;
+            for (chunk, live) in chunks.iter_mut().zip(&mut live) {
+                let (Range { start, end }, mut wanted) = (chunk.points.clone(), Vec::<Range<usize>>::new());
+                let stretches = start / stretch..end.div_ceil(stretch);
+                *live = Some(counts[stretches.clone()].iter().sum::<u32>() as usize);
+                for first in stretches.filter(|&index| counts[index] > 0).map(|index| index * stretch) {
+                    let from = wanted.pop_if(|last| last.end == first).map_or(first.max(start), |last| last.start);
+                    wanted.push(from..end.min(first + stretch));
+                }
+                chunk.wanted = Some(wanted);
+            }
+        }
+        self.supply.deliver((queue.stream(), working.courier.as_mut()), buffers, &chunks, |delivery| {
+            let multiply = |(chunk, live): (&Chunk, _)| {
+                let scalars = self.quotient.scalars(space.at(32 * chunk.points.start), chunk.points.len(), live);
                 delivery.take(queue, (chunk, Phase::MsmH), |queue, points| {
                     self.g1.multiply(queue, [Phase::Sort, Phase::MsmH], points, scalars, rest, results)
                 })
             };
-            self.h.iter().map(multiply).collect()
+            Ok(chunks.iter().zip(live).map(multiply).collect::<Result<Vec<_>>>()?.concat().concat())
         })
+    }
+
+    fn multiply_padding(
+        &self,
+        queue: &mut Queue,
+        Working { buffer, courier, padding_sums: known, .. }: &mut Working,
+        (witness, padding): (kernels::Witness, Padding),
+        results: &mut Results,
+        sums: &mut Queued,
+    ) -> Result<()> {
+        if padding.copies == 0 {
+            return Ok(());
+        }
+        let [in_b, in_l, in_a] = match &self.lists {
+            Lists::Whole(lists, _) => [&lists.0.present, &lists.1[0].present, &lists.1[1].present],
+            Lists::Swept(sweeper) => [0, 1, 2].map(|list| &sweeper.present[list]),
+        };
+        let (buffers, chunk_bytes, rest) = self.list_space();
+        let (buffers, space) = ((buffers.map(|at| buffer.at(at)), chunk_bytes), buffer.rest(rest));
+        let (start, supply, courier) = (self.start_of(padding), &self.supply, courier.as_mut());
+        let mut padded = Padded { witness, padding, start, supply, courier, buffers, space, known };
+        sums.b.extend(padded.multiply(queue, self.g2, (List::B, in_b), results)?);
+        sums.c.extend(padded.multiply(queue, self.g1, (List::L, in_l), results)?);
+        sums.a.extend(padded.multiply(queue, self.g1, (List::A, in_a), results)?);
+        Ok(())
     }
 
     /// Queues the MSMs over B, L and A. Only a sweep takes more than one witness.
@@ -275,19 +358,19 @@ impl CardKey {
         results: &mut Results,
         queued: &mut [Queued],
     ) -> Result<()> {
-        match (&self.lists, survey, witnesses, queued) {
-            (Lists::Whole(lists, scratch), Survey::Counts(counts), &[witness], [queued]) => {
+        match (&self.lists, &survey.variables, witnesses, queued) {
+            (Lists::Whole(lists, scratch), Variables::Counts(counts), &[witness], [queued]) => {
                 let (b, [l, a]) = &**lists;
                 queued.c.extend(l.multiply(queue, witness, &counts[1], *scratch, results)?);
                 queued.a = a.multiply(queue, witness, &counts[2], *scratch, results)?;
                 queued.b = b.multiply(queue, witness, &counts[0], *scratch, results)?;
                 Ok(())
             }
-            (Lists::Swept(sweeper), Survey::Valued(valued), _, queued)
+            (Lists::Swept(sweeper), Variables::Valued(valued), _, queued)
                 if Some(witnesses.len()) <= self.plan.choice.batch =>
             {
                 let points = (&self.supply, working.courier.as_mut(), &working.buffer);
-                sweeper.sweep(queue, points, (witnesses, valued), results, queued)
+                sweeper.sweep(queue, points, (witnesses, valued, self.start_of(survey.padding)), results, queued)
             }
             _ => Err(Fault::internal(format!("a key was not made for {} witnesses at once", witnesses.len()))),
         }

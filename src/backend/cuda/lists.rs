@@ -5,17 +5,15 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use blstrs::Scalar;
-use ff::Field;
-
 use super::driver::queue::Queue;
 use super::driver::{Buffer, DevicePtr, Grid, Space, Stream, narrow};
 use super::kernels::curve::{Affine, Curve, Fr};
-use super::kernels::subset::Subset;
+use super::kernels::subset::{Present, Subset};
 use super::kernels::{self, Members};
 use super::msm::results::{Pending, Results};
 use super::msm::{Msm, Scalars};
 use super::plan::lists::List;
+use super::plan::msm::Size;
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
 
@@ -25,7 +23,7 @@ pub struct Scratch {
     scalars: DevicePtr<Fr>,
     indices: DevicePtr<u32>,
     counter: DevicePtr<u32>,
-    space: Space,
+    pub space: Space,
 }
 
 impl Scratch {
@@ -50,15 +48,15 @@ pub fn phases(list: List) -> [Phase; 2] {
 pub struct Counts {
     bits: usize,
     values: usize,
+    /// The variable before which it ends.
+    end: usize,
 }
 
 /// A list of points, in chunks that each get their own MSM.
 pub struct VariableList<G: Curve> {
     msm: Msm<G>,
     points: DevicePtr<Affine<G>>,
-    /// The variables that have a point, here and on the card.
-    present: Subset,
-    on_card: Buffer,
+    pub present: Present,
     /// Each chunk's words of `present`, and its first point.
     chunks: Vec<(Range<usize>, usize)>,
     /// The phases of the bits and of the values.
@@ -76,17 +74,20 @@ impl<G: Curve> VariableList<G> {
     ) -> Result<Self> {
         let words = |first: usize| (first..present.bits.len().min(first + chunk / 64), present.rank(64 * first));
         let chunks = (0..present.bits.len()).step_by(chunk / 64).map(words).collect();
-        Ok(Self { msm, points, on_card: present.uploaded(stream)?, present, chunks, phases: phases(list) })
+        Ok(Self { msm, points, present: Present::new(stream, present)?, chunks, phases: phases(list) })
     }
 
-    /// Sizes the work for a witness, given its planes.
-    pub fn count(&self, planes: &[AtomicU64]) -> Vec<Counts> {
+    /// Sizes the work for a witness's variables below `end`, given its planes.
+    pub fn count(&self, planes: &[AtomicU64], end: usize) -> Vec<Counts> {
         let count = |words: &Range<usize>| {
-            let pairs = planes[2 * words.start..2 * words.end].chunks_exact(2).zip(&self.present.bits[words.clone()]);
-            pairs.fold(Counts { bits: 0, values: 0 }, |sum, (pair, present)| Counts {
-                bits: sum.bits + (pair[0].load(Relaxed) & present).count_ones() as usize,
-                values: sum.values + (pair[1].load(Relaxed) & present).count_ones() as usize,
-            })
+            let end = end.min(64 * words.end);
+            let in_plane = |plane: usize| {
+                let wanted =
+                    |word: usize| self.present.subset.bits[word] & u64::MAX >> (64 * word + 64).saturating_sub(end);
+                let ones = |word: usize| (planes[2 * word + plane].load(Relaxed) & wanted(word)).count_ones() as usize;
+                (words.start..end.div_ceil(64)).map(ones).sum()
+            };
+            Counts { bits: in_plane(0), values: in_plane(1), end }
         };
         self.chunks.iter().map(|(words, _)| count(words)).collect()
     }
@@ -101,11 +102,19 @@ impl<G: Curve> VariableList<G> {
         results: &mut Results,
     ) -> Result<Vec<Pending<G>>> {
         let mut pending = Vec::new();
-        for ((words, first_point), &Counts { bits, values }) in self.chunks.iter().zip(counts) {
-            let kernels::Subset { bits: present, ranks, .. } = self.present.view(self.on_card.at(0), &(0..0));
-            let members = Members { present, ranks, first_word: narrow(words.start), end_word: narrow(words.end) };
+        for ((words, first_point), &Counts { bits, values, end }) in self.chunks.iter().zip(counts) {
+            let kernels::Subset { bits: present, ranks, .. } = self.present.view(&(0..0));
+            let members = Members { present, ranks, first_word: narrow(words.start), end: narrow(end) };
             let select = |stream: &Stream, counter, out, scalars| {
-                kernels::select_points(stream, Grid::threads(words.len()), members, witness, counter, out, scalars)
+                kernels::select_points(
+                    stream,
+                    Grid::threads(end.div_ceil(64) - words.start),
+                    members,
+                    witness,
+                    counter,
+                    out,
+                    scalars,
+                )
             };
             let points = self.points.after(*first_point);
             if bits > 0 {
@@ -117,15 +126,10 @@ impl<G: Curve> VariableList<G> {
                     stream.fill(scratch.counter, 0, 1)?;
                     select(stream, scratch.counter, scratch.indices, Some(scratch.scalars))
                 })?;
-                let scalars = Scalars {
-                    values: scratch.scalars,
-                    vectors: 1,
-                    indices: Some(scratch.indices),
-                    count: values,
-                    live: values,
-                    factor: Scalar::ONE,
-                };
-                pending.push(self.msm.multiply(queue, [self.phases[1]; 2], points, scalars, scratch.space, results)?);
+                let scalars = Scalars::variables(scratch.scalars, Some(scratch.indices), Size::of(values));
+                pending.extend(
+                    self.msm.multiply(queue, [self.phases[1]; 2], points, scalars, scratch.space, results)?.concat(),
+                );
             }
         }
         Ok(pending)

@@ -16,13 +16,14 @@ use super::driver::{self, Buffer, DevicePtr, Stream};
 use super::kernels::curve::{Curve, Fr, words};
 use super::kernels::{self, Finish};
 use super::msm::multiples::send_scalars;
-use super::msm::results::Results;
+use super::msm::results::{Results, total};
 use super::msm::{Msm, Scalars};
 use super::ntt::Ntt;
-use super::plan::msm::vector_bytes;
+use super::plan::msm::{Size, vector_bytes};
 use super::plan::options::CudaOptions;
 use crate::backend::arithmetic::{Arithmetic, Decimation, Encoding};
 use crate::backend::fault::{Fault, Result};
+use crate::config::Config;
 use crate::error::Error;
 use crate::groth16::domain::{power, reversed, root};
 use crate::telemetry::phase::Phase;
@@ -39,6 +40,8 @@ pub struct Rig {
     pub peer: Option<Box<dyn Peer>>,
     /// Whether the scalars that are not random are 1 instead of 0, so that they crowd one bucket.
     pub ones: bool,
+    /// If set, scalars repeat after so many, and the MSM looks for that.
+    pub distinct: Option<usize>,
     /// The vectors of scalars that an MSM takes over the same points.
     pub together: NonZeroU8,
     /// If set, an MSM's working space has at most this many bytes, or else the least that it needs.
@@ -108,12 +111,21 @@ impl Rig {
         let backend = CudaBackend::open(
             0,
             1,
-            &CudaOptions { msm_window: window, batch_affine, ..CudaOptions::default() },
+            &CudaOptions { msm_window: window, batch_affine, like: Config::from_env()?.like, ..CudaOptions::default() },
             &images,
             Default::default(),
         )?;
         let stream = Stream::new(&backend.card, true)?;
-        Ok(Self { stream, backend, seed: 0, peer: None, ones: false, together: NonZeroU8::MIN, space: None })
+        Ok(Self {
+            stream,
+            backend,
+            seed: 0,
+            peer: None,
+            ones: false,
+            distinct: None,
+            together: NonZeroU8::MIN,
+            space: None,
+        })
     }
 
     /// The card's name.
@@ -126,13 +138,14 @@ impl Rig {
         &mut self,
         to: DevicePtr<Fr>,
         count: usize,
-        live_percent: usize,
+        (live_percent, distinct): (usize, usize),
         visit: impl Fn(usize, &[Scalar]) -> Scalar + Sync,
     ) -> Result<Scalar> {
         self.seed += 1;
         let (seed, ones, channels) = (self.seed, self.ones, &self.backend.channels);
         let send = |index: usize| {
-            let scalars = piece(seed, index, count, (live_percent, Scalar::from(u64::from(ones))));
+            let mut scalars = piece(seed, index, count, (live_percent, Scalar::from(u64::from(ones))));
+            (distinct..scalars.len()).for_each(|place| scalars[place] = scalars[place - distinct]);
             channels.with(|channel| send_scalars(channel, to.after(PIECE * index), &scalars))?;
             Ok(visit(index, &scalars))
         };
@@ -142,7 +155,7 @@ impl Rig {
     /// Distinct random points, and the seed of their logarithms.
     fn points<G: Curve>(&mut self, scalars: &Buffer, count: usize) -> Result<(Buffer, u64)> {
         let points = self.backend.card.allocate(2 * G::FIELD * count)?;
-        self.fill(scalars.at(0), count, 100, |_, _| Scalar::ZERO)?;
+        self.fill(scalars.at(0), count, (100, PIECE), |_, _| Scalar::ZERO)?;
         self.backend.tables.multiply::<G>(
             &self.stream,
             scalars.at(0),
@@ -157,7 +170,7 @@ impl Rig {
     /// MSMs in G1 or G2 over distinct points, each with new scalars and checked against their logarithms.
     pub fn msm(&mut self, in_g2: bool, count: usize, live_percent: usize, repeats: usize) -> Result<Vec<MsmTime>> {
         match in_g2 {
-            false => self.msm_in::<G1Projective>(self.backend.g1, count, live_percent, repeats),
+            false => self.msm_in::<G1Projective>(self.backend.g1(0, false), count, live_percent, repeats),
             true => self.msm_in::<G2Projective>(self.backend.g2, count, live_percent, repeats),
         }
     }
@@ -170,21 +183,31 @@ impl Rig {
         repeats: usize,
     ) -> Result<Vec<MsmTime>> {
         let (card, live) = (self.backend.card.clone(), count * live_percent / 100);
-        let (vectors, stride, windows) =
-            (usize::from(self.together.get()), vector_bytes(count), msm.tuning.windows(live));
-        let all = vectors as u32 * windows.count();
-        let bytes = msm.tuning.pass(windows, 0..all, count, live).bytes.max(msm.tuning.best_bytes(count));
+        let (vectors, stride) = (usize::from(self.together.get()), vector_bytes(count));
+        let size = Size { vectors, count, live };
+        let passes = msm.tuning.cut(size, usize::MAX).passes;
+        let bytes = passes.iter().map(|(_, pass)| pass.bytes()).fold(msm.tuning.best_bytes(count), usize::max);
+        let bytes = bytes.max(if self.distinct.is_some() { 512 * vectors * count } else { 0 });
         let bytes = bytes.min(self.space.unwrap_or(usize::MAX)).max(msm.tuning.least_bytes(count));
         let (values, working) = (card.allocate(vectors * stride)?, card.allocate(bytes)?);
         let (points, logarithms) = self.points::<G>(&values, count)?;
         let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
         let space = working.rest(0);
-        let scalars = Scalars { values: values.at(0), vectors, indices: None, count, live, factor: Scalar::ONE };
+        let scalars = Scalars {
+            values: values.at(0),
+            indices: None,
+            size,
+            factor: Scalar::ONE,
+            may_repeat: self.distinct.is_some(),
+        };
         let dot = |index, scalars: &[Scalar]| {
             piece(logarithms, index, count, ALL).iter().zip(scalars).map(|(x, y)| x * y).sum()
         };
+        let distinct = self.distinct.unwrap_or(PIECE);
         let once = |_| {
-            let fill = |vector| Ok(G::generator() * self.fill(values.at(vector * stride), count, live_percent, dot)?);
+            let fill = |vector| {
+                Ok(G::generator() * self.fill(values.at(vector * stride), count, (live_percent, distinct), dot)?)
+            };
             let expected = (0..vectors).map(fill).collect::<Result<Vec<_>>>()?;
             let peer = self.peer.as_ref().filter(|_| G::INDEX == 0).map(|peer| {
                 let time = |vector: usize| {
@@ -198,14 +221,14 @@ impl Rig {
             results.clear();
             let (start, mut pause) = (Instant::now(), || Ok(()));
             let mut queue = Queue::start(&self.stream, &mut marks, &mut pause);
-            let pending =
+            let terms =
                 msm.multiply(&mut queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
             let left = results.download(&self.stream)?;
-            let sums: Vec<_> = (0..vectors).map(|vector| pending.of_vector(vector).resolve(left)).collect();
-            let total = start.elapsed();
+            let sums: Vec<_> = terms.iter().map(|terms| total(terms, left)).collect();
+            let elapsed = start.elapsed();
             let sort = marks.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
             if sums == expected {
-                Ok(MsmTime { total, sort, peer })
+                Ok(MsmTime { total: elapsed, sort, peer })
             } else {
                 Err(wrong(&format!("an MSM of {count} points")))
             }
@@ -230,7 +253,7 @@ impl Rig {
             let horner = |index, values: &[Scalar]| {
                 values.iter().rfold(Scalar::ZERO, |sum, value| sum * x + value) * power(x, index * PIECE)
             };
-            let coefficient = self.fill(vector, size, 100, horner)?;
+            let coefficient = self.fill(vector, size, (100, PIECE), horner)?;
             let read = || -> Result<Scalar> {
                 let mut l = [0; 4];
                 self.stream.download(&mut l, buffer.at(32 * place)).map(|()| blst::blst_fr { l }.into())
@@ -250,7 +273,7 @@ impl Rig {
             if !split_is_right || read()? != value * Scalar::from(size as u64) {
                 return Err(wrong(&format!("a transform of {size} values")));
             }
-            let turn = self.timed(|stream| ntt.turn(stream, [vector; 3], None, Finish::default()))?;
+            let turn = self.timed(|stream| ntt.turn(stream, vector.into(), [vector; 2], None, Finish::default()))?;
             Ok(NttTime { own: [split, merge, turn], peer })
         };
         (0..repeats).map(once).collect()

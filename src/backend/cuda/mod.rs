@@ -1,6 +1,6 @@
 //! The CUDA backend. The kernels are in cuda/, and docs/gpu.md explains them.
 
-mod demand;
+mod choice;
 mod device;
 mod driver;
 mod kernels;
@@ -10,9 +10,11 @@ mod lists;
 pub mod measure;
 mod msm;
 mod ntt;
+mod padding;
 pub mod plan;
 mod quotient;
 mod rows;
+mod second;
 mod staged;
 mod stream;
 mod sweep;
@@ -24,7 +26,7 @@ pub use self::plan::options::CudaOptions;
 use super::fault::{Fault, Result};
 use crate::error::Error;
 
-/// A backend for each card named, or for each that the process can see.
+/// A backend for each card named, or for each that the process can see. One that cannot be used is left out.
 pub fn open(options: &CudaOptions) -> Result<Vec<Arc<CudaBackend>>> {
     let none = |why: String| {
         Fault::Device(format!("{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set RINGPROVER_BACKEND=cpu"))
@@ -34,6 +36,7 @@ pub fn open(options: &CudaOptions) -> Result<Vec<Arc<CudaBackend>>> {
         Err(Fault::Device(why)) => return Err(none(why)),
         counted => counted?,
     };
+    driver::check_version()?;
     let ordinals = options.gpus.clone().unwrap_or_else(|| (0..visible).collect());
     if let Some(missing) = ordinals.iter().find(|&&ordinal| ordinal >= visible) {
         let problem = format!("there is no card {missing}; the visible ones are 0 to {}", visible - 1);
@@ -45,5 +48,10 @@ pub fn open(options: &CudaOptions) -> Result<Vec<Arc<CudaBackend>>> {
         let sharers = ordinals.iter().filter(|&other| other == ordinal).count();
         Ok(Arc::new(CudaBackend::open(*ordinal, sharers, options, &images, Arc::clone(&stores))?))
     };
-    ordinals.iter().map(open).collect()
+    let (cards, failures): (Vec<Result<_>>, Vec<_>) = ordinals.iter().map(open).partition(Result::is_ok);
+    if cards.is_empty() {
+        return failures.into_iter().collect();
+    }
+    failures.into_iter().filter_map(Result::err).for_each(|failure| log::warn!("a card is left out: {failure}"));
+    cards.into_iter().collect()
 }

@@ -1,11 +1,11 @@
-//! Matrices A and B on the card. Proving never needs C, because c is a times b.
+//! Matrices A and B on the card. Since c is a times b, C is only a shortcut to some values of A.
 
 use super::driver::{Buffer, DevicePtr, Grid, Stream, narrow};
-use super::kernels::curve::{Fr, words};
-use super::kernels::{self, Block, Instance, Scale, Witness};
+use super::kernels::curve::words;
+use super::kernels::{self, Block, Instance, Pair, Scale, Values, Witness};
 use super::plan::shapes::{LONG_ROW, ROW_THREADS};
 use crate::backend::fault::Result;
-use crate::r1cs::compiled::{A, B, Compiled, Matrix};
+use crate::r1cs::compiled::{self, A, B, C, Compiled};
 
 /// One matrix of one block.
 struct Part {
@@ -30,21 +30,13 @@ pub struct Rows {
     domain: usize,
 }
 
-fn long_rows(matrix: &Matrix) -> impl Iterator<Item = u32> {
-    (0..).zip(matrix.starts.windows(2)).filter(|(_, ends)| ends[1] - ends[0] > LONG_ROW as u32).map(|(row, _)| row)
+/// On a row `sum * 1 = x`, a is c. A witness for which it is not gives a proof that fails either way.
+fn is_shorter_in_c(block: &compiled::Block, one: Option<u32>, row: usize) -> bool {
+    let [a, b, c] = [A, B, C].map(|matrix| block.matrices[matrix].row(row));
+    c.len() < a.len() && b.eq(one.map(|one| (one, 0))) && one.is_some()
 }
 
 impl Rows {
-    /// The memory that it holds, or a little more.
-    pub fn bytes(circuit: &Compiled) -> usize {
-        let matrices = circuit.blocks.iter().flat_map(|block| &block.matrices[..2]);
-        matrices
-            .map(|matrix| 4 * matrix.starts.len() + 8 * matrix.columns.len() + matrix.columns.len() / 16)
-            .sum::<usize>()
-            + circuit.instances.iter().map(|instance| 12 + 4 * instance.imports.len()).sum::<usize>()
-            + 32 * circuit.coefficients.len()
-    }
-
     pub fn new(stream: &Stream, circuit: &Compiled) -> Result<Self> {
         let (rows, domain) = (circuit.shape.rows, circuit.shape.domain());
         let mut this = Self { buffers: Vec::new(), parts: Default::default(), rows, domain };
@@ -59,12 +51,17 @@ impl Rows {
             }
             let (instances, imports) = (this.keep(stream, &places)?, this.keep(stream, &imports)?);
             let (rows, own, instance_count) = (block.rows(), block.own, narrow(places.len()));
+            let one = circuit.column_of_one(index);
             for which in [A, B] {
-                let matrix = &block.matrices[which];
-                let terms: Vec<_> =
-                    matrix.columns.iter().enumerate().map(|(term, &column)| [column, matrix.codes.get(term)]).collect();
-                let (starts, terms) = (this.keep(stream, &matrix.starts)?, this.keep(stream, &terms)?);
-                let long: Vec<_> = long_rows(matrix).collect();
+                let (mut starts, mut terms) = (vec![0], Vec::<Pair>::new());
+                for row in 0..rows {
+                    let matrix = if which == A && is_shorter_in_c(block, one, row) { C } else { which };
+                    terms.extend(block.matrices[matrix].row(row).map(|(column, code)| [column, code]));
+                    starts.push(narrow(terms.len()));
+                }
+                let is_long = |&row: &u32| starts[row as usize + 1] - starts[row as usize] > LONG_ROW as u32;
+                let long: Vec<_> = (0..narrow(rows)).filter(is_long).collect();
+                let (starts, terms) = (this.keep(stream, &starts)?, this.keep(stream, &terms)?);
                 let long_rows = this.keep(stream, &long)?;
                 let block = Block { starts, terms, instances, imports, coefficients, own, instance_count };
                 this.parts[which].push(Part { block, rows, long_rows, long_count: long.len() });
@@ -79,13 +76,22 @@ impl Rows {
     }
 
     /// Queues the evaluation of matrix [`A`] or [`B`] over the whole domain.
-    pub fn evaluate(&self, stream: &Stream, matrix: usize, witness: Witness, out: DevicePtr<Fr>) -> Result<()> {
+    pub fn evaluate(&self, stream: &Stream, matrix: usize, witness: Witness, out: Values) -> Result<()> {
+        match (out.codes, out.full) {
+            // First, since it takes whole words.
+            (Some(codes), _) => {
+                stream.fill(codes.after(self.rows / 4 * 4), 0, self.domain.next_multiple_of(4) - self.rows / 4 * 4)?
+            }
+            (None, full) => {
+                full.map_or(Ok(()), |full| stream.fill(full.after(self.rows), 0, self.domain - self.rows))?
+            }
+        }
         for part in &self.parts[matrix] {
             let [short, long] = part.grids();
             kernels::rows_short(stream, short, part.block, part.rows, witness, out)?;
             kernels::rows_long(stream, long, part.block, part.long_rows, part.long_count, witness, out)?;
         }
-        stream.fill(out.after(self.rows), 0, self.domain - self.rows)
+        Ok(())
     }
 
     /// The same, but each row's value scales what is there. Past the last row, `plus` is taken to be zero.

@@ -15,9 +15,13 @@ impl Key for CardKey {
         self.quotient.is_derived()
     }
 
+    fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
+        Some(Box::new(self.store.clone()))
+    }
+
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {
         let layout = witness.layout();
-        if layout.variables() != self.layout.variables() || witness.values().len() > self.layout.max_values {
+        if layout.variables() != self.layout.variables() || witness.value_count() > self.layout.max_values {
             return Err(Fault::internal(format!("a witness of {layout:?} came to a key for {:?}", self.layout)));
         }
         let (survey, mut held) = (self.survey(witness), Borrowed(self.lanes.1.recv().ok(), self.lanes.0.clone()));

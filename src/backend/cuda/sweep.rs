@@ -11,21 +11,21 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use blstrs::{G1Projective, G2Projective, Scalar};
-use ff::Field;
+use blstrs::{G1Projective, G2Projective};
 use parking_lot::Mutex;
 
 use super::driver::queue::Queue;
 use super::driver::{Buffer, DevicePtr, Grid, Space, Stream};
 use super::kernels::curve::Curve;
-use super::kernels::subset::Subset;
+use super::kernels::subset::{Present, Subset};
 use super::kernels::{self, Quad};
 use super::lists::phases;
+use super::msm::patterns::Patterns;
 use super::msm::results::{Pending, Queued, Results};
-use super::msm::{Msm, Patterns, Scalars};
+use super::msm::{Msm, Scalars};
 use super::plan::lists::List;
 use super::plan::memory::{PATTERN_BITS, SweepSpace};
-use super::plan::msm::vector_bytes;
+use super::plan::msm::{Size, Tuning, vector_bytes};
 use super::stream::store::Courier;
 use super::stream::supply::{Chunk, Delivery, Supply};
 use crate::backend::fault::Result;
@@ -41,9 +41,9 @@ pub type Valued = Arc<[Subset; 3]>;
 pub struct Sweeper {
     g1: Msm<G1Projective>,
     g2: Msm<G2Projective>,
-    space: SweepSpace,
+    pub space: SweepSpace,
     /// For B, L and A, the variables that have a point there.
-    present: Vec<(Subset, Buffer)>,
+    pub present: Vec<Present>,
     chunks: Vec<Chunk>,
     /// The union of all masks so far, and what follows from it unless it has grown since. Structure decides
     /// which variables have values, so it settles with the first witness, or soon after.
@@ -60,8 +60,7 @@ impl Sweeper {
     ) -> Result<Self> {
         let cut = |&list: &List| supply.chunks(list, [space.chunk_bytes / list.point_bytes(); 2]);
         let masks = Mutex::new((vec![0; present[0].bits.len()], None));
-        let upload = |subset: Subset| subset.uploaded(stream).map(|buffer| (subset, buffer));
-        let present = present.into_iter().map(upload).collect::<Result<_>>()?;
+        let present = present.into_iter().map(|subset| Present::new(stream, subset)).collect::<Result<_>>()?;
         Ok(Self { g1, g2, space, present, chunks: List::ALL[1..].iter().flat_map(cut).collect(), masks })
     }
 
@@ -75,7 +74,7 @@ impl Sweeper {
         }
         valued.take_if(|_| new != 0);
         let within =
-            |list: usize| self.present[list].0.bits.iter().zip(&*masks).map(|(has, mask)| has & mask).collect();
+            |list: usize| self.present[list].subset.bits.iter().zip(&*masks).map(|(has, mask)| has & mask).collect();
         valued.get_or_insert_with(|| Arc::new([0, 1, 2].map(within).map(Subset::new))).clone()
     }
 
@@ -84,22 +83,24 @@ impl Sweeper {
         self.masks.lock().1.clone()
     }
 
-    /// Queues the pass, and adds its MSMs to those of each witness.
+    /// Queues the pass over the variables below `end`, and adds its MSMs to those of each witness.
     pub fn sweep(
         &self,
         queue: &mut Queue,
         (supply, courier, working): (&Supply, Option<&mut Courier>, &Buffer),
-        (witnesses, valued): (&[kernels::Witness], &Valued),
+        (witnesses, valued, end): (&[kernels::Witness], &Valued, usize),
         results: &mut Results,
         queued: &mut [Queued],
     ) -> Result<()> {
         let (stream, buffers) = (queue.stream(), self.space.buffers.map(|at| working.at(at)));
-        supply.deliver((stream, courier), buffers, &self.chunks, |delivery| {
+        let wanted = |chunk: &Chunk| chunk.within(0..self.present[index(chunk.list)].subset.rank(end));
+        let chunks: Vec<_> = self.chunks.iter().filter_map(wanted).collect();
+        supply.deliver((stream, courier), buffers, &chunks, |delivery| {
             stream.upload(working.at(self.space.witnesses), witnesses)?;
             valued.iter().zip(self.space.valued).try_for_each(|(subset, at)| subset.upload(stream, working.at(at)))?;
             let (owed, gathered) = (VecDeque::new(), 0);
             let mut pass = Pass { sweeper: self, working, witnesses, valued, results, queued, owed, gathered };
-            for chunks in self.chunks.chunk_by(|a, b| a.list == b.list) {
+            for chunks in chunks.chunk_by(|a, b| a.list == b.list) {
                 match chunks[0].list {
                     List::B => pass.list(queue, delivery, self.g2, chunks, |queued| &mut queued.b)?,
                     List::L => pass.list(queue, delivery, self.g1, chunks, |queued| &mut queued.c)?,
@@ -138,6 +139,13 @@ impl Pass<'_> {
         self.working.rest(self.sweeper.space.rest)
     }
 
+    /// What the patterns of so many points leave for their pass, if that is enough.
+    fn pattern_space(&self, tuning: &Tuning, count: usize) -> Option<Space> {
+        let SweepSpace { scalars, pattern_bits, .. } = self.sweeper.space;
+        let start = scalars + vector_bytes(count);
+        (start + tuning.pattern_bytes(count, pattern_bits) <= self.working.bytes).then(|| self.working.rest(start))
+    }
+
     /// Where a witness is described on the card. The later ones follow it.
     fn witness(&self, index: usize) -> DevicePtr<kernels::Witness> {
         self.working.at(self.sweeper.space.witnesses + index * size_of::<kernels::Witness>())
@@ -150,13 +158,13 @@ impl Pass<'_> {
     }
 
     /// Equal groups of the witnesses, each with its own patterns.
-    fn groups<G: Curve>(&self) -> Vec<(Range<usize>, Patterns<G>)> {
+    fn groups<G: Curve>(&self, msm: Msm<G>) -> Vec<(Range<usize>, Patterns<G>)> {
         let (all, space) = (self.witnesses.len(), &self.sweeper.space);
         let (count, words) = (all.div_ceil(PATTERN_BITS), self.working.at(space.scalars));
         let group = |group: usize| {
             let members = all * group / count..all * (group + 1) / count;
             let totals = self.working.at(space.totals + group * space.group_bytes);
-            (members, Patterns { words, bits: space.pattern_bits, totals })
+            (members, Patterns { msm, words, bits: space.pattern_bits, totals })
         };
         (0..count).map(group).collect()
     }
@@ -169,13 +177,15 @@ impl Pass<'_> {
         chunks: &[Chunk],
         sum: fn(&mut Queued) -> &mut Vec<Pending<G>>,
     ) -> Result<()> {
-        let (list, sweeper, groups) = (chunks[0].list, self.sweeper, self.groups());
-        let ((subset, on_card), space, phase) = (&sweeper.present[index(list)], &sweeper.space, phases(list)[0]);
-        groups.iter().try_for_each(|&(_, patterns)| msm.clear_totals(queue.stream(), patterns))?;
+        let (list, sweeper, groups) = (chunks[0].list, self.sweeper, self.groups(msm));
+        let (in_list, space, phase) = (&sweeper.present[index(list)], &sweeper.space, phases(list)[0]);
+        groups.iter().try_for_each(|(_, patterns)| patterns.clear(queue.stream()))?;
         let mut open: Option<Gathering> = None;
-        for chunk in chunks {
-            let variables = subset.span(&chunk.points);
-            let (present, (valued, count)) = (subset.view(on_card.at(0), &variables), self.valued(list, &variables));
+        // The address and the number of the first point that has not been added to its pattern.
+        let mut waiting = None;
+        for (nth, chunk) in chunks.iter().enumerate() {
+            let variables = in_list.subset.span(&chunk.points);
+            let (present, (valued, count)) = (in_list.view(&variables), self.valued(list, &variables));
             if self.gathered + count * list.point_bytes() > space.chunk_bytes {
                 self.owe(open.take());
                 self.settle(queue, None)?;
@@ -192,20 +202,24 @@ impl Pass<'_> {
                 queue.piece(phases(list)[1], |stream| {
                     kernels::sweep_gather(stream, grid, present, valued, points.cast(), list.point_bytes() / 16, to)
                 })?;
+                // Resident chunks wait for the next, since one large pass costs less for each point than several.
+                let (points, first) = *waiting.get_or_insert((points, chunk.points.start));
+                let joins = |next: &Chunk| {
+                    !next.is_streamed && self.pattern_space(&msm.tuning, next.points.end - first).is_some()
+                };
+                if chunks.get(nth + 1).is_some_and(joins) {
+                    return Ok(());
+                }
+                waiting = None;
+                let (count, variables) = (chunk.points.end - first, in_list.subset.span(&(first..chunk.points.end)));
+                let (present, grid) = (in_list.view(&variables), Grid::threads(variables.len()));
+                let space = self.pattern_space(&msm.tuning, count).unwrap_or_else(|| self.rest());
                 groups.iter().try_for_each(|(members, patterns)| {
-                    let witnesses = self.witness(members.start);
+                    let (witnesses, &Patterns { bits, words, .. }) = (self.witness(members.start), patterns);
                     let write = |stream: &Stream| {
-                        kernels::sweep_patterns(
-                            stream,
-                            grid,
-                            present,
-                            witnesses,
-                            members.len(),
-                            patterns.bits,
-                            patterns.words,
-                        )
+                        kernels::sweep_patterns(stream, grid, present, witnesses, members.len(), bits, words)
                     };
-                    msm.add_by_pattern(queue, phase, (points, chunk.points.len()), *patterns, write, self.rest())
+                    patterns.add(queue, phase, (points, count), write, space)
                 })
             })?;
             self.gathered += count * list.point_bytes();
@@ -214,7 +228,7 @@ impl Pass<'_> {
         }
         self.owe(open);
         for (members, patterns) in groups {
-            let sums = msm.fold_totals(queue, phase, patterns, members.len(), self.results)?;
+            let sums = queue.piece(phase, |stream| patterns.fold(stream, members.len(), self.results))?;
             self.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
         }
         Ok(())
@@ -270,10 +284,10 @@ impl Pass<'_> {
         queue.piece(phase, |stream| {
             kernels::sweep_scalars(stream, grid, valued, self.witness(first), vectors, stride / 32, values)
         })?;
-        let scalars = Scalars { values, vectors, indices: None, count, live: count, factor: Scalar::ONE };
+        let scalars = Scalars::variables(values, None, Size { vectors, ..Size::of(count) });
         let space = self.working.rest(at + vectors * stride);
-        let pending = msm.multiply(queue, [phase; 2], of.points.cast(), scalars, space, self.results)?;
-        (0..vectors).for_each(|vector| sum(&mut self.queued[first + vector]).push(pending.of_vector(vector)));
+        let terms = msm.multiply(queue, [phase; 2], of.points.cast(), scalars, space, self.results)?;
+        self.queued[first..].iter_mut().zip(terms).for_each(|(queued, terms)| sum(queued).extend(terms));
         Ok(first + vectors)
     }
 }

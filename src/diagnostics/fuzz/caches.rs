@@ -21,6 +21,7 @@ use crate::groth16::params::G1_BYTES;
 use crate::keys::derive::derive;
 use crate::r1cs::compiled::Compiled;
 use crate::r1cs::encoding::{decode, encode};
+use crate::r1cs::offsets::Offsets;
 use crate::r1cs::satisfy::first_unsatisfied_row;
 use crate::r1cs::witness::{OwnedWitness, Span};
 use crate::sys::progress::{Report, silent};
@@ -123,7 +124,9 @@ impl Caches {
         let shape = self.fixture.circuit.shape;
         let bytes = points(bytes, shape.domain() + shape.variables());
         let (g, l) = bytes.split_at(shape.domain() * G1_BYTES);
-        let writer = DerivedWriter::create(self.fixture.folder.path(), self.binding.clone()).unwrap();
+        let writer =
+            DerivedWriter::create(self.fixture.folder.path(), self.binding, &Offsets::boolean(&self.fixture.circuit))
+                .unwrap();
         writer.write(List::G, 0, g).and_then(|()| writer.write(List::L, 0, l)).unwrap();
         let path = writer.commit(false).unwrap();
         let (is_used, verifies) = self.fixture.prove(&self.fixture.parameters, Some(&path)).unwrap();
@@ -145,7 +148,8 @@ impl Caches {
         let folder = self.binding.path(cache.path()).with_extension("deriving");
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join(CHECKPOINTS[usize::from(which) % 6].0), file).unwrap();
-        derive(&**backend, parameters, circuit, cache.path(), &silent).map(|path| fs::read(path).unwrap())
+        derive(&**backend, parameters, (circuit, &Offsets::boolean(circuit)), cache.path(), &silent)
+            .map(|path| fs::read(path).unwrap())
     }
 
     /// The one intact checkpoint that is offered as a whole file: G, after its four steps.

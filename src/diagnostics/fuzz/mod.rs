@@ -22,6 +22,7 @@ use crate::groth16::params::ParamFile;
 use crate::groth16::verify::Verifier;
 use crate::keys::setup::{self, Trapdoor};
 use crate::r1cs::compiled::Compiled;
+use crate::r1cs::offsets::Offsets;
 use crate::r1cs::witness::{OwnedWitness, Witness};
 use crate::sys::progress::silent;
 
@@ -63,7 +64,15 @@ impl Fixture {
 /// Always the same parameters for a circuit. Its derived key is left beside them.
 fn make_parameters(backend: &dyn Device, circuit: &Compiled, folder: &Path) -> Result<ParamFile> {
     let (trapdoor, path) = (Trapdoor::random(ChaCha8Rng::seed_from_u64(1)), folder.join("good.params"));
-    setup::generate_with(&trapdoor, backend, circuit, &path, &path.with_extension("vk"), Some(folder), &silent)?;
+    setup::generate_with(
+        &trapdoor,
+        backend,
+        circuit,
+        &path,
+        &path.with_extension("vk"),
+        Some((folder, &Offsets::boolean(circuit))),
+        &silent,
+    )?;
     ParamFile::open(&path)
 }
 

@@ -9,6 +9,7 @@ use blstrs::Bls12;
 use parking_lot::Mutex;
 
 use crate::backend::contract::{Footprint, Key, Share};
+use crate::engine::policy::priority::Priority;
 use crate::engine::sync::ring::Ring;
 use crate::groth16::cache;
 use crate::groth16::job::CircuitSource;
@@ -31,13 +32,24 @@ pub struct Wanted {
     pub rows: Option<[u8; 16]>,
     /// Whether it is never evicted.
     pub kept: bool,
+    /// Whether its jobs are urgent, so that it had better be small than wait for another to leave.
+    pub is_urgent: bool,
 }
 
 impl Wanted {
-    pub fn new(source: Arc<dyn CircuitSource>, kept: bool) -> Self {
+    pub fn new(source: Arc<dyn CircuitSource>, kept: bool, priority: Priority) -> Self {
         let path = source.parameters();
         let stamp = Stamp::of(&path);
-        Self { name: source.name(), cache_name: source.cache_name(), stamp, rows: None, source, path, kept }
+        Self {
+            name: source.name(),
+            cache_name: source.cache_name(),
+            stamp,
+            rows: None,
+            source,
+            path,
+            kept,
+            is_urgent: priority >= Priority::High,
+        }
     }
 
     pub(super) fn is_same_circuit(&self, other: &Self) -> bool {
@@ -64,6 +76,26 @@ pub struct NodeRing {
     pub node: usize,
     pub bytes: u64,
     pub ring: Ring<RingMemory>,
+}
+
+/// What stays on the host of a set that has had to leave the cards, so that it returns without its files.
+#[derive(Clone)]
+pub struct Warm {
+    pub circuit: Arc<Compiled>,
+    pub share: Share,
+    pub _points: Arc<Vec<Box<dyn Send + Sync>>>,
+}
+
+impl Keys {
+    /// `None` unless its keys are on cards, and its rows are known to be right.
+    pub fn warm(&self) -> Option<Warm> {
+        let points = self.on.iter().flatten().map(|key| key.host_copy()).collect::<Option<_>>()?;
+        self.uncached.lock().is_none().then(|| Warm {
+            circuit: self.circuit.clone(),
+            share: self.share,
+            _points: Arc::new(points),
+        })
+    }
 }
 
 /// All that the workers need of a loaded set.

@@ -57,6 +57,7 @@ impl KeyCache {
         let id = found.unwrap_or(self.clock);
         let set = self.sets.entry(id).or_insert_with(|| Set::new(wanted.clone(), id));
         set.wanted.kept |= wanted.kept;
+        set.wanted.is_urgent |= wanted.is_urgent;
         set.users.insert(user);
         id
     }
@@ -81,9 +82,9 @@ impl KeyCache {
         }
     }
 
-    /// Has the set of a parameter file evicted, if it is loaded and idle. Tells the bytes that it holds.
+    /// Has the set of a parameter file evicted, if it is loaded or warm, and idle. Tells the bytes that it holds.
     pub fn dismiss(&mut self, path: &Path) -> Option<(SetId, u64)> {
-        let is_it = |set: &Set| set.current && set.wanted.path == path && set.keys().is_some() && set.users.is_empty();
+        let is_it = |set: &Set| set.current && set.wanted.path == path && set.is_filled() && set.users.is_empty();
         let (&id, set) = self.sets.iter_mut().find(|(_, set)| is_it(set))?;
         set.retire();
         Some((id, set.bytes()))
@@ -91,13 +92,16 @@ impl KeyCache {
 
     /// Removes the sets that hold nothing and that nobody wants.
     pub fn remove_unused(&mut self) -> Vec<Set> {
-        let is_unused = |set: &Set| set.users.is_empty() && matches!(set.stage, Stage::Cold | Stage::Failed(_));
+        let is_unused =
+            |set: &Set| set.users.is_empty() && !set.is_filled() && matches!(set.stage, Stage::Cold | Stage::Failed(_));
         self.sets.extract_if(.., |_, set| is_unused(set)).map(|(_, set)| set).collect()
     }
 
     /// A set that needs a loader, which it is then taken to have.
     pub fn begin_load(&mut self) -> Option<SetId> {
-        let (&id, set) = self.sets.iter_mut().find(|(_, set)| matches!(set.stage, Stage::Cold))?;
+        let (&id, set) = self.sets.iter_mut().find(|(_, set)| {
+            matches!(set.stage, Stage::Cold) && !set.users.is_empty() && !(set.draining && set.is_filled())
+        })?;
         set.stage = Stage::Compiling;
         set.load_began = Instant::now();
         set.stop = Arc::default();
@@ -116,7 +120,7 @@ impl KeyCache {
                 set.failed_loads = 0;
             }
             Err(fault) => {
-                set.holds = Room::default();
+                set.holds = Room { host: if set.warm.is_some() { set.holds.host } else { 0 }, devices: Vec::new() };
                 set.current &= fault == Fault::Cancelled;
                 set.stage = if fault == Fault::Cancelled { Stage::Cold } else { Stage::Failed(fault) };
             }
@@ -127,14 +131,20 @@ impl KeyCache {
     /// Takes a set's memory, to be dropped without the lock, and tells its bytes.
     pub fn begin_eviction(&mut self, id: SetId) -> (Box<dyn Send>, u64) {
         let set = &mut self[id];
-        (Box::new((std::mem::replace(&mut set.stage, Stage::Leaving), std::mem::take(&mut set.rings))), set.bytes())
+        let (warm, held) = (set.keys().filter(|_| set.keeps_host).and_then(|keys| keys.warm()), set.bytes());
+        let (earlier, stage) =
+            (std::mem::replace(&mut set.warm, warm), std::mem::replace(&mut set.stage, Stage::Leaving));
+        match set.warm {
+            Some(_) => (Box::new((earlier, stage)), held - set.holds.host),
+            None => (Box::new((earlier, stage, std::mem::take(&mut set.rings))), held),
+        }
     }
 
     /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again.
     pub fn end_eviction(&mut self, id: SetId) {
         let set = &mut self[id];
         set.stage = Stage::Cold;
-        set.holds = Room::default();
+        set.holds = Room { host: if set.warm.is_some() { set.holds.host } else { 0 }, devices: Vec::new() };
         set.draining = false;
         set.proven = false;
         set.recovery = if set.awaits_reload() { Recovery::OnTrial } else { Recovery::None };

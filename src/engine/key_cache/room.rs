@@ -4,7 +4,7 @@ use bytesize::MIB;
 
 use super::KeyCache;
 use super::set::{Set, SetId, Stage};
-use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Use, Verdict, decide, offer};
+use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Room, Use, Verdict, decide, offer};
 use crate::error::Error;
 
 /// What a round of [`KeyCache::make_room`] has done.
@@ -28,7 +28,7 @@ impl KeyCache {
 
     /// Bounds the host's memory for sets by what the loaded ones hold, and the `spare` bytes that the system has now.
     pub fn set_spare_memory(&mut self, spare: u64) {
-        let is_filled = |set: &&Set| matches!(set.stage, Stage::Loaded(_) | Stage::Leaving);
+        let is_filled = |set: &&Set| set.warm.is_some() || matches!(set.stage, Stage::Loaded(_) | Stage::Leaving);
         let held: u64 = self.sets.values().filter(is_filled).map(|set| set.holds.host).sum();
         self.capacity.host = self.plan.set_bytes().min(held.saturating_add(spare));
     }
@@ -44,7 +44,7 @@ impl KeyCache {
 
     /// The memory that a set may plan for.
     pub fn offer(&self, id: SetId) -> Offer {
-        offer(self[id].wanted.kept, &self.residents(), &self.capacity)
+        offer(self[id].wanted.kept, &self.residents(id), &self.capacity)
     }
 
     /// Admits the sets that fit, and has those drain that must go. `None` while an eviction is under way.
@@ -53,13 +53,14 @@ impl KeyCache {
             return None;
         }
         let mut round = Round::default();
-        let victims = self.admit(&mut round);
+        let (victims, lacks_host) = self.admit(&mut round);
         let is_idle = self.sets.values().all(|set| set.users.is_empty());
         for (id, set) in &mut self.sets {
             let borrows = self.borrowed.iter().any(|&device| set.holds.at(Some(device)) > 0);
-            set.current &= !(is_idle && borrows && !set.wanted.kept);
-            let is_done = !set.current && set.users.is_empty() && set.keys().is_some();
-            let draining = victims.contains(id) || set.awaits_reload() || is_done;
+            let is_owed = is_idle && borrows && !set.wanted.kept && set.keys().is_some();
+            let is_done = !set.current && set.users.is_empty() && set.is_filled();
+            let draining = victims.contains(id) || set.awaits_reload() || is_done || is_owed;
+            set.keeps_host = set.current && !set.awaits_reload() && !(lacks_host && victims.contains(id));
             round.has_news |= std::mem::replace(&mut set.draining, draining) != draining;
             if draining {
                 set.stop.raise();
@@ -68,14 +69,15 @@ impl KeyCache {
         Some(round)
     }
 
-    fn residents(&self) -> Vec<Resident<'_>> {
-        self.iter().filter_map(|(id, set)| resident(id, set)).collect()
+    /// All but one.
+    fn residents(&self, applicant: SetId) -> Vec<Resident<'_>> {
+        self.iter().filter(|&(id, _)| id != applicant).filter_map(|(id, set)| resident(id, set)).collect()
     }
 
     /// Gives room to the waiting sets in the order of their best jobs, up to the first for which others
-    /// must go. Tells which those are. A set does not evict while an earlier one waits, or small ones could
+    /// must go. Tells which those are, and whether the host lacks memory too. A set does not evict while an earlier one waits, or small ones could
     /// take turns for ever.
-    fn admit(&mut self, round: &mut Round) -> Vec<SetId> {
+    fn admit(&mut self, round: &mut Round) -> (Vec<SetId>, bool) {
         let mut waiting: Vec<_> = (self.iter())
             .filter_map(|(id, set)| match &set.stage {
                 Stage::Waiting(need) => Some((*set.users.first()?, id, need.clone())),
@@ -86,13 +88,17 @@ impl KeyCache {
         let mut is_behind = false;
         for (rank, id, need) in waiting {
             let applicant = Applicant { needs: &need.room, rank, kept: self[id].wanted.kept };
-            match decide(&applicant, &self.residents(), &self.capacity) {
+            let verdict = |needs| decide(&Applicant { needs, ..applicant }, &self.residents(id), &self.capacity);
+            match verdict(&need.room) {
                 Verdict::Wait => {
                     is_behind = true;
                     continue;
                 }
-                Verdict::Evict(_) if is_behind && !applicant.kept => continue,
-                Verdict::Evict(victims) => return victims,
+                // A warm set may be what the earlier one waits for.
+                Verdict::Evict(_) if is_behind && !applicant.kept && self[id].warm.is_none() => continue,
+                Verdict::Evict(victims) => {
+                    return (victims, verdict(&Room { host: need.room.host, devices: Vec::new() }) != Verdict::Admit);
+                }
                 Verdict::Admit => (self[id].stage, self[id].holds) = (Stage::Loading, need.room),
                 // A set that is never evicted has come since the plan was made.
                 Verdict::Never(..) if need.limit != self.offer(id).limit => self[id].stage = Stage::Compiling,
@@ -102,7 +108,7 @@ impl KeyCache {
             }
             round.has_news = true;
         }
-        Vec::new()
+        (Vec::new(), false)
     }
 
     /// The refusal of a set, with a cap that also covers the queue and the sets that are never evicted.
@@ -134,6 +140,8 @@ fn resident(id: SetId, set: &Set) -> Option<Resident<'_>> {
         (Stage::Loaded(_), Some(&best)) => Use::Busy(best, set.passed),
         (Stage::Loading, Some(&best)) => Use::Busy(best, 0),
         (Stage::Leaving, _) => Use::Fixed,
+        (Stage::Cold, None) if set.warm.is_some() => Use::Idle(set.last_used),
+        _ if set.warm.is_some() => Use::Fixed,
         _ => return None,
     };
     Some(Resident { id, holds: &set.holds, usage })

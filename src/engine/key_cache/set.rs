@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::keys::{Keys, NodeRing, Wanted};
-use crate::backend::contract::Stop;
+use super::keys::{Keys, NodeRing, Wanted, Warm};
+use crate::backend::contract::{Share, Stop};
 use crate::backend::fault::Fault;
 use crate::engine::policy::blame::Reload;
 use crate::engine::policy::order::Rank;
@@ -82,6 +82,8 @@ pub struct Set {
     pub shape: Option<Shape>,
     /// They are there before the keys, so that synthesis overlaps the load.
     pub rings: Vec<NodeRing>,
+    /// From the time that it leaves the cards until it is back. It then keeps its rings too.
+    pub warm: Option<Warm>,
     /// What its loader last reported.
     pub report: Arc<Mutex<Loading>>,
     /// Tells its present loader to give up.
@@ -98,6 +100,8 @@ pub struct Set {
     pub(super) current: bool,
     /// Whether it is making way for another, so that none of its partitions may begin.
     pub(super) draining: bool,
+    /// Whether that takes only its memory on the cards.
+    pub(super) keeps_host: bool,
     /// Whether it has given a good proof.
     pub(super) proven: bool,
     pub(super) recovery: Recovery,
@@ -115,6 +119,8 @@ impl Set {
             wanted,
             shape: None,
             rings: Vec::new(),
+            warm: None,
+            keeps_host: false,
             report: Arc::default(),
             stop: Arc::default(),
             failed_loads: 0,
@@ -154,6 +160,16 @@ impl Set {
         if let Stage::Loaded(keys) = &self.stage { Some(keys) } else { None }
     }
 
+    /// Whether a load that has ended so leaves it as warm as it was.
+    pub fn stays_warm(&self, fault: &Fault) -> bool {
+        *fault == Fault::Cancelled && self.warm.is_some() && self.keeps_host
+    }
+
+    /// Whether it has memory, and no loader.
+    pub fn is_filled(&self) -> bool {
+        self.keys().is_some() || (self.warm.is_some() && matches!(self.stage, Stage::Cold))
+    }
+
     /// The one-time work that its jobs are waiting for.
     pub fn loading(&self) -> Option<Loading> {
         self.keys().is_none().then(|| self.report.lock().clone())
@@ -176,7 +192,8 @@ impl Set {
     /// Makes its slots large enough for these witnesses, if it is not too late for that.
     pub fn accommodate(&mut self, wanted: Slots) -> bool {
         let fitting = self.slots.filter(|own| own.layout.max_values >= wanted.layout.max_values);
-        let is_taken = fitting.is_some() || matches!(self.stage, Stage::Cold | Stage::Compiling);
+        let is_taken =
+            fitting.is_some() || (self.warm.is_none() && matches!(self.stage, Stage::Cold | Stage::Compiling));
         if is_taken {
             self.slots = Some(Slots { layout: fitting.unwrap_or(wanted).layout, ..wanted });
         }
@@ -200,6 +217,10 @@ impl Set {
     pub fn tries_derived_key(&mut self, key: Option<(PathBuf, Stamp)>, parameters: Option<Stamp>) -> bool {
         self.derived.tried.take_if(|_| parameters != self.wanted.stamp);
         if !self.derived.is_shunned {
+            // The host's copy is of the key that was there before.
+            self.warm.iter_mut().filter(|_| self.derived.tried != key).for_each(|warm| {
+                (warm.share, warm._points) = (Share::new(0, warm.share.host_bytes), Arc::default());
+            });
             self.derived.tried = key;
         }
         !self.derived.is_shunned
@@ -251,7 +272,7 @@ impl Set {
             host_bytes: self.holds.host,
             device_bytes: self.holds.devices.iter().sum(),
             streamed_bytes: share.streamed_bytes,
-            unloaded_bytes: share.streamed_bytes - share.host_bytes,
+            unloaded_bytes: share.streamed_bytes.saturating_sub(share.host_bytes),
             jobs,
             slots: occupancy().map(|(_, all)| all).sum(),
             free_slots: occupancy().map(|(free, _)| free).sum(),

@@ -82,6 +82,8 @@ pub enum Verdict {
 pub struct Offer {
     /// What it should stay within.
     pub room: Room,
+    /// The part of that for which no other set would have to leave.
+    pub free: Room,
     /// What it can have at the very most.
     pub limit: Room,
 }
@@ -102,7 +104,8 @@ pub fn offer(kept: bool, residents: &[Resident], capacity: &Room) -> Offer {
         (false, true) => left(place, true),
         (false, false) => capacity.at(place) - headroom(capacity.at(place)),
     };
-    Offer { room: each(&room), limit: each(&|place| left(place, true)) }
+    let free = |place| room(place).min(left(place, false).saturating_sub(left(place, true) - room(place)));
+    Offer { room: each(&room), free: each(&free), limit: each(&|place| left(place, true)) }
 }
 
 /// Decides on one applicant. Idle sets go first, the least recently used before the others.

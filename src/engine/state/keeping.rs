@@ -43,8 +43,11 @@ impl State {
 
         let round = self.sets.make_room()?;
         self.after.ring |= round.has_news;
-        round.refused.into_iter().for_each(|(id, error)| self.end_load(id, Err(error.into())));
-        let mut loaded = self.sets.iter().filter(|(_, set)| set.keys().is_some());
+        for (id, error) in round.refused {
+            self.drop_rings(id);
+            self.end_load(id, Err(error.into()));
+        }
+        let mut loaded = self.sets.iter().filter(|(_, set)| set.is_filled());
         let (id, set) = loaded.find(|&(id, set)| set.is_draining() && !self.devices.use_set(id))?;
         let name = set.wanted.name.clone();
         drop(loaded);
@@ -58,13 +61,17 @@ impl State {
         self.after.trash.extend(self.jobs.of_set(id).map(Entry::recall));
     }
 
-    /// Has a set's rings freed, which must come before its room is given to another.
+    /// Has a set's rings freed, and all else that it has kept warm, which must come before its room is given to another.
     pub fn drop_rings(&mut self, id: SetId) {
         self.recall(id);
+        self.after.trash.push(Box::new(self.sets[id].warm.take()));
         self.after.trash.push(Box::new(std::mem::take(&mut self.sets[id].rings)));
     }
 
     pub fn end_load(&mut self, id: SetId, result: Result<Keys, Fault>) {
+        if result.is_ok() {
+            self.after.trash.push(Box::new(self.sets[id].warm.take()));
+        }
         let began = self.sets.end_load(id, result);
         self.jobs.of_set(id).for_each(|entry| entry.book_load(began));
         self.jobs.ranks_of(id).into_iter().for_each(|rank| self.fail_if_doomed(rank));

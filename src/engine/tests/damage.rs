@@ -14,6 +14,7 @@ use crate::diagnostics::toy::{Mix, Toy};
 use crate::error::Error;
 use crate::groth16::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::keys::derive::derive;
+use crate::r1cs::offsets::Offsets;
 use crate::sys::progress::silent;
 
 /// Where an entry of the list H or L is in circuit `a`'s file.
@@ -33,7 +34,14 @@ fn negate(rig: &Rig, query: Query, index: usize) -> Vec<u8> {
 
 fn derive_key(rig: &Rig) -> PathBuf {
     let (file, circuit) = (ParamFile::open(&rig.path("a")).unwrap(), toy().compiled().unwrap());
-    derive(&*cpu::open(1).unwrap(), &file, &circuit, &rig.core.config().cache_dir, &silent).unwrap()
+    derive(
+        &*cpu::open(1).unwrap(),
+        &file,
+        (&circuit, &Offsets::boolean(&circuit)),
+        &rig.core.config().cache_dir,
+        &silent,
+    )
+    .unwrap()
 }
 
 fn is_derived(rig: &Rig) -> bool {

@@ -12,7 +12,9 @@ use blstrs::{G1Projective, G2Projective};
 use group::Group;
 use parking_lot::Mutex;
 
-use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySource, Partial, PhaseTime, Staged, Sums};
+use crate::backend::contract::{
+    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums,
+};
 use crate::backend::deferred::{Deferred, Shelf};
 use crate::backend::fault::{Fault, Result};
 use crate::numa::pin::cpus_of;
@@ -191,6 +193,10 @@ impl Backend for Card {
     /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny. One that
     /// begins with `batched` is swept in batches of up to [`BATCH`], over a slow bus if it goes on with `_slowly`.
     /// One that begins with `greedy` takes all the room that it is offered, and `streamed` streams 500 MiB.
+    fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint {
+        self.cpu.plan(sizes, room)
+    }
+
     fn footprint(&self, source: &KeySource) -> Footprint {
         let name = stem(source.parameters.path());
         let device_bytes =

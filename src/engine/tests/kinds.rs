@@ -3,6 +3,7 @@
 use super::fake::{Act, At};
 use super::rig::Rig;
 use crate::api::request::Request;
+use crate::engine::policy::priority::Priority;
 use crate::error::Error;
 use crate::filecoin::{self, Input, Kind, SectorSize};
 use crate::keys::setup;
@@ -19,7 +20,8 @@ fn survives_a_wrong_result(kind: Kind) {
     let input = Input::parse(&filecoin::sample(kind, SectorSize::KiB2, 1, &silent).unwrap(), None, None).unwrap();
 
     let layout = |shape| filecoin::layout(kind, SectorSize::KiB2, shape);
-    let (key_path, preload) = (path.with_extension("vk"), || rig.core.preload(source.clone(), false, layout, &silent));
+    let (key_path, preload) =
+        (path.with_extension("vk"), || rig.core.preload(source.clone(), Priority::Normal, layout, &silent));
     let key = std::fs::read(&key_path).unwrap();
     let [_, foreign] = crate::diagnostics::toy::make_toy_parameters(super::rig::toy(), &rig.path("foreign")).unwrap();
     std::fs::rename(foreign, &key_path).unwrap();

@@ -30,7 +30,8 @@ fn a_set_is_loaded_once_while_synthesis_and_other_circuits_go_on() {
 fn preloading_and_evicting_on_request() {
     let rig = Rig::new(2, &[]);
     let job = rig.job("job", "a", 1);
-    let preload = || rig.core.preload(job.circuit(), false, |shape| Layout::of(&job.spans(shape)), &silent).unwrap();
+    let preload =
+        || rig.core.preload(job.circuit(), Priority::Normal, |shape| Layout::of(&job.spans(shape)), &silent).unwrap();
     assert_eq!((rig.core.evict(&rig.path("a")), preload(), preload()), (None, false, true));
 
     rig.cues.always(At::Run, "a", Act::Stall);

@@ -74,7 +74,8 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Op
         match finding {
             Finding::Fault { device, in_service } => {
                 let consequence = if in_service { "" } else { ", and is out of service" };
-                log::warn!("device {device} failed on partition {partition} of job {}{consequence}", ticket.id);
+                let device = shared.devices[device].backend.info();
+                log::warn!("{device} failed on partition {partition} of job {}{consequence}", ticket.id);
             }
             Finding::WrongDerivedKey(path, stamp) => reject(&path, stamp),
             Finding::UnusableDerivedKey(error) => log::warn!("proving without the derived key: {error}"),

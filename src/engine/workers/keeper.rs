@@ -33,6 +33,7 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
     match chore {
         Chore::Load(id) => {
             if let Err(error) = errand("load", Box::new(move || loader::run(shared, id))) {
+                shared.change(|state| state.drop_rings(id));
                 shared.change(|state| state.end_load(id, Err(error.into())));
             }
         }

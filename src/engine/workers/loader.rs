@@ -44,7 +44,7 @@ pub fn run(shared: &Shared, id: SetId) {
         Loader { shared, id, wanted: wanted.clone(), report: report.clone(), stop: stop.clone() }
     });
     let Some(result) = guarded(|| loader.load()).transpose() else { return };
-    if result.is_err() {
+    if result.as_ref().is_err_and(|fault| !shared.step(|state| state.sets[id].stays_warm(fault))) {
         shared.change(|state| state.drop_rings(id));
         heap::release();
     }
@@ -74,7 +74,14 @@ impl Loader<'_> {
         let start = self.begin("reading the circuit");
         let parameters = source.open()?;
         source.admit(&parameters, config.test_parameters)?;
-        let (circuit, uncached) = self.rows(&parameters)?;
+        let is_same_file = parameters.stamp() == self.wanted.stamp;
+        let known = shared.step(|state| state.sets[self.id].warm.as_ref().map(|warm| warm.circuit.clone()));
+        let is_warm = known.is_some();
+        if is_warm && !is_same_file {
+            shared.change(|state| state.drop_rings(self.id));
+            return Err(Fault::Cancelled);
+        }
+        let (circuit, uncached) = known.map_or_else(|| self.rows(&parameters), |circuit| Ok((circuit, None)))?;
         self.ended("compile", heap_bytes(&circuit), start);
 
         let derived = config.derived_keys.then(|| derived::path(&config.cache_dir, &parameters, &circuit));
@@ -107,11 +114,13 @@ impl Loader<'_> {
             }
         };
 
-        let (start, need) = (self.begin("pinning memory"), &sizing.need);
-        let rings = sizing.rings.iter().map(|&plan| self.ring(plan, slot_words, need.devices[0]));
-        let rings = rings.collect::<Result<Vec<_>>>()?;
-        self.ended("pin", rings.iter().map(|ring| ring.bytes).sum(), start);
-        shared.change(|state| state.sets[self.id].rings = rings);
+        if !is_warm {
+            let (start, need) = (self.begin("pinning memory"), &sizing.need);
+            let rings = sizing.rings.iter().map(|&plan| self.ring(plan, slot_words, need.devices[0]));
+            let rings = rings.collect::<Result<Vec<_>>>()?;
+            self.ended("pin", rings.iter().map(|ring| ring.bytes).sum(), start);
+            shared.change(|state| state.sets[self.id].rings = rings);
+        }
 
         self.await_set(|_| Some(()))?;
         let start = self.begin("loading parameters");
@@ -252,7 +261,7 @@ impl Loader<'_> {
             Ok(_) => reason,
             Err(_) => format!("{reason}; the driver has given the card up until this process is restarted"),
         };
-        log::warn!("device {device} could not load {}: {reason}", self.wanted.name);
+        log::warn!("{} could not load {}: {reason}", self.shared.devices[device].backend.info(), self.wanted.name);
         if !is_crowded {
             self.shared.change(|state| state.fault(device, &reason));
         }
@@ -260,7 +269,7 @@ impl Loader<'_> {
     }
 
     fn tell_of_streaming(&self, &Share { streamed_bytes, host_bytes, .. }: &Share) {
-        let (name, unloaded) = (&self.wanted.name, ByteSize(streamed_bytes - host_bytes));
+        let (name, unloaded) = (&self.wanted.name, ByteSize(streamed_bytes.saturating_sub(host_bytes)));
         if host_bytes < streamed_bytes {
             let plan = &self.shared.plan;
             let cap = plan.memory_for(plan.set_bytes() + growth_for(unloaded.as_u64())).div_ceil(MIB);

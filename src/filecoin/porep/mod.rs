@@ -16,7 +16,7 @@ use storage_proofs_porep::stacked::{PublicInputs, PublicParams, StackedCompound,
 
 pub use self::decode::Owner;
 use self::labels::PARENTS;
-pub use self::witness::spans;
+pub use self::witness::{empty_sector, spans};
 use super::gadgets::Discard;
 use super::gadgets::merkle::Path;
 use super::kind::SectorSize;

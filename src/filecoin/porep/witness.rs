@@ -2,13 +2,18 @@
 
 use std::ops::Range;
 
+use blstrs::Scalar;
+use ff::Field;
+
 use super::labels::{self, PARENTS};
 use super::{Challenge, PoRep, Scheme, bad_challenge, column_name};
 use crate::error::Result;
-use crate::filecoin::gadgets::merkle::{ASTRAY, Climber, Position, Tree};
+use crate::filecoin::gadgets::merkle::{ASTRAY, Climber, Path, Position, Tree, join};
 use crate::filecoin::gadgets::poseidon::{BINARY, Batch, Poseidon};
-use crate::filecoin::gadgets::{Sink, UNPACKED, bits, inputs, sha256, unpack, values};
-use crate::r1cs::witness::Span;
+use crate::filecoin::gadgets::{Discard, Sink, UNPACKED, bits, inputs, sha256, unpack, values};
+use crate::r1cs::compiled::Shape;
+use crate::r1cs::offsets::Steady;
+use crate::r1cs::witness::{OwnedWitness, Span};
 
 /// The head, and then one span for each challenge.
 pub fn spans(scheme: &Scheme, challenges: usize) -> Vec<Span> {
@@ -23,6 +28,29 @@ pub fn spans(scheme: &Scheme, challenges: usize) -> Vec<Span> {
     let challenge = data + column * PARENTS + own + values(1) + path;
     let head = inputs(3) + values(5) + UNPACKED + BINARY.size();
     std::iter::once(head).chain(std::iter::repeat_n(challenge, challenges)).collect()
+}
+
+/// The bits of each challenge's path in tree D, if the sector is empty. Then a node and its sibling are the same in every
+/// path, and only the position differs.
+pub fn empty_sector(scheme: &Scheme, shape: Shape) -> Result<Vec<Steady>> {
+    let (depth, spans) = (scheme.size.depth(), spans(scheme, scheme.challenges()));
+    let siblings = std::iter::successors(Some(Scalar::ZERO), |&node| Some(join(&mut Discard, node, node)));
+    let path = Path { index: 0, leaf: Scalar::ZERO, root: Scalar::ZERO, siblings: siblings.take(depth).collect() };
+    let opened = |index| {
+        OwnedWitness::build(&[values(1) + Tree::Data(depth).path_size(Position::Own)], |_, writer| {
+            writer.value(path.leaf);
+            Path { index, ..path.clone() }.write_data(writer, depth, Position::Own);
+            Ok(())
+        })
+    };
+    let (left, right) = (opened(0)?, opened(scheme.size.nodes() - 1)?);
+    let same_bit = |(left, right): (Scalar, Scalar)| {
+        (left == right && [Scalar::ZERO, Scalar::ONE].contains(&left)).then_some(left == Scalar::ONE)
+    };
+    let both = left.view().unpacked().zip(right.view().unpacked());
+    let bits: Vec<_> = both.skip(left.view().layout().inputs).map(same_bit).collect();
+    let first_variable = |challenge| shape.inputs + spans[0].aux + challenge * spans[1].aux;
+    Ok((0..scheme.challenges()).map(|it| Steady { first_variable: first_variable(it), bits: bits.clone() }).collect())
 }
 
 /// The Poseidon hashes of some challenges, computed together.

@@ -53,18 +53,20 @@ pub fn sample(kind: Kind, size: SectorSize, seed: u64, report: Report) -> Result
     encode(&file)
 }
 
-/// A PoRep whose challenges depend on its sealed sector.
+/// Other PoReps than the interactive one of random data.
 #[derive(Clone, Copy, Debug)]
 pub enum Variant {
     /// Synthetic PoRep.
     Synthetic,
-    /// Non-interactive PoRep.
+    /// Non-interactive PoRep. The chain takes it only for empty sectors.
     NonInteractive,
+    /// Interactive PoRep of an empty sector.
+    Empty,
 }
 
 /// As [`sample`], for a PoRep of that variant.
 pub fn sample_variant(variant: Variant, size: SectorSize, seed: u64, report: Report) -> Result<Vec<u8>> {
-    if size > WHOLE {
+    if size > WHOLE && !matches!(variant, Variant::Empty) {
         return Err(Error::Input(format!(
             "this variant's challenges depend on the whole sealed sector, and a sample is only sealed whole up to \
              {WHOLE}; an interactive sample has the same circuit"
@@ -74,8 +76,19 @@ pub fn sample_variant(variant: Variant, size: SectorSize, seed: u64, report: Rep
     let proof_type = match variant {
         Variant::Synthetic => synthetic,
         Variant::NonInteractive => non_interactive,
+        Variant::Empty => size.seal_type(),
     };
-    wrapped(&Sealed::new(porep::Scheme::new(proof_type), &mut Source::new(seed, true), report).commit())
+    let mut source = Source { is_empty: !matches!(variant, Variant::Synthetic), ..Source::new(seed, size <= WHOLE) };
+    wrapped(&Sealed::new(porep::Scheme::new(proof_type), &mut source, report).commit())
+}
+
+/// As [`sample`], for a WindowPoSt of one partition with so many sectors.
+pub fn sample_window(sectors: usize, size: SectorSize, seed: u64, report: Report) -> Result<Vec<u8>> {
+    let most = size.window_type().sector_count();
+    if !(1..=most).contains(&sectors) {
+        return Err(Error::Input(format!("a partition of {size} sectors has 1 to {most} of them")));
+    }
+    encode(&to_json(&post(size.window_type(), sectors, &mut Source::new(seed, size <= WHOLE), report)))
 }
 
 /// Where a sample's content comes from.
@@ -83,16 +96,18 @@ pub(super) struct Source {
     rng: ChaCha8Rng,
     /// Whether sectors are computed whole.
     whole: bool,
+    /// Whether their data is all zero.
+    is_empty: bool,
 }
 
 impl Source {
     pub fn new(seed: u64, whole: bool) -> Self {
-        Self { rng: ChaCha8Rng::seed_from_u64(seed), whole }
+        Self { rng: ChaCha8Rng::seed_from_u64(seed), whole, is_empty: false }
     }
 
     /// An independent source, for another thread.
     fn fork(&mut self) -> Self {
-        Self { rng: ChaCha8Rng::from_seed(self.rng.r#gen()), whole: self.whole }
+        Self { rng: ChaCha8Rng::from_seed(self.rng.r#gen()), ..*self }
     }
 
     /// 254 random bits, which is what padded data and labels are.
@@ -101,7 +116,7 @@ impl Source {
     }
 
     fn nodes(&mut self, count: usize) -> Vec<Scalar> {
-        (0..count).map(|_| self.node()).collect()
+        if self.is_empty { vec![ff::Field::ZERO; count] } else { (0..count).map(|_| self.node()).collect() }
     }
 
     fn sector_number(&mut self) -> u64 {

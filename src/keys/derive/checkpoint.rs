@@ -48,9 +48,14 @@ impl<'a> Checkpoints<'a> {
         Ok(Self { folder, header, pool, interval, due: Instant::now() + interval, _lock: lock })
     }
 
+    /// Whether a run has begun and not ended.
+    pub fn exist(cache_dir: &Path, binding: &Binding) -> bool {
+        folder(cache_dir, binding).exists()
+    }
+
     /// Removes the folder of a run that was killed after it had put its key in place.
     pub fn clear(cache_dir: &Path, binding: &Binding, pool: &'a ThreadPool) {
-        if folder(cache_dir, binding).exists()
+        if Self::exist(cache_dir, binding)
             && let Ok(left) = Self::open(cache_dir, binding, Duration::ZERO, pool)
         {
             left.close();
@@ -66,7 +71,7 @@ impl<'a> Checkpoints<'a> {
         }
         if noted.is_some() {
             log::warn!(
-                "the parameter file has changed since {} was written, so its work is redone",
+                "the parameter file or the earlier key has changed since {} was written, so its work is redone",
                 self.folder.display()
             );
             let failed = |error| Error::io(&self.folder, "remove its checkpoints", &error);

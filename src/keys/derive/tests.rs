@@ -3,17 +3,23 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use blstrs::Scalar;
+use ff::Field;
+
+use super::run::{B_ROWS, C_SUMS, G};
 use super::*;
 use crate::backend::Device;
-use crate::backend::arithmetic::{Encoding, Points};
+use crate::backend::arithmetic::{Decimation, Encoding, Factor, Points};
 use crate::backend::fault::{self, Fault};
 use crate::diagnostics::testing::names_in;
-use crate::diagnostics::toy::{Mix, Toy};
+use crate::diagnostics::toy::{Mix, Toy, any_offsets};
 use crate::error::Error;
 use crate::groth16::cache::Entry;
 use crate::groth16::derived;
 use crate::groth16::domain::powers;
+use crate::groth16::params::Query;
 use crate::keys::setup;
+use crate::r1cs::compiled::{B, C};
 use crate::sys::files::tests::FullDisk;
 use crate::sys::progress::silent;
 
@@ -67,6 +73,7 @@ struct Fixture {
     folder: tempfile::TempDir,
     backend: Mortal,
     circuit: Compiled,
+    offsets: Offsets,
     parameters: ParamFile,
     /// The key that setup made from the trapdoor.
     expected: Vec<u8>,
@@ -77,13 +84,25 @@ const STEPS: usize = 4 * 7 + 5;
 
 impl Fixture {
     fn new() -> Self {
+        Self::with(Offsets::boolean)
+    }
+
+    fn with(offsets: fn(&Compiled) -> Offsets) -> Self {
         let (folder, inner) = (tempfile::tempdir().unwrap(), cpu::open(2).unwrap());
         let circuit = Toy::new(Mix::Mixed, 40, 3).repeated(3).compiled().unwrap();
+        let offsets = offsets(&circuit);
         let [params, vk, shortcut] = ["toy.params", "toy.vk", "shortcut"].map(|name| folder.path().join(name));
-        setup::generate(&*inner, &circuit, &params, &vk, Some(&shortcut), &silent).unwrap();
+        setup::generate(&*inner, &circuit, &params, &vk, Some((&shortcut, &offsets)), &silent).unwrap();
         let parameters = ParamFile::open(&params).unwrap();
         let expected = std::fs::read(derived::path(&shortcut, &parameters, &circuit)).unwrap();
-        Self { folder, backend: Mortal { inner, steps_left: AtomicUsize::new(0) }, circuit, parameters, expected }
+        Self {
+            folder,
+            backend: Mortal { inner, steps_left: AtomicUsize::new(0) },
+            circuit,
+            offsets,
+            parameters,
+            expected,
+        }
     }
 
     fn cache(&self) -> PathBuf {
@@ -96,7 +115,14 @@ impl Fixture {
 
     fn run(&self, steps: usize) -> Result<Vec<u8>> {
         self.backend.steps_left.store(steps, Relaxed);
-        let path = derive_with(Duration::ZERO, &self.backend, &self.parameters, &self.circuit, &self.cache(), &silent)?;
+        let path = derive_with(
+            Duration::ZERO,
+            &self.backend,
+            &self.parameters,
+            (&self.circuit, &self.offsets),
+            &self.cache(),
+            &silent,
+        )?;
         Ok(std::fs::read(path).unwrap())
     }
 }
@@ -125,6 +151,32 @@ fn an_interruption_after_any_step_repeats_no_work() {
         assert!(!fixture.key().exists());
     }
     assert!(fixture.run(1).unwrap() == fixture.expected);
+}
+
+/// The further steps for offsets in B: two transforms and two multiplications.
+const STEPS_FOR_A: usize = 2 * 7 + 2;
+
+#[test]
+fn version_2_is_derived_without_repeating_work_and_its_offsets_are_checked() {
+    let fixture = Fixture::with(any_offsets);
+    assert!(fixture.expected.starts_with(b"ringderived v002"));
+    (1..STEPS + STEPS_FOR_A).for_each(|_| assert_eq!(fixture.run(1), Err(Error::Cancelled)));
+    assert!(fixture.run(1).unwrap() == fixture.expected);
+    flip_last_byte(&fixture.key());
+    assert_eq!(fixture.run(0), Err(Error::Cancelled));
+}
+
+#[test]
+fn version_1_is_upgraded_in_four_transforms_and_stays() {
+    for first_steps in [STEPS, 20] {
+        let mut fixture = Fixture::with(any_offsets);
+        let offsets = std::mem::replace(&mut fixture.offsets, Offsets::boolean(&fixture.circuit));
+        assert_eq!(fixture.run(first_steps).is_ok(), first_steps == STEPS);
+        let first_key = fixture.key();
+        fixture.offsets = offsets;
+        assert!(fixture.run(STEPS - first_steps + 2 * STEPS_FOR_A + 1).unwrap() == fixture.expected);
+        assert!(first_key.exists() && fixture.key() != first_key);
+    }
 }
 
 #[test]
@@ -158,7 +210,8 @@ fn a_parameter_file_that_changes_during_the_run_leaves_no_key() {
                 good.get_or_init(|| change_a_point(parameters, query));
             }
         };
-        let error = derive(&*backend.inner, parameters, circuit, &fixture.cache(), &change).unwrap_err();
+        let error =
+            derive(&*backend.inner, parameters, (circuit, &fixture.offsets), &fixture.cache(), &change).unwrap_err();
         assert!(error.to_string().contains("changed while") && !fixture.key().exists(), "{error}");
         std::fs::write(parameters.path(), good.get().unwrap()).unwrap();
         assert!(fixture.run(STEPS).unwrap() == fixture.expected);
@@ -223,7 +276,8 @@ fn the_released_circuit_checkpoints_and_derived_key_still_open() {
     names_in(&from).iter().for_each(|name| _ = std::fs::copy(from.join(name), to.join(name)).unwrap());
     // The run was stopped after 17 of its 25 steps, so a checkpoint that is not taken up costs too many.
     let backend = Mortal { inner: cpu::open(1).unwrap(), steps_left: AtomicUsize::new(8) };
-    let resumed = derive(&backend, &parameters, &circuit, cache.path(), &silent).unwrap();
+    let resumed =
+        derive(&backend, &parameters, (&circuit, &Offsets::boolean(&circuit)), cache.path(), &silent).unwrap();
     assert!(std::fs::read(resumed).unwrap() == std::fs::read(key).unwrap());
 }
 

@@ -23,6 +23,7 @@ use crate::groth16::derived::{Binding, DerivedWriter, List};
 use crate::groth16::domain::{power, root, size_inverse};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
 use crate::r1cs::compiled::{A, B, C, Compiled, set_bits};
+use crate::r1cs::offsets::{self, Offsets};
 use crate::sys::files::Draft;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
@@ -34,13 +35,13 @@ const MAX_WRITERS: usize = 16;
 const STAGE: &str = "making parameters";
 
 /// Writes a parameter file and its verifying key, neither of which may exist. With `derived_cache`, it also
-/// leaves their derived key there, if that can be written.
+/// leaves their derived key for those offsets there, if that can be written.
 pub fn generate(
     backend: &dyn Arithmetic,
     circuit: &Compiled,
     params_path: &Path,
     vk_path: &Path,
-    derived_cache: Option<&Path>,
+    derived_cache: Option<(&Path, &Offsets)>,
     report: Report,
 ) -> Result<()> {
     generate_with(&Trapdoor::random(OsRng), backend, circuit, params_path, vk_path, derived_cache, report)
@@ -53,7 +54,7 @@ pub fn generate_with(
     circuit: &Compiled,
     params_path: &Path,
     vk_path: &Path,
-    derived_cache: Option<&Path>,
+    derived_cache: Option<(&Path, &Offsets)>,
     report: Report,
 ) -> Result<()> {
     if let Some(path) = [params_path, vk_path].into_iter().find(|path| path.symlink_metadata().is_ok()) {
@@ -84,9 +85,10 @@ pub fn generate_with(
     let (key, l) = setup.standard(&lagrange)?;
     params.write_at(&key, 0)?;
     vk.write_at(&key, 0)?;
-    let derived = derived_cache.map(|cache| {
-        let writer = DerivedWriter::create(cache, Binding::new(blake2b_simd::blake2b(&key).as_array(), circuit))?;
-        setup.derived(&writer, lagrange, l).map(|()| writer)
+    let derived = derived_cache.map(|(cache, offsets)| {
+        let binding = Binding::with_offsets(blake2b_simd::blake2b(&key).as_array(), circuit, offsets);
+        let writer = DerivedWriter::create(cache, binding, offsets)?;
+        setup.derived(&writer, offsets, lagrange, l).map(|()| writer)
     });
     let derived = derived.map_or(Ok(None), if_writable)?;
 
@@ -185,7 +187,13 @@ impl Setup<'_> {
 
     /// Writes the derived key, whose scalars follow from the trapdoor by the maps that the public route
     /// applies to points. `H'` is the list H, padded with a zero and divided by n.
-    fn derived(&self, writer: &DerivedWriter, mut rows: Vec<Scalar>, mut l: Vec<Scalar>) -> Result<()> {
+    fn derived(
+        &self,
+        writer: &DerivedWriter,
+        offsets: &Offsets,
+        mut rows: Vec<Scalar>,
+        mut l: Vec<Scalar>,
+    ) -> Result<()> {
         let write = |list: List, scalars: &[Scalar]| {
             self.in_chunks(scalars.len(), |first, count, _, bytes| {
                 bytes.resize(count * G1_BYTES, 0);
@@ -201,16 +209,16 @@ impl Setup<'_> {
         self.pool.install(|| with_powers(&mut rows, root(size, false), |g, _, omega| *g = (*g - last * omega) * scale));
         write(List::G, &rows)?;
 
-        // L' gains B's transpose times iNTT(k * NTT(a0 * G)).
-        let a0 = self.circuit.boolean_rows();
-        self.pool.install(|| {
-            let others = rows.par_iter_mut().enumerate().filter(|(row, _)| a0[row / 64] >> (row % 64) & 1 == 0);
-            others.for_each(|(_, g)| *g = Scalar::ZERO);
-        });
-        self.backend.ntt(&mut rows, false)?;
-        self.pool.install(|| rows.par_iter_mut().enumerate().for_each(|(k, value)| *value *= Scalar::from(k as u64)));
-        self.backend.ntt(&mut rows, true)?;
-        self.pool.install(|| add_transposed(self.circuit, B, &rows, &mut l));
+        // L' gains B's transpose times iNTT(k * NTT(a0 * G)), and A's times the same of b0.
+        for (offset, matrix) in [(A, B), (B, A)].into_iter().filter(|&(offset, _)| offsets.count(offset) > 0) {
+            let scaled = rows.par_iter().enumerate().map(|(row, g)| g * offsets::scalar(offsets.get(offset, row)));
+            let mut part: Vec<_> = self.pool.install(|| scaled.collect());
+            self.backend.ntt(&mut part, false)?;
+            self.pool
+                .install(|| part.par_iter_mut().enumerate().for_each(|(k, value)| *value *= Scalar::from(k as u64)));
+            self.backend.ntt(&mut part, true)?;
+            self.pool.install(|| add_transposed(self.circuit, matrix, &part, &mut l));
+        }
 
         // And it loses C's transpose times iNTT(k * H').
         self.pool.install(|| with_powers(&mut rows, tau, |h, k, power| *h = -(power * scale * Scalar::from(k as u64))));

@@ -17,6 +17,7 @@ use crate::groth16::custom;
 use crate::groth16::params::ParamFile;
 use crate::keys::derive::derive;
 use crate::keys::setup;
+use crate::r1cs::offsets::Offsets;
 use crate::sys::progress::silent;
 
 const BEGUN: &str = "the work has begun";
@@ -31,7 +32,7 @@ fn fill(backend: &dyn Device, root: &Path, cache: &Path) -> Result<PathBuf> {
     let source = custom::source(toy(), parameters.path().to_owned());
     let entry = Entry::of_key(cache, &parameters.vk_digest);
     let circuit = entry.read().map_or_else(|| source.compile(&silent).inspect(|circuit| entry.keep(circuit)), Ok)?;
-    derive(backend, &parameters, &circuit, cache, &silent)
+    derive(backend, &parameters, (&circuit, &Offsets::boolean(&circuit)), cache, &silent)
 }
 
 /// Goes from one empty cache to the next until it is killed, or nobody has for a minute.

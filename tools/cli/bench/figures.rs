@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ringprover::{Phase, Status};
 use serde::{Deserialize, Serialize};
 
-use super::load::Sample;
+use super::load::{Role, Sample};
 use super::usage;
 
 pub const VERSION: u32 = 1;
@@ -27,7 +27,9 @@ pub struct Summary {
     pub last: Run,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub urgent_idle_latency_seconds: Vec<f64>,
-    /// Of the counted and the urgent proofs of all runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deadline_idle_latency_seconds: Vec<f64>,
+    /// Of all proofs of all runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted_by_filecoin: Option<usize>,
     pub runs: Vec<Run>,
@@ -58,6 +60,11 @@ pub struct Run {
     pub uploaded_bytes_per_proof: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub urgent_latency_seconds: Vec<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deadline_latency_seconds: Vec<f64>,
+    /// For each deadline: how much longer the counted proofs took than they would have in the quiet run before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_lost_per_deadline: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub neighbour_bytes_per_second: Option<f64>,
 }
@@ -74,7 +81,7 @@ pub struct Comparison {
 }
 
 impl Summary {
-    pub fn of(runs: Vec<Run>, urgent_on_idle: &[Sample], first_proof: Duration, status: &Status) -> Self {
+    pub fn of(runs: Vec<Run>, on_idle: &[Sample], first_proof: Duration, status: &Status) -> Self {
         let cards = status.devices.iter().filter(|device| device.ordinal.is_some());
         Self {
             version: VERSION,
@@ -84,7 +91,8 @@ impl Summary {
             peak_rss_bytes: usage::peak_rss_bytes(),
             peak_vram_bytes: cards.map(|card| card.peak_bytes).max().unwrap_or(0),
             last: runs.last().expect("a sweep has a point").clone(),
-            urgent_idle_latency_seconds: latencies(urgent_on_idle),
+            urgent_idle_latency_seconds: latencies(on_idle, Role::Urgent),
+            deadline_idle_latency_seconds: latencies(on_idle, Role::Deadline),
             accepted_by_filecoin: None,
             runs,
             comparison: Vec::new(),
@@ -95,7 +103,7 @@ impl Summary {
 impl Run {
     /// `samples` has the counted proofs first.
     pub fn of(settings: &str, samples: &[Sample], cpu: Duration, uploaded: u64, devices: usize) -> Self {
-        let (counted, urgent) = samples.split_at(samples.partition_point(|sample| !sample.is_urgent));
+        let counted = &samples[..samples.partition_point(|sample| sample.role == Role::Counted)];
         let timings = || counted.iter().map(|sample| sample.proof.timings());
         let partitions: usize = timings().map(|timings| timings.partitions).sum();
         let per_proof = |time: Duration| time.as_secs_f64() / counted.len() as f64;
@@ -113,7 +121,7 @@ impl Run {
             verified: counted.len(),
             partitions,
             seconds_per_proof: per_proof(extent(&calls.collect::<Vec<_>>())),
-            latency_seconds: latencies(counted),
+            latency_seconds: latencies(samples, Role::Counted),
             parse_seconds_per_proof: per_proof(counted.iter().map(|sample| sample.parsing).sum()),
             cpu_seconds_per_proof: per_proof(cpu),
             synthesis_core_seconds: per_partition(timings().map(|timings| timings.synthesis_cpu).sum()),
@@ -124,14 +132,16 @@ impl Run {
                 .collect(),
             gpu_busy: covered(all_kernels.clone()).div_duration_f64(extent(&all_kernels) * devices as u32),
             uploaded_bytes_per_proof: uploaded / counted.len() as u64,
-            urgent_latency_seconds: latencies(urgent),
+            urgent_latency_seconds: latencies(samples, Role::Urgent),
+            deadline_latency_seconds: latencies(samples, Role::Deadline),
+            seconds_lost_per_deadline: None,
             neighbour_bytes_per_second: None,
         }
     }
 }
 
-fn latencies(samples: &[Sample]) -> Vec<f64> {
-    samples.iter().map(|sample| sample.latency.as_secs_f64()).collect()
+fn latencies(samples: &[Sample], role: Role) -> Vec<f64> {
+    samples.iter().filter(|sample| sample.role == role).map(|sample| sample.latency.as_secs_f64()).collect()
 }
 
 /// A device, a start and an end.

@@ -11,10 +11,18 @@ use ringprover::{Engine, Proof};
 use crate::cli::input::InputFile;
 use crate::cli::terminal::Bar;
 
+/// Why a proof is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Counted,
+    Urgent,
+    Deadline,
+}
+
 /// One proof, timed from its input's bytes to the result.
 pub struct Sample<'a> {
     pub input: &'a InputFile,
-    pub is_urgent: bool,
+    pub role: Role,
     pub start: Instant,
     /// The part of the latency in which the bytes were parsed.
     pub parsing: Duration,
@@ -23,12 +31,12 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    fn take(engine: &Engine, input: &'a InputFile, is_urgent: bool) -> Result<Self> {
+    fn take(engine: &Engine, input: &'a InputFile, role: Role) -> Result<Self> {
         let start = Instant::now();
         let parsed = input.parse()?;
         let parsing = start.elapsed();
         let proof = engine.prove(parsed).with_context(|| format!("cannot prove {}", input.name()))?;
-        Ok(Self { input, is_urgent, start, parsing, latency: start.elapsed(), proof })
+        Ok(Self { input, role, start, parsing, latency: start.elapsed(), proof })
     }
 }
 
@@ -43,7 +51,7 @@ pub struct Urgent<'a> {
 impl<'a> Urgent<'a> {
     /// One after the other, with nothing else to do. The first is counted too: an operator's would be.
     pub fn on_idle(self, engine: &Engine) -> Result<Vec<Sample<'a>>> {
-        (0..self.count).map(|_| Sample::take(engine, self.input, true)).collect()
+        (0..self.count).map(|_| Sample::take(engine, self.input, Role::Urgent)).collect()
     }
 
     /// At random moments, whether or not the last one has been proved.
@@ -51,7 +59,7 @@ impl<'a> Urgent<'a> {
         thread::scope(|scope| {
             let submit = |_| {
                 thread::sleep(self.gap.mul_f64(2.0 * rand::random::<f64>()));
-                scope.spawn(move || Sample::take(engine, self.input, true))
+                scope.spawn(move || Sample::take(engine, self.input, Role::Urgent))
             };
             let calls: Vec<_> = (0..self.count).map(submit).collect();
             calls.into_iter().map(join).collect()
@@ -59,26 +67,58 @@ impl<'a> Urgent<'a> {
     }
 }
 
+/// WindowPoSt's deadlines: several partitions that arrive together.
+#[derive(Clone, Copy)]
+pub struct Deadlines<'a> {
+    pub input: &'a InputFile,
+    pub count: usize,
+    pub partitions: usize,
+    /// Before each one, from the end of the last.
+    pub gap: Duration,
+}
+
+impl<'a> Deadlines<'a> {
+    pub fn one(self, engine: &Engine) -> Result<Vec<Sample<'a>>> {
+        thread::scope(|scope| {
+            let submit = |_| scope.spawn(move || Sample::take(engine, self.input, Role::Deadline));
+            let calls: Vec<_> = (0..self.partitions).map(submit).collect();
+            calls.into_iter().map(join).collect()
+        })
+    }
+
+    fn all(self, engine: &Engine) -> Result<Vec<Sample<'a>>> {
+        let mut samples = Vec::new();
+        for _ in 0..self.count {
+            thread::sleep(self.gap);
+            samples.extend(self.one(engine)?);
+        }
+        Ok(samples)
+    }
+}
+
 /// The work of one run.
+#[derive(Clone, Copy)]
 pub struct Load<'a> {
     pub inputs: &'a [InputFile],
     pub proofs: usize,
     pub urgent: Option<Urgent<'a>>,
+    pub deadlines: Option<Deadlines<'a>>,
 }
 
 impl<'a> Load<'a> {
-    /// The counted proofs in the order of their inputs, and then the urgent ones.
+    /// The counted proofs in the order of their inputs, and then the others.
     pub fn run(&self, engine: &Engine, in_flight: usize, label: &str) -> Result<Vec<Sample<'a>>> {
         let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let (has_failed, awaits_urgent) = (AtomicBool::new(false), AtomicBool::new(self.urgent.is_some()));
+        let has_others = self.urgent.is_some() || self.deadlines.is_some();
+        let (has_failed, awaits_others) = (AtomicBool::new(false), AtomicBool::new(has_others));
         let bar = Bar::new(label);
         let claim = || {
-            let wanted = |index| index < self.proofs || awaits_urgent.load(SeqCst);
+            let wanted = |index| index < self.proofs || awaits_others.load(SeqCst);
             next.fetch_update(SeqCst, SeqCst, |index| (wanted(index) && !has_failed.load(SeqCst)).then_some(index + 1))
                 .ok()
         };
         let prove = |index: usize| {
-            let sample = Sample::take(engine, &self.inputs[index % self.inputs.len()], false);
+            let sample = Sample::take(engine, &self.inputs[index % self.inputs.len()], Role::Counted);
             has_failed.fetch_or(sample.is_err(), SeqCst);
             bar.report(label, done.fetch_add(1, SeqCst) as u64 + 1, self.proofs as u64);
             Ok((index, sample?))
@@ -88,16 +128,19 @@ impl<'a> Load<'a> {
             let callers: Vec<_> = (0..in_flight).map(|_| scope.spawn(caller)).collect();
             let is_under_way =
                 || done.load(SeqCst) > 0 || engine.status().devices.iter().any(|device| device.job.is_some());
-            while self.urgent.is_some() && !is_under_way() {
+            while has_others && !is_under_way() {
                 thread::sleep(Duration::from_millis(10));
             }
+            let deadlines = self.deadlines.map(|deadlines| scope.spawn(move || deadlines.all(engine)));
             let urgent = self.urgent.map(|urgent| urgent.at_random(engine)).transpose();
-            awaits_urgent.store(false, SeqCst);
+            let deadlines = deadlines.map(join).transpose();
+            awaits_others.store(false, SeqCst);
 
             let counted: Vec<_> = callers.into_iter().map(join).collect::<Result<_>>()?;
             let mut counted: Vec<_> = counted.into_iter().flatten().collect();
             counted.sort_by_key(|(index, _)| *index);
-            Ok(counted.into_iter().map(|(_, sample)| sample).chain(urgent?.unwrap_or_default()).collect())
+            let others = [urgent?, deadlines?].into_iter().flatten().flatten();
+            Ok(counted.into_iter().map(|(_, sample)| sample).chain(others).collect())
         })
     }
 }

@@ -9,7 +9,7 @@ mod usage;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU8, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ringprover::{Engine, internal};
 
 use self::figures::{Run, Summary};
-use self::load::{Load, Sample, Urgent};
+use self::load::{Deadlines, Load, Role, Sample, Urgent};
 use self::neighbour::Neighbour;
 use self::sweep::{Point, Sweep};
 use super::failure::BadUsage;
@@ -75,13 +75,30 @@ pub struct Args {
     /// The mean time between those submissions
     #[arg(long, value_name = "MS", default_value_t = 500, requires = "urgent", help_heading = "Urgent work")]
     urgent_gap: u32,
+
+    /// A WindowPoSt partition, of which several arrive together in each run. A quiet run comes first, for comparison
+    #[arg(long, value_name = "INPUT", help_heading = "Deadlines")]
+    deadline: Option<PathBuf>,
+
+    /// How many arrive together
+    #[arg(long, value_name = "N", default_value = "3", requires = "deadline", help_heading = "Deadlines")]
+    deadline_partitions: NonZeroU8,
+
+    /// How often they do. A run goes on until all have been proved
+    #[arg(long, value_name = "N", default_value = "2", requires = "deadline", help_heading = "Deadlines")]
+    deadline_count: NonZeroUsize,
+
+    /// The pause before each deadline
+    #[arg(long, value_name = "MS", default_value_t = 5000, requires = "deadline", help_heading = "Deadlines")]
+    deadline_gap: u32,
 }
 
 pub fn run(args: &Args, started: Instant) -> Result<()> {
     let config = internal::measuring_config()?;
     let points = args.sweep.points(&config)?;
     let saved = args.compare.as_deref().map(read_saved).transpose()?;
-    let spared = Spared::inputs(args.inputs.iter().chain(&args.urgent).chain(&args.compare)).and_timeline(&config)?;
+    let spared = Spared::inputs(args.inputs.iter().chain(&args.urgent).chain(&args.deadline).chain(&args.compare))
+        .and_timeline(&config)?;
     let save = args.save.as_deref().map(|path| Output::create(path, &spared)).transpose()?;
     args.out.iter().try_for_each(|dir| prepare_folder(dir, &spared))?;
     let read = |path: &PathBuf| InputFile::read(path, args.identity);
@@ -89,12 +106,19 @@ pub fn run(args: &Args, started: Instant) -> Result<()> {
     let urgent_input = args.urgent.as_ref().map(read).transpose()?;
     let gap = Duration::from_millis(args.urgent_gap.into());
     let urgent = urgent_input.as_ref().map(|input| Urgent { input, count: args.urgent_count.get(), gap });
-    let load = Load { inputs: &inputs, proofs: args.proofs.get(), urgent };
+    let deadline_input = args.deadline.as_ref().map(read).transpose()?;
+    let deadlines = deadline_input.as_ref().map(|input| Deadlines {
+        input,
+        count: args.deadline_count.get(),
+        partitions: args.deadline_partitions.get().into(),
+        gap: Duration::from_millis(args.deadline_gap.into()),
+    });
+    let load = Load { inputs: &inputs, proofs: args.proofs.get(), urgent, deadlines };
 
     let (mut summary, samples) =
         with_engine(args.sweep.widest(&config), |engine| measure(engine, &load, &points, started))?;
     if let Some(dir) = &args.out {
-        let mut counted = samples.iter().filter(|sample| !sample.is_urgent).enumerate();
+        let mut counted = samples.iter().filter(|sample| sample.role == Role::Counted).enumerate();
         counted.try_for_each(|(n, sample)| proof_file(dir, n, &spared)?.write(sample.proof.bytes()))?;
     }
     // The figures are printed even if the verifier fails, since they may have been costly.
@@ -144,34 +168,57 @@ fn measure<'a>(
     let mut loaded = BTreeSet::from([(first.kind(), first.size())]);
     prove_with_bar(engine, first).with_context(|| format!("cannot prove {}", load.inputs[0].name()))?;
     let first_proof = started.elapsed();
-    for file in load.inputs[1..].iter().chain(load.urgent.map(|urgent| urgent.input)) {
+    for file in
+        load.inputs[1..].iter().chain(load.urgent.map(|urgent| urgent.input)).chain(load.deadlines.map(|it| it.input))
+    {
         let input = file.parse()?;
         if loaded.insert((input.kind(), input.size())) {
             with_bar("loading", |report| engine.preload(input.kind(), input.size(), report))?;
         }
     }
 
-    let idle = load.urgent.map(|urgent| urgent.on_idle(engine)).transpose()?.unwrap_or_default();
+    let mut idle = load.urgent.map(|urgent| urgent.on_idle(engine)).transpose()?.unwrap_or_default();
+    if let Some(deadlines) = load.deadlines {
+        idle.extend(deadlines.one(engine)?);
+        // The quiet run must not pay for that.
+        prove_with_bar(engine, load.inputs[0].parse()?)?;
+    }
     let (mut runs, mut samples) = (Vec::new(), Vec::new());
-    let uploaded = || engine.status().devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
-    for point in points {
-        internal::retune(engine, &point.config)?;
-        let neighbour = Neighbour::start(point.neighbour_threads)?;
-        let (cpu_before, uploaded_before) = (usage::cpu_time(), uploaded());
-        let proved = load.run(engine, point.in_flight, &point.label)?;
-        let (cpu, devices) = (usage::cpu_time() - cpu_before, engine.status().devices.len());
-        let mut run = Run::of(&point.label, &proved, cpu, uploaded() - uploaded_before, devices);
-        run.neighbour_bytes_per_second = neighbour.map(Neighbour::stop).transpose()?;
+    let mut take = |load: &Load<'a>, point: &Point| {
+        let (run, proved) = one_run(engine, load, point)?;
         if points.len() > 1 {
             let (each, busy) = (run.seconds_per_proof, 100.0 * run.gpu_busy);
             terminal::message(&format!("{}: {each:.3} s a proof, GPU busy {busy:.1}%", run.settings));
         }
-        runs.push(run);
         samples.extend(proved);
+        anyhow::Ok(run)
+    };
+    for point in points {
+        let Some(deadlines) = load.deadlines else {
+            runs.push(take(load, point)?);
+            continue;
+        };
+        let label = format!("{} quiet", point.label);
+        let quiet = take(&Load { urgent: None, deadlines: None, ..*load }, &Point { label, ..point.clone() })?;
+        let busy = take(load, point)?;
+        let lost = (busy.seconds_per_proof - quiet.seconds_per_proof) * busy.proofs as f64 / deadlines.count as f64;
+        runs.extend([quiet, Run { seconds_lost_per_deadline: Some(lost), ..busy }]);
     }
     let summary = Summary::of(runs, &idle, first_proof, &engine.status());
     samples.extend(idle);
     Ok((summary, samples))
+}
+
+fn one_run<'a>(engine: &Engine, load: &Load<'a>, point: &Point) -> Result<(Run, Vec<Sample<'a>>)> {
+    let uploaded = || engine.status().devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
+    internal::retune(engine, &point.config)?;
+    let neighbour = Neighbour::start(point.neighbour_threads)?;
+    let (cpu_before, uploaded_before) = (usage::cpu_time(), uploaded());
+    let proved = load.run(engine, point.in_flight, &point.label)?;
+    let (cpu, devices) = (usage::cpu_time() - cpu_before, engine.status().devices.len());
+    let mut run = Run::of(&point.label, &proved, cpu, uploaded() - uploaded_before, devices);
+    run.neighbour_bytes_per_second = neighbour.map(Neighbour::stop).transpose()?;
+    Ok((run, proved))
 }
 
 fn count_accepted(samples: &[Sample]) -> Result<usize> {

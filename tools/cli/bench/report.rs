@@ -36,7 +36,10 @@ fn compare_runs(old: &Run, new: &Run) -> Comparison {
 /// Everything but the lists of latencies, for people.
 pub fn tables(summary: &Summary) -> String {
     let mut parts = vec![overview(summary), runs(&summary.runs), phases(&summary.runs)];
-    parts.extend(urgent(summary));
+    parts.extend(latencies("Urgent", &summary.urgent_idle_latency_seconds, &summary.runs, |run| {
+        &run.urgent_latency_seconds
+    }));
+    parts.extend(deadlines(summary));
     parts.extend(summary.comparison.iter().map(comparison));
     parts.join("\n\n")
 }
@@ -95,16 +98,25 @@ fn phases(runs: &[Run]) -> String {
     table(&["ms a partition".to_owned()].into_iter().chain(header).collect::<Vec<_>>(), rows)
 }
 
-fn urgent(summary: &Summary) -> Option<String> {
-    let idle = Some(("idle engine", &summary.urgent_idle_latency_seconds)).filter(|(_, list)| !list.is_empty())?;
-    let busy = summary.runs.iter().map(|run| (run.settings.as_str(), &run.urgent_latency_seconds));
-    let rows = [idle].into_iter().chain(busy).map(|(name, list)| {
-        [name.to_owned(), list.len().to_string()]
-            .into_iter()
-            .chain(spread(list).map(|time| format!("{time:.3}")))
-            .collect()
+fn latencies(what: &str, idle: &[f64], runs: &[Run], of_run: fn(&Run) -> &[f64]) -> Option<String> {
+    let lists = [("idle engine", idle)].into_iter().chain(runs.iter().map(|run| (run.settings.as_str(), of_run(run))));
+    let rows = lists.filter(|(_, list)| !list.is_empty()).map(|(name, list)| {
+        let times = spread(list).map(|time| format!("{time:.3}"));
+        [name.to_owned(), list.len().to_string()].into_iter().chain(times).collect()
     });
-    Some(table(&["Urgent latency, s", "Proofs", "Best", "Median", "Worst"], rows))
+    (!idle.is_empty()).then(|| table(&[&format!("{what} latency, s"), "Proofs", "Best", "Median", "Worst"], rows))
+}
+
+fn deadlines(summary: &Summary) -> Option<String> {
+    let idle = &summary.deadline_idle_latency_seconds;
+    let table = latencies("Deadline", idle, &summary.runs, |run| &run.deadline_latency_seconds)?;
+    let lost = summary.runs.iter().filter_map(|run| {
+        Some(format!(
+            "\n{}: each deadline cost the counted proofs {:.2} s.",
+            run.settings, run.seconds_lost_per_deadline?
+        ))
+    });
+    Some(table + &lost.collect::<String>())
 }
 
 fn comparison(comparison: &Comparison) -> String {

@@ -37,6 +37,7 @@ impl Status {
 unsafe extern "C" {
     pub safe fn cuInit(flags: u32) -> Status;
     safe fn cuGetErrorString(code: u32, text: &mut *const c_char) -> Status;
+    pub safe fn cuDriverGetVersion(version: &mut i32) -> Status;
     pub safe fn cuDeviceGetCount(count: &mut i32) -> Status;
     pub safe fn cuDeviceGet(device: &mut i32, ordinal: i32) -> Status;
     pub fn cuDeviceGetName(name: *mut u8, length: i32, device: i32) -> Status;

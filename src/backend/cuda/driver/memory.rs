@@ -4,6 +4,7 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,7 +12,7 @@ use memmap2::MmapMut;
 
 use super::calls::*;
 use super::card::Card;
-use crate::backend::fault::Result;
+use crate::backend::fault::{Fault, Result};
 use crate::error::Error;
 use crate::sys::region::Region;
 
@@ -113,8 +114,8 @@ impl Card {
     /// Pins a region for every card.
     pub fn pin_region(self: &Arc<Self>, region: Arc<Region>) -> Result<Pinned<Arc<Region>>> {
         let (start, bytes) = (region.words().as_ptr() as usize, size_of_val(region.words()));
-        self.pin(start, bytes)?;
-        Ok(Pinned { card: self.clone(), range: Some((start, bytes)), memory: Some(region) })
+        let mut pinned = self.pin(region, start..start + bytes);
+        pinned.refusal.take().map_or(Ok(pinned), Err)
     }
 
     /// Host memory for copies. If pinning is refused, they are only slower.
@@ -124,23 +125,37 @@ impl Card {
 
     /// Pins memory for every card, if that is allowed.
     pub fn pin_memory(self: &Arc<Self>, memory: MmapMut) -> Pinned<MmapMut> {
-        let start = memory.as_ptr() as usize;
-        let is_pinned = !memory.is_empty() && self.pin(start, memory.len()).is_ok();
-        Pinned { card: self.clone(), range: is_pinned.then_some((start, memory.len())), memory: Some(memory) }
+        let (start, bytes) = (memory.as_ptr() as usize, memory.len());
+        self.pin(memory, start..start + bytes)
     }
 
-    fn pin(&self, start: usize, bytes: usize) -> Result<()> {
-        self.enter()?;
-        // SAFETY: both callers put the mapping in a `Pinned`, which unregisters it before it is unmapped.
-        unsafe { cuMemHostRegister_v2(start, bytes, cust::sys::CU_MEMHOSTREGISTER_PORTABLE) }.check("pin host memory")
+    fn pin<M>(self: &Arc<Self>, memory: M, addresses: Range<usize>) -> Pinned<M> {
+        let mut pinned = Pinned { card: self.clone(), pieces: Vec::new(), refusal: None, memory: Some(memory) };
+        let register = |piece: Range<usize>| {
+            // SAFETY: the mapping is in a `Pinned`, which unregisters it before it is unmapped.
+            let status =
+                unsafe { cuMemHostRegister_v2(piece.start, piece.len(), cust::sys::CU_MEMHOSTREGISTER_PORTABLE) };
+            status.check("pin host memory").map(|()| pinned.pieces.push(piece))
+        };
+        pinned.refusal = self.enter().and_then(|()| pieces(addresses).try_for_each(register)).err();
+        pinned
     }
+}
+
+/// Cuts host addresses as they are pinned. Linux 6.11 pins at most 2 GB in a call, and no copy may span two pieces.
+pub(super) fn pieces(addresses: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    const BYTES: usize = 1 << 30;
+    let piece = move |index: usize| addresses.start.max(index * BYTES)..addresses.end.min((index + 1) * BYTES);
+    (addresses.start / BYTES..addresses.end.div_ceil(BYTES)).map(piece).filter(|piece| !piece.is_empty())
 }
 
 /// Host memory that the driver knows.
 pub struct Pinned<M> {
     card: Arc<Card>,
-    /// The start and the length of what was registered.
-    range: Option<(usize, usize)>,
+    /// The addresses that were registered.
+    pieces: Vec<Range<usize>>,
+    /// Why the others were not.
+    pub refusal: Option<Fault>,
     /// Present until the drop.
     memory: Option<M>,
 }
@@ -153,23 +168,20 @@ impl Pinned<MmapMut> {
     pub fn content(&self) -> &[u8] {
         self.memory.as_deref().unwrap_or_default()
     }
-
-    pub fn is_pinned(&self) -> bool {
-        self.range.is_some() || self.content().is_empty()
-    }
 }
 
 impl<M> Drop for Pinned<M> {
     fn drop(&mut self) {
-        let Some((start, bytes)) = self.range else { return };
-        // SAFETY: `start` was registered, its mapping is still alive, and no copy outlives its call.
-        let unregister = || unsafe { cuMemHostUnregister(start) }.check("unpin host memory");
-        if let Err(error) = self.card.enter().and_then(|()| unregister()) {
-            // Other cards may go on taking these addresses for the old pages, so they are never used again.
-            log::warn!("{bytes} bytes may stay locked until a restart: {error}");
-            std::mem::forget(self.memory.take());
-            // SAFETY: the range is a whole mapping that now stays for ever, and its content is no longer needed.
-            unsafe { libc::madvise(start as *mut c_void, bytes, libc::MADV_DONTNEED) };
+        for piece in &self.pieces {
+            // SAFETY: the piece was registered, its mapping is still alive, and no copy outlives its call.
+            let unregister = || unsafe { cuMemHostUnregister(piece.start) }.check("unpin host memory");
+            if let Err(error) = self.card.enter().and_then(|()| unregister()) {
+                // Other cards may go on taking these addresses for the old pages, so they are never used again.
+                log::warn!("{} bytes may stay locked until a restart: {error}", piece.len());
+                std::mem::forget(self.memory.take());
+                // SAFETY: the piece is part of a mapping that now stays for ever, and its content is no longer needed.
+                unsafe { libc::madvise(piece.start as *mut c_void, piece.len(), libc::MADV_DONTNEED) };
+            }
         }
     }
 }

@@ -10,6 +10,6 @@ pub mod queue;
 mod stream;
 pub mod transfer;
 
-pub use self::card::{Card, Image, count_cards};
+pub use self::card::{Card, Image, check_version, count_cards};
 pub use self::memory::{Buffer, DevicePtr, Pinned, Space, host_memory};
 pub use self::stream::{Event, Grid, Stream, narrow};

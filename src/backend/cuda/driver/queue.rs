@@ -51,7 +51,7 @@ impl<'a> Queue<'a> {
 
     /// Queues a piece, then waits for the one before it and pauses. So the card always has work queued,
     /// and at most one piece of it when an urgent job is let in.
-    pub fn piece(&mut self, phase: Phase, launch: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+    pub fn piece<T>(&mut self, phase: Phase, launch: impl FnOnce(&Stream) -> Result<T>) -> Result<T> {
         let (index, card) = (self.marks.phases.len(), self.stream.card());
         if index == self.marks.events.len() {
             self.marks.events.push([Event::new(card)?, Event::new(card)?]);
@@ -59,11 +59,11 @@ impl<'a> Queue<'a> {
         self.marks.began.get_or_insert_with(Instant::now);
         self.marks.phases.push(phase);
         self.stream.record(&self.marks.events[index][0])?;
-        launch(self.stream)?;
+        let launched = launch(self.stream)?;
         self.stream.record(&self.marks.events[index][1])?;
         if let Some(previous) = index.checked_sub(1) {
             self.marks.events[previous][1].wait()?;
         }
-        (self.pause)()
+        (self.pause)().map(|()| launched)
     }
 }

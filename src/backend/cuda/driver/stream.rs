@@ -5,13 +5,13 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytemuck::{NoUninit, Pod};
 
 use super::calls::*;
 use super::card::{Card, Kernel};
-use super::memory::{Buffer, DevicePtr};
+use super::memory::{Buffer, DevicePtr, pieces};
 use crate::backend::fault::Result;
 
 /// A point in a stream. Those who wait for it sleep rather than spin.
@@ -80,6 +80,12 @@ impl Grid {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Direction {
+    In,
+    Out,
+}
+
 /// A queue of work on a card, for one thread at a time.
 pub struct Stream {
     handle: Handle,
@@ -103,7 +109,7 @@ impl Stream {
     /// # Safety
     /// `arguments` point to one value for each of the kernel's parameters, of that parameter's size.
     pub unsafe fn launch(&self, name: &str, grid: Grid, arguments: &[*const c_void]) -> Result<()> {
-        let Kernel { handle, threads } = self.card().kernels[name];
+        let Kernel { handle, threads, .. } = self.card().kernels[name];
         let blocks = if grid.counts_blocks { grid.count } else { grid.count.div_ceil(threads) };
         if blocks * grid.layers == 0 {
             return Ok(());
@@ -140,26 +146,35 @@ impl Stream {
     }
 
     fn copy_in<T>(&self, to: DevicePtr<T>, from: &[T]) -> Result<()> {
-        self.card().enter()?;
         self.card().uploaded.fetch_add(size_of_val(from) as u64, Relaxed);
-        if !from.is_empty() {
-            // SAFETY: `from` is borrowed until the wait below has seen the copy end.
-            unsafe { cuMemcpyHtoDAsync_v2(to.address(), from.as_ptr().cast(), size_of_val(from), self.handle) }
-                .check("copy to the card")?;
-        }
-        self.wait()
+        self.copy(Direction::In, from.as_ptr() as usize, to.cast(), size_of_val(from))
     }
 
     /// Copies from the card after the work queued so far, and waits.
     pub fn download<T: Pod>(&self, to: &mut [T], from: DevicePtr<T>) -> Result<()> {
         // A copy to pageable memory would spin until the queue is empty.
         self.wait()?;
-        if !to.is_empty() {
-            // SAFETY: any bytes are a valid `T`, and `to` is borrowed until the wait below has seen the copy end.
-            unsafe { cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from.address(), size_of_val(to), self.handle) }
-                .check("copy from the card")?;
-        }
-        self.wait()
+        self.copy(Direction::Out, to.as_mut_ptr() as usize, from.cast(), size_of_val(to))
+    }
+
+    fn copy(&self, direction: Direction, host: usize, device: DevicePtr<u8>, bytes: usize) -> Result<()> {
+        self.card().enter()?;
+        let earliest_end = self.card().pace(direction as usize, bytes);
+        let queued =
+            pieces(host..host + bytes).try_for_each(|piece| {
+                let (host, device) = (piece.start as *mut c_void, device.after(piece.start - host).address());
+                // SAFETY: both callers borrow the host's bytes until the wait below has seen the copy end, and those that
+                // are written may hold anything.
+                match direction {
+                    Direction::In => unsafe { cuMemcpyHtoDAsync_v2(device, host, piece.len(), self.handle) }
+                        .check("copy to the card"),
+                    Direction::Out => unsafe { cuMemcpyDtoHAsync_v2(host, device, piece.len(), self.handle) }
+                        .check("copy from the card"),
+                }
+            });
+        queued.and(self.wait())?;
+        std::thread::sleep(earliest_end.saturating_duration_since(Instant::now()));
+        Ok(())
     }
 
     pub fn record(&self, event: &Event) -> Result<()> {

@@ -8,12 +8,8 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::{Buffer, Card, DevicePtr, Pinned, Stream};
+use crate::backend::cuda::plan::tables::CHANNEL_BYTES;
 use crate::backend::fault::Result;
-
-/// The size of a channel's buffers: a whole number of a derived key's chunks.
-pub const CHANNEL_BYTES: usize = 12 << 20;
-/// More threads than this gain nothing on the bus or the disk.
-pub const MOST_CHANNELS: usize = 16;
 
 /// A buffer on each side of the bus, and a stream.
 pub struct Channel {
@@ -44,11 +40,6 @@ pub struct Channels {
 }
 
 impl Channels {
-    /// How many to use for moving `bytes`. A small key takes few, since all cards may load it at once.
-    pub fn count_for(bytes: usize) -> usize {
-        (bytes / (8 * CHANNEL_BYTES)).clamp(1, MOST_CHANNELS)
-    }
-
     pub fn new(card: &Arc<Card>, count: usize) -> Self {
         Self { card: card.clone(), places: (0..count).map(|_| Mutex::new(None)).collect() }
     }

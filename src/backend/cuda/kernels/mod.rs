@@ -59,3 +59,9 @@ macro_rules! kernels {
 }
 
 include!("signatures.rs");
+
+impl From<DevicePtr<Fr>> for Values {
+    fn from(full: DevicePtr<Fr>) -> Self {
+        Self { full: Some(full), codes: None }
+    }
+}

@@ -6,7 +6,10 @@
 structs! {
     // witness.cuh
     #[derive(bytemuck::NoUninit)]
-    struct Witness { planes: DevicePtr<Planes>, ranks: DevicePtr<u32>, values: DevicePtr<Fr> }
+    struct Witness { planes: DevicePtr<Planes>, ranks: DevicePtr<u32>, values: DevicePtr<Fr>, stored: u32, period: u32 }
+    // values.cuh
+    #[derive(Default)]
+    struct Values { full: Option<DevicePtr<Fr>>, codes: Option<DevicePtr<u8>> }
     // rows.cu
     struct Block {
         starts: DevicePtr<u32>, terms: DevicePtr<Pair>, instances: DevicePtr<Instance>, imports: DevicePtr<u32>,
@@ -21,64 +24,81 @@ structs! {
         spread_from: u32, spread_count: u32
     }
     #[derive(Default)]
-    struct Finish { times: Option<DevicePtr<Fr>>, less: Option<DevicePtr<u32>>, plus: Option<DevicePtr<Fr>> }
+    struct Finish { times: Values, less: Option<DevicePtr<u32>>, plus: Option<DevicePtr<Fr>> }
+    struct Packed { values: DevicePtr<Fr>, groups: Option<DevicePtr<Pair>> }
     // select.cu and sweep.cu
-    struct Members { present: DevicePtr<u64>, ranks: DevicePtr<u32>, first_word: u32, end_word: u32 }
+    struct Members { present: DevicePtr<u64>, ranks: DevicePtr<u32>, first_word: u32, end: u32 }
     struct Subset { bits: DevicePtr<u64>, ranks: DevicePtr<u32>, first: u32, end: u32, first_rank: u32 }
-    // sort.cu
-    struct Digits {
-        words: DevicePtr<u32>, points: Option<DevicePtr<u32>>, count: u32, windows: Windows, group_window: u32,
-        fine_bits: u32, period: u32
-    }
+    // windows.cuh and sort.cu
+    struct WindowGroup { windows: Windows, first: u32, period: u32 }
+    struct Digits { words: DevicePtr<u32>, points: Option<DevicePtr<u32>>, count: u32, group: WindowGroup, fine_bits: u32 }
     struct Binned { entries: DevicePtr<u32>, buckets: DevicePtr<u16> }
     // runs.cuh
-    struct Runs { entries: DevicePtr<u32>, offsets: DevicePtr<u32>, first_buckets: DevicePtr<u32>, buckets: u32, count: u32 }
+    struct Runs {
+        entries: DevicePtr<u32>, offsets: DevicePtr<u32>, first_buckets: DevicePtr<u32>, buckets: u32, count: u32, interleaved: u32
+    }
+    struct Progress { cursors: DevicePtr<Pair>, kept: DevicePtr<Quad>, products: DevicePtr<Quad> }
+    // merge.cu
+    struct Repeats { scalars: DevicePtr<Fr>, links: DevicePtr<Pair>, sets: DevicePtr<u32>, count: u32, stride: u32 }
 }
 
 kernels! {
-    fn rows_short(block: Block, rows: u32, witness: Witness, out: DevicePtr<Fr>);
-    fn rows_long(block: Block, rows: DevicePtr<u32>, count: u32, witness: Witness, out: DevicePtr<Fr>);
+    fn rows_short(block: Block, rows: u32, witness: Witness, out: Values);
+    fn rows_long(block: Block, rows: DevicePtr<u32>, count: u32, witness: Witness, out: Values);
     fn rows_short_scale(block: Block, rows: u32, witness: Witness, scale: Scale);
     fn rows_long_scale(block: Block, rows: DevicePtr<u32>, count: u32, witness: Witness, scale: Scale);
 
     fn ntt_fill_table(roots: DevicePtr<Fr>, count: u32, factor: Fr, table: DevicePtr<Fr>);
-    fn ntt_split(pass: Pass, from: DevicePtr<Fr>, times: Option<DevicePtr<Fr>>, to: DevicePtr<Fr>);
-    fn ntt_split_short(pass: Pass, from: DevicePtr<Fr>, times: Option<DevicePtr<Fr>>, to: DevicePtr<Fr>);
-    fn ntt_merge(pass: Pass, from: DevicePtr<Fr>, finish: Finish, to: DevicePtr<Fr>);
-    fn ntt_turn(pass: Pass, from: DevicePtr<Fr>, powers: Option<DevicePtr<Fr>>, finish: Finish, to: DevicePtr<Fr>);
-    fn ntt_turn_short(pass: Pass, from: DevicePtr<Fr>, powers: Option<DevicePtr<Fr>>, finish: Finish, to: DevicePtr<Fr>);
+    fn ntt_split(pass: Pass, from: Values, times: Option<DevicePtr<Fr>>, to: DevicePtr<Fr>);
+    fn ntt_split_short(pass: Pass, from: Values, times: Option<DevicePtr<Fr>>, to: DevicePtr<Fr>);
+    fn ntt_merge(pass: Pass, from: Values, finish: Finish, to: DevicePtr<Fr>);
+    fn ntt_turn(pass: Pass, from: Values, powers: Option<DevicePtr<Fr>>, finish: Finish, to: DevicePtr<Fr>);
+    fn ntt_turn_short(pass: Pass, from: Values, powers: Option<DevicePtr<Fr>>, finish: Finish, to: DevicePtr<Fr>);
     fn ntt_unwrap(wrapped: DevicePtr<Fr>, powers: DevicePtr<Fr>, product: DevicePtr<Fr>, count: u32, to: DevicePtr<Fr>);
-    fn ntt_combine(values: DevicePtr<Fr>, first: u32, count: u32, kept: DevicePtr<Fr>, how: u32, powers: Option<DevicePtr<Fr>>);
+    fn ntt_pack(values: DevicePtr<Fr>, count: u32, packed: Packed, used: DevicePtr<u32>);
+    fn ntt_combine(values: DevicePtr<Fr>, first: u32, count: u32, kept: Packed, how: u32, powers: Option<DevicePtr<Fr>>);
+    fn ntt_count_live(values: DevicePtr<Fr>, count: u32, stretch_bits: u32, counts: DevicePtr<u32>);
     fn ntt_mirror(values: DevicePtr<Fr>, log_size: u32, factor: Fr);
-    fn ntt_matrix_split(twiddles: DevicePtr<Fr>, log_size: u32, low: u32, from: DevicePtr<Fr>, to: DevicePtr<Fr>);
-    fn ntt_matrix_merge(twiddles: DevicePtr<Fr>, log_size: u32, low: u32, from: DevicePtr<Fr>, finish: Finish, to: DevicePtr<Fr>);
+    fn ntt_matrix_split(twiddles: DevicePtr<Fr>, log_size: u32, low: u32, from: Values, to: DevicePtr<Fr>);
+    fn ntt_matrix_merge(twiddles: DevicePtr<Fr>, log_size: u32, low: u32, from: Values, finish: Finish, to: DevicePtr<Fr>);
 
     fn select_points(members: Members, witness: Witness, taken: DevicePtr<u32>, out: DevicePtr<u32>, scalars: Option<DevicePtr<Fr>>);
     fn sweep_patterns(present: Subset, witnesses: DevicePtr<Witness>, count: u32, bits: u32, words: DevicePtr<u32>);
     fn sweep_gather(present: Subset, valued: Subset, points: DevicePtr<Quad>, parts: u32, out: DevicePtr<Quad>);
     fn sweep_scalars(valued: Subset, witnesses: DevicePtr<Witness>, count: u32, stride: u32, out: DevicePtr<Fr>);
+    fn unpack_variables(witness: Witness, first: u32, count: u32, out: DevicePtr<Fr>);
 
     fn sort_recode(scalars: DevicePtr<Fr>, count: u32, factor: Fr, halves: Fr);
     fn sort_count(digits: Digits, span: u32, totals: DevicePtr<u32>);
     fn sort_starts(cursors: DevicePtr<u32>, bins: u32, starts: DevicePtr<u32>, last_offset: DevicePtr<u32>);
     fn sort_coarse(digits: Digits, first_window: u32, span: u32, starts: DevicePtr<u32>, cursors: DevicePtr<u32>, binned: Binned);
-    fn sort_fine(
-        binned: Binned, starts: DevicePtr<u32>, first_bin: u32, fine_bits: u32, room: u32, offsets: DevicePtr<u32>,
-        entries: DevicePtr<u32>
-    );
+    fn sort_fine(binned: Binned, starts: DevicePtr<u32>, first_bin: u32, fine_bits: u32, room: u32, runs: Runs);
 
-    fn runs_begin(runs: Runs);
-    fn runs_schedule(runs: Runs, first_step: u32, steps: u32, buckets: DevicePtr<u32>, schedule: DevicePtr<Pair>);
-    fn add_runs<G>(runs: Runs, first_run: u32, points: DevicePtr<Affine<G>>, slots: DevicePtr<Point<G>>);
-    fn add_affine<G>(
-        runs: Runs, first_step: u32, steps: u32, schedule: DevicePtr<Pair>, points: DevicePtr<Affine<G>>,
-        kept: DevicePtr<Quad>, slots: DevicePtr<Point<G>>
+    fn merge_find(repeats: Repeats, table: DevicePtr<u32>);
+    fn merge_number(repeats: Repeats, totals: DevicePtr<u64>, offsets: DevicePtr<u32>);
+    fn merge_list(repeats: Repeats, points: Option<DevicePtr<u32>>, runs: Runs, out: DevicePtr<u32>);
+
+    fn runs_begin(runs: Runs, cursors: DevicePtr<Pair>);
+    fn weights_count(runs: Runs, group: WindowGroup, bits: u32, counts: DevicePtr<u32>);
+    fn weights_list(runs: Runs, group: WindowGroup, bits: u32, cursors: DevicePtr<u32>, smaller: Runs);
+    fn add_runs<G>(
+        runs: Runs, first_run: u32, points: DevicePtr<Affine<G>>, merged: Option<DevicePtr<Affine<G>>>, slots: DevicePtr<Point<G>>
     );
+    fn g1_add_runs_tensor(
+        runs: Runs, first_run: u32, points: DevicePtr<Affine<G1>>, merged: Option<DevicePtr<Affine<G1>>>, slots: DevicePtr<Point<G1>>
+    );
+    fn add_affine<G>(
+        runs: Runs, first_step: u32, steps: u32, points: DevicePtr<Affine<G>>, merged: Option<DevicePtr<Affine<G>>>,
+        progress: Progress, slots: Option<DevicePtr<Point<G>>>, prefixes: Option<DevicePtr<Affine<G>>>
+    );
+    fn to_affine<G>(from: DevicePtr<Point<G>>, count: u32, out: DevicePtr<Affine<G>>);
     fn fold_pieces<G>(runs: Runs, width: u32, slots: DevicePtr<Point<G>>);
+    fn fold_last_pieces<G>(runs: Runs, slots: DevicePtr<Point<G>>);
     fn weigh_buckets<G>(runs: Runs, slots: DevicePtr<Point<G>>, bits: u32, out: DevicePtr<Stretch<G>>);
     fn join_stretches<G>(from: DevicePtr<Stretch<G>>, count: u32, out: DevicePtr<Stretch<G>>);
     fn to_jacobian<G>(from: DevicePtr<Point<G>>, count: u32, out: DevicePtr<Jacobian<G>>);
     fn keep_patterns<G>(runs: Runs, slots: DevicePtr<Point<G>>, totals: DevicePtr<Point<G>>);
+    fn add_copies<G>(present: Subset, start: u32, period: u32, points: DevicePtr<Affine<G>>, totals: DevicePtr<Point<G>>);
     fn fold_patterns<G>(totals: DevicePtr<Point<G>>, half: u32);
 
     fn decode<G>(

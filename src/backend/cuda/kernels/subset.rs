@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::backend::cuda::driver::{Buffer, DevicePtr, Stream, narrow};
+use crate::backend::cuda::plan::tables::subset_bytes;
 use crate::backend::fault::Result;
 
 /// For each word of a bitmap, the number of set bits before it.
@@ -16,11 +17,6 @@ pub struct Subset {
 }
 
 impl Subset {
-    /// The memory that it takes, on the host and on the card.
-    pub fn bytes(variables: usize) -> usize {
-        12 * variables.div_ceil(64)
-    }
-
     pub fn new(bits: Vec<u64>) -> Self {
         Self { ranks: ranks(bits.iter().copied()).collect(), bits }
     }
@@ -55,14 +51,26 @@ impl Subset {
         stream.upload(to.after(self.bits.len()).cast(), &self.ranks)
     }
 
-    pub fn uploaded(&self, stream: &Stream) -> Result<Buffer> {
-        let buffer = stream.card().allocate(12 * self.bits.len())?;
-        self.upload(stream, buffer.at(0)).map(|()| buffer)
-    }
-
     /// Some variables, for a kernel. `at` is where the subset was uploaded.
     pub fn view(&self, at: DevicePtr<u64>, variables: &Range<usize>) -> super::Subset {
         let [first, end, first_rank] = [variables.start, variables.end, self.rank(variables.start)].map(narrow);
         super::Subset { bits: at, ranks: at.after(self.bits.len()).cast(), first, end, first_rank }
+    }
+}
+
+/// The variables that have a point in a list, here and on the card.
+pub struct Present {
+    pub subset: Subset,
+    on_card: Buffer,
+}
+
+impl Present {
+    pub fn new(stream: &Stream, subset: Subset) -> Result<Self> {
+        let on_card = stream.card().allocate(subset_bytes(64 * subset.bits.len()))?;
+        subset.upload(stream, on_card.at(0)).map(|()| Self { subset, on_card })
+    }
+
+    pub fn view(&self, variables: &Range<usize>) -> super::Subset {
+        self.subset.view(self.on_card.at(0), variables)
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::subset::ranks;
-use crate::backend::cuda::driver::{Buffer, Stream};
+use crate::backend::cuda::driver::{Buffer, Stream, narrow};
 use crate::backend::cuda::kernels;
+use crate::backend::cuda::plan::tables::witness_offsets;
 use crate::backend::fault::Result;
 use crate::r1cs::witness::{Layout, Witness};
 
@@ -16,24 +17,23 @@ pub struct Room {
 }
 
 impl Room {
-    fn offsets(layout: Layout) -> [usize; 3] {
-        let (words, planes) = (layout.variables().div_ceil(64), 32 * layout.max_values);
-        [planes, planes + 16 * words, planes + 20 * words]
-    }
-
-    pub fn bytes(layout: Layout) -> usize {
-        Self::offsets(layout)[2]
-    }
-
     pub fn new(stream: &Stream, layout: Layout) -> Result<Self> {
-        let [planes, ranks, bytes] = Self::offsets(layout);
+        let [planes, ranks, bytes] = witness_offsets(layout);
         let buffer = stream.card().allocate(bytes)?;
-        let witness = kernels::Witness { planes: buffer.at(planes), ranks: buffer.at(ranks), values: buffer.at(0) };
+        let witness = kernels::Witness {
+            planes: buffer.at(planes),
+            ranks: buffer.at(ranks),
+            values: buffer.at(0),
+            stored: 0,
+            period: 0,
+        };
         Ok(Self { _buffer: buffer, witness, ranks: Vec::new() })
     }
 
     /// Ranks the values, which saves the card a scan.
     pub fn prepare(&mut self, witness: Witness) {
+        self.witness.stored = narrow(witness.value_words().len() / 4);
+        self.witness.period = narrow(witness.padding().values);
         self.ranks.clear();
         self.ranks.extend(ranks(witness.planes().chunks_exact(2).map(|pair| pair[1].load(Relaxed))));
     }

@@ -4,71 +4,59 @@
 //!
 //! Several vectors of scalars may share the points. Their windows are then taken as those of one MSM.
 
+mod merge;
 pub mod multiples;
+mod pass;
+pub mod patterns;
 pub mod results;
-pub mod sort;
+mod sort;
 
 use std::marker::PhantomData;
-use std::ops::Range;
 
 use blstrs::Scalar;
 
+use self::merge::Task;
+use self::pass::{Placed, affine_shared};
 use self::results::{Pending, Results};
 use self::sort::{Digits, sort};
 use super::driver::queue::Queue;
 use super::driver::{Card, DevicePtr, Grid, Space, Stream, narrow};
-use super::kernels::curve::{Affine, Curve, Fr, Point, plain};
-use super::kernels::{self, Runs};
-use super::plan::msm::{Pass, Tuning, run_block, vector_bytes};
+use super::kernels::curve::{Affine, Curve, Fr, plain};
+use super::kernels::{self, WindowGroup};
+use super::plan::msm::{Addition, Cut, Size, Tuning, vector_bytes};
 use super::plan::options::CudaOptions;
-use super::plan::shapes::EXCHANGE_BYTES;
+use super::plan::pass::Weighing;
 use super::plan::windows::Windows;
-use crate::backend::fault::{Fault, Result};
+use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
-
-/// Batch-affine additions move about 460 bytes each. They only pay where the memory can move this many bytes
-/// in a multiprocessor's cycle: an H100 has 13, an RTX 3090 under 7, and an RTX 4090 has 3.
-const AFFINE_BYTES_PER_CYCLE: f64 = 8.0;
-
-/// The dynamic shared memory of the batch-affine kernel: a `Warp::Exchange` of cuda/warp.cuh for each warp.
-fn exchange_bytes<G: Curve>() -> usize {
-    EXCHANGE_BYTES * run_block(G::FIELD) / 32
-}
 
 /// Scalars on the card, which an MSM overwrites.
 #[derive(Clone, Copy)]
 pub struct Scalars {
     /// In Montgomery form, one vector after the other, each with room for a multiple of 32.
     pub values: DevicePtr<Fr>,
-    pub vectors: usize,
     /// Each one's point, unless they are in the points' order.
     pub indices: Option<DevicePtr<u32>>,
-    /// In each vector.
-    pub count: usize,
-    /// About how many of those are not zero.
-    pub live: usize,
+    pub size: Size,
     /// They are all multiplied by this.
     pub factor: Scalar,
+    /// Whether it is worth looking for equal ones.
+    pub may_repeat: bool,
 }
 
 impl Scalars {
+    /// Variables of a witness.
+    pub fn variables(values: DevicePtr<Fr>, indices: Option<DevicePtr<u32>>, size: Size) -> Self {
+        Self { values, indices, size, factor: ff::Field::ONE, may_repeat: true }
+    }
+
     fn recode(&self, stream: &Stream, windows: Windows) -> Result<()> {
-        let grid = Grid::threads(self.count);
-        (0..self.vectors).try_for_each(|vector| {
-            let values = self.values.after(vector * vector_bytes(self.count) / size_of::<Fr>());
-            kernels::sort_recode(stream, grid, values, self.count, plain(self.factor), Fr(windows.halves()))
+        let Size { vectors, count, .. } = self.size;
+        (0..vectors).try_for_each(|vector| {
+            let values = self.values.after(vector * vector_bytes(count) / size_of::<Fr>());
+            kernels::sort_recode(stream, Grid::threads(count), values, count, plain(self.factor), Fr(windows.halves()))
         })
     }
-}
-
-/// Where points are summed by their patterns.
-#[derive(Clone, Copy)]
-pub struct Patterns<G: Curve> {
-    /// A chunk's patterns, as the scalars of one window.
-    pub words: DevicePtr<u32>,
-    pub bits: usize,
-    /// A point for each pattern.
-    pub totals: DevicePtr<Point<G>>,
 }
 
 /// The MSMs of one group on one card.
@@ -79,40 +67,59 @@ pub struct Msm<G> {
 }
 
 impl<G: Curve> Msm<G> {
-    pub fn new(card: &Card, options: &CudaOptions) -> Result<Self> {
-        let resident = |kernel, shared| card.resident_threads(&G::kernel(kernel), shared);
-        let resident = [resident("add_runs", 0)?, resident("add_affine", exchange_bytes::<G>())?];
-        let has_slow_memory = card.bytes_per_cycle.is_some_and(|bytes| bytes < AFFINE_BYTES_PER_CYCLE);
-        let affine = options.batch_affine.or(has_slow_memory.then_some(false));
-        let tuning = Tuning { field: G::FIELD, resident, window: options.msm_window, affine };
-        Ok(Self { tuning, group: PhantomData })
+    pub fn new(card: &Card, addition: Addition, options: &CudaOptions) -> Result<Self> {
+        let tuning = Tuning::new(G::FIELD, [0; 2], addition, options);
+        let xyzz = card.resident_threads(&G::kernel(if tuning.tensor { "add_runs_tensor" } else { "add_runs" }), 0)?;
+        let affine = card.resident_threads(&G::kernel("add_affine"), affine_shared::<G>())?;
+        Ok(Self { tuning: Tuning { resident: [xyzz, affine], ..tuning }, group: PhantomData })
     }
 
-    /// Queues an MSM. `phases` name its sorting and its additions. See [`Pending::of_vector`] for the results.
+    /// Queues an MSM, and gives the terms of each vector's result. `phases` name its sorting and its additions.
     pub fn multiply(
         &self,
         queue: &mut Queue,
-        phases: [Phase; 2],
+        [sorting, adding]: [Phase; 2],
         points: DevicePtr<Affine<G>>,
         scalars: Scalars,
         space: Space,
         results: &mut Results,
-    ) -> Result<Pending<G>> {
-        let Scalars { values, indices, vectors, count, live, .. } = scalars;
-        let windows = self.tuning.windows(live);
-        let pending = results.expect(Some(windows));
-        for group in self.tuning.groups(windows, vectors, count, live, space.bytes) {
-            let pass = Placed::new(self.tuning.pass(windows, group.clone(), count, live), space)?;
-            let digits = Digits { words: values.cast(), points: indices, count, windows };
-            queue.piece(phases[0], |stream| {
-                if group.start == 0 {
-                    scalars.recode(stream, windows)?;
+    ) -> Result<Vec<Vec<Pending<G>>>> {
+        let task = Task { points: points.into(), scalars, space };
+        let Task { points, scalars, space } = if scalars.may_repeat { self.merged(queue, adding, task)? } else { task };
+        let Cut { windows, passes, .. } = self.tuning.cut(scalars.size, space.bytes);
+        let digits =
+            Digits { words: scalars.values.cast(), points: scalars.indices, count: scalars.size.count, windows };
+        let (mut terms, period) = (vec![Vec::new(); scalars.size.vectors], windows.count());
+        queue.piece(sorting, |stream| scalars.recode(stream, windows))?;
+        for (group, plan) in &passes {
+            let pass = Placed::new(plan, space)?;
+            queue.piece(sorting, |stream| sort(stream, &pass, digits, group.clone()))?;
+            pass.add(queue, adding, points)?;
+            let mut term = |window: u32, point: Pending<G>, index: usize, shift: u32| {
+                terms[(window / period) as usize].push(point.later(index, windows.position(window % period) + shift));
+            };
+            if let Weighing::Prefixes(smaller) = &plan.weighing {
+                let smaller = Placed::new(smaller, space.rest(pass.places.weighing[0]))?;
+                let on_card = WindowGroup { windows, first: group.start, period };
+                queue.piece(adding, |stream| pass.list_prefixes(stream, on_card, &smaller))?;
+                smaller.add::<G>(queue, adding, space.at(pass.places.slots).into())?;
+                // A window has become two segments: the low and the high digits of its weights.
+                let sums = smaller.weigh(queue, adding, results)?;
+                for (nth, window) in group.clone().enumerate() {
+                    term(window, sums, 4 * nth, 0);
+                    term(window, sums, 4 * nth + 2, smaller.plan.segment_bits);
                 }
-                pass.sort(stream, digits, group)
-            })?;
-            pass.add_and_weigh::<G>(queue, phases[1], points, results)?;
+            } else {
+                // The upper segment of a wide window lacks the length of the lower in each weight.
+                let sums = pass.weigh(queue, adding, results)?;
+                let first = |window| 2 * (windows.first_segment(window) - windows.first_segment(group.start));
+                for window in group.clone() {
+                    term(window, sums, first(window), 0);
+                    (first(window) + 2..first(window + 1)).for_each(|index| term(window, sums, index, 0));
+                }
+            }
         }
-        Ok(pending)
+        Ok(terms)
     }
 
     /// Queues the sum of `count` points. `list` queues a kernel that appends their entries to a list, given
@@ -126,157 +133,17 @@ impl<G: Curve> Msm<G> {
         space: Space,
         results: &mut Results,
     ) -> Result<Pending<G>> {
-        let pending = results.expect(None);
-        let pass = Placed::new(self.tuning.sum(count), space)?;
+        let plan = self.tuning.sum(count);
+        let pass = Placed::new(&plan, space)?;
+        // Where all runs are full and there is one bucket, it does not matter whether they are interleaved.
+        let filled = count.next_multiple_of(plan.adding.runs);
         queue.piece(phase, |stream| {
             stream.fill(pass.runs.offsets, 0, 2)?;
-            list(stream, pass.runs.offsets.after(1), pass.runs.entries)
+            list(stream, pass.total(), pass.runs.entries)?;
+            stream.fill(pass.runs.entries.after(count), u32::MAX, filled - count)?;
+            stream.fill(pass.total(), narrow(filled), 1)
         })?;
-        pass.add_and_weigh::<G>(queue, phase, points, results).map(|()| pending)
-    }
-
-    pub fn clear_totals(&self, stream: &Stream, patterns: Patterns<G>) -> Result<()> {
-        stream.fill(patterns.totals, 0, 1 << patterns.bits)
-    }
-
-    /// Queues the addition of each point to the total of its pattern. `write` queues the writing of those.
-    pub fn add_by_pattern(
-        &self,
-        queue: &mut Queue,
-        phase: Phase,
-        (points, count): (DevicePtr<Affine<G>>, usize),
-        patterns: Patterns<G>,
-        write: impl FnOnce(&Stream) -> Result<()>,
-        space: Space,
-    ) -> Result<()> {
-        let (window, pass) = self.tuning.patterns(count, patterns.bits);
-        let pass = Placed::new(pass, space)?;
-        queue.piece(phase, |stream| {
-            write(stream)?;
-            pass.sort(stream, Digits { words: patterns.words, points: None, count, windows: window }, 0..1)
-        })?;
-        pass.add::<G>(queue, phase, points, |stream| {
-            let grid = Grid::threads(pass.plan.buckets());
-            kernels::keep_patterns::<G>(stream, grid, pass.runs, pass.at(pass.plan.slots), patterns.totals)
-        })
-    }
-
-    /// Queues, for each of the lowest `wanted` bits, the sum of the totals whose pattern has it.
-    pub fn fold_totals(
-        &self,
-        queue: &mut Queue,
-        phase: Phase,
-        Patterns { bits, totals, .. }: Patterns<G>,
-        wanted: usize,
-        results: &mut Results,
-    ) -> Result<Vec<Pending<G>>> {
-        let mut sums = Vec::new();
-        queue.piece(phase, |stream| {
-            for bit in (0..bits).rev() {
-                let grid = Grid::threads(1 << bit).layers(bits - bit);
-                kernels::fold_patterns::<G>(stream, grid, totals, 1u32 << bit)?;
-            }
-            (0..wanted).try_for_each(|bit| {
-                sums.push(results.expect(None));
-                let (total, out) = (totals.after(1 << bit), results.place::<G>(stream, 1)?);
-                kernels::to_jacobian::<G>(stream, Grid::threads(1), total, 1u32, out)
-            })
-        })?;
-        Ok(sums)
-    }
-}
-
-/// A pass in its working space.
-struct Placed {
-    plan: Pass,
-    space: Space,
-    runs: Runs,
-}
-
-impl Placed {
-    fn new(plan: Pass, space: Space) -> Result<Self> {
-        if plan.bytes > space.bytes {
-            return Err(Fault::internal(format!(
-                "an MSM needs {} bytes, and {} were planned",
-                plan.bytes, space.bytes
-            )));
-        }
-        let [entries, offsets, first_buckets] = [plan.entries, plan.offsets, plan.first_buckets].map(|at| space.at(at));
-        let runs =
-            Runs { entries, offsets, first_buckets, buckets: narrow(plan.buckets()), count: narrow(plan.adding.runs) };
-        Ok(Self { plan, space, runs })
-    }
-
-    fn at<T>(&self, offset: usize) -> DevicePtr<T> {
-        self.space.at(offset)
-    }
-
-    fn sort(&self, stream: &Stream, digits: Digits, group: Range<u32>) -> Result<()> {
-        sort(stream, &self.plan, self.space, digits, group)
-    }
-
-    /// Leaves each bucket's sum in its slot, and lets `then` queue what becomes of them.
-    fn add<G: Curve>(
-        &self,
-        queue: &mut Queue,
-        phase: Phase,
-        points: DevicePtr<Affine<G>>,
-        then: impl FnOnce(&Stream) -> Result<()>,
-    ) -> Result<()> {
-        let (plan, runs, adding, slots) = (&self.plan, self.runs, self.plan.adding, self.at(self.plan.slots));
-        let (each_run, grid) = (Grid::threads(adding.runs), Grid::threads(adding.threads));
-        // Only the card knows how many digits are not zero. Launches past the end of the runs do nothing.
-        let (end, step) = match adding.affine {
-            true => (plan.most_entries.div_ceil(adding.runs), adding.steps),
-            false => (adding.runs, adding.threads),
-        };
-        for first in (0..end).step_by(step) {
-            queue.piece(phase, |stream| {
-                if first == 0 {
-                    stream.fill(runs.first_buckets.after(adding.runs), 0, 1)?;
-                    kernels::runs_begin(stream, each_run, runs)?;
-                }
-                if !adding.affine {
-                    return kernels::add_runs::<G>(stream, grid, runs, first, points, slots);
-                }
-                let (schedule, kept) = (self.at(plan.schedule), self.at(plan.kept));
-                kernels::runs_schedule(stream, each_run, runs, first, step, self.at(plan.run_buckets), schedule)?;
-                let grid = grid.shared(exchange_bytes::<G>());
-                kernels::add_affine::<G>(stream, grid, runs, first, step, schedule, points, kept, slots)
-            })?;
-        }
-
-        queue.piece(phase, |stream| {
-            for level in (0..=adding.runs.ilog(4)).rev() {
-                let grid = Grid::threads(adding.runs);
-                kernels::fold_pieces::<G>(stream, grid, runs, 4u32.pow(level), slots)?;
-            }
-            then(stream)
-        })
-    }
-
-    fn add_and_weigh<G: Curve>(
-        &self,
-        queue: &mut Queue,
-        phase: Phase,
-        points: DevicePtr<Affine<G>>,
-        results: &mut Results,
-    ) -> Result<()> {
-        let (plan, runs, slots, left) = (&self.plan, self.runs, self.at(self.plan.slots), 2 * self.plan.segments);
-        self.add::<G>(queue, phase, points, |stream| {
-            let ([mut from, mut to], mut count) =
-                (plan.stretches.map(|at| self.at(at)), plan.buckets() >> plan.stretch_bits);
-            kernels::weigh_buckets::<G>(stream, Grid::threads(count), runs, slots, plan.stretch_bits, from)?;
-            while count > plan.segments {
-                count /= 2;
-                kernels::join_stretches::<G>(stream, Grid::threads(count).layers(2), from, count, to)?;
-                std::mem::swap(&mut from, &mut to);
-            }
-            (0..left).step_by(Results::most::<G>()).try_for_each(|first| {
-                let count = Results::most::<G>().min(left - first);
-                let (from, out) = (from.cast().after(first), results.place::<G>(stream, count)?);
-                kernels::to_jacobian::<G>(stream, Grid::threads(count), from, count, out)
-            })
-        })
+        pass.add(queue, phase, points.into())?;
+        pass.weigh(queue, phase, results)
     }
 }

@@ -4,10 +4,11 @@ use blstrs::Scalar;
 use parking_lot::Mutex;
 
 use crate::backend::arithmetic::Encoding;
-use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channel};
+use crate::backend::cuda::driver::transfer::Channel;
 use crate::backend::cuda::driver::{Buffer, DevicePtr, Grid, Stream};
 use crate::backend::cuda::kernels;
 use crate::backend::cuda::kernels::curve::{Affine, Curve, Fr, words};
+use crate::backend::cuda::plan::tables::CHANNEL_BYTES;
 use crate::backend::cuda::plan::windows::Windows;
 use crate::backend::fault::Result;
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use blstrs::{G1Projective, G2Projective};
 
 use crate::backend::contract::Sums;
-use crate::backend::cuda::driver::{Buffer, Card, DevicePtr, Stream};
-use crate::backend::cuda::kernels::curve::{Curve, Jacobian};
-use crate::backend::cuda::plan::windows::Windows;
+use crate::backend::cuda::driver::{Buffer, Card, DevicePtr, Grid, Stream};
+use crate::backend::cuda::kernels;
+use crate::backend::cuda::kernels::curve::{Curve, Jacobian, Point};
+use crate::backend::cuda::plan::tables::RESULT_BYTES;
 use crate::backend::fault::Result;
 
 /// A list of points that grows on the card, and moves to the host whenever its buffer is full.
@@ -19,11 +20,8 @@ pub struct Results {
 }
 
 impl Results {
-    /// Twice the most that one vector of scalars leaves, which is two points of G2 for each segment.
-    pub const BYTES: usize = 2 * 2 * 288 * 2 * *Windows::COUNTS.end() as usize;
-
     pub fn new(card: &Arc<Card>) -> Result<Self> {
-        Ok(Self { buffer: card.allocate(Self::BYTES)?, used: 0, moved: Vec::new() })
+        Ok(Self { buffer: card.allocate(RESULT_BYTES)?, used: 0, moved: Vec::new() })
     }
 
     pub fn clear(&mut self) {
@@ -31,24 +29,30 @@ impl Results {
         self.moved.clear();
     }
 
-    /// An MSM whose points come next. `windows` is `None` for a plain sum.
-    pub fn expect<G>(&self, windows: Option<Windows>) -> Pending<G> {
-        Pending { at: 8 * self.moved.len() + self.used, windows, group: PhantomData }
-    }
-
-    /// The most points that one place can have.
-    pub fn most<G: Curve>() -> usize {
-        Self::BYTES / (3 * G::FIELD)
-    }
-
-    /// The place for the next points, which `stream` will write.
-    pub fn place<G: Curve>(&mut self, stream: &Stream, points: usize) -> Result<DevicePtr<Jacobian<G>>> {
-        let bytes = points * 3 * G::FIELD;
-        if self.used + bytes > Self::BYTES {
-            self.download(stream)?;
+    /// Queues the collecting of `count` points, and tells where the first will be among the results.
+    pub fn collect<G: Curve>(
+        &mut self,
+        stream: &Stream,
+        points: DevicePtr<Point<G>>,
+        count: usize,
+    ) -> Result<Pending<G>> {
+        let first = Pending { at: 8 * self.moved.len() + self.used, shift: 0, group: PhantomData };
+        let most = RESULT_BYTES / size_of::<Jacobian<G>>();
+        for done in (0..count).step_by(most) {
+            let count = most.min(count - done);
+            if self.used + count * size_of::<Jacobian<G>>() > RESULT_BYTES {
+                self.download(stream)?;
+            }
+            kernels::to_jacobian(
+                stream,
+                Grid::threads(count),
+                points.after(done),
+                count,
+                self.buffer.at::<Jacobian<G>>(self.used),
+            )?;
+            self.used += count * size_of::<Jacobian<G>>();
         }
-        self.used += bytes;
-        Ok(self.buffer.at(self.used - bytes))
+        Ok(first)
     }
 
     /// Everything left so far.
@@ -59,34 +63,29 @@ impl Results {
     }
 }
 
-/// An MSM that has been queued.
+/// A point that has been queued, and counts 2^shift times.
+#[derive(Clone, Copy)]
 pub struct Pending<G> {
     at: usize,
-    windows: Option<Windows>,
+    shift: u32,
     group: PhantomData<G>,
 }
 
 impl<G: Curve> Pending<G> {
-    /// Of an MSM with several vectors of scalars, the part for one of them. `self` is that for the first.
-    pub fn of_vector(&self, vector: usize) -> Self {
-        let points = self.windows.map_or(1, |windows| 2 * windows.first_segment(windows.count()));
-        Self { at: self.at + vector * points * 3 * G::FIELD, ..*self }
-    }
-
-    /// The result, given what [`Results::download`] returned.
-    pub fn resolve(&self, results: &[u64]) -> G {
-        let point = |index: usize| G::from_jacobian(&results[(self.at + index * 3 * G::FIELD) / 8..]);
-        let Some(windows) = self.windows else { return point(0) };
-        (0..windows.count()).rev().fold(G::identity(), |above, window| {
-            // Each segment has left its weighted sum, and its plain sum times its length.
-            let (first, end) = (2 * windows.first_segment(window), 2 * windows.first_segment(window + 1));
-            let shifted = (0..windows.width(window)).fold(above, |sum, _| sum.double());
-            (first + 2..end).map(point).fold(shifted + point(first), |sum, part| sum + part)
-        })
+    /// The one that was collected `index` places later.
+    pub fn later(self, index: usize, shift: u32) -> Self {
+        Self { at: self.at + index * size_of::<Jacobian<G>>(), shift, ..self }
     }
 }
 
-/// The MSMs that make up each sum of one partition.
+/// Adds up some terms by Horner's rule, given what [`Results::download`] returned.
+pub fn total<G: Curve>(terms: &[Pending<G>], results: &[u64]) -> G {
+    let mut by_shift = [G::identity(); 256];
+    terms.iter().for_each(|term| by_shift[term.shift as usize] += G::from_jacobian(&results[term.at / 8..]));
+    by_shift.iter().rfold(G::identity(), |sum, part| sum.double() + part)
+}
+
+/// The terms of each sum of one partition.
 #[derive(Default)]
 pub struct Queued {
     pub a: Vec<Pending<G1Projective>>,
@@ -96,9 +95,6 @@ pub struct Queued {
 
 impl Queued {
     pub fn resolve(&self, results: &[u64]) -> Sums {
-        fn total<G: Curve>(parts: &[Pending<G>], results: &[u64]) -> G {
-            parts.iter().map(|part| part.resolve(results)).sum()
-        }
         Sums { a: total(&self.a, results), b: total(&self.b, results), c: total(&self.c, results) }
     }
 }

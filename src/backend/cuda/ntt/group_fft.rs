@@ -7,17 +7,18 @@ use ff::Field;
 
 use super::fill_table;
 use crate::backend::arithmetic::{Decimation, Factor, Points};
-use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels, MOST_CHANNELS};
+use crate::backend::cuda::driver::transfer::Channels;
 use crate::backend::cuda::driver::{Buffer, Grid, Stream};
 use crate::backend::cuda::kernels;
 use crate::backend::cuda::kernels::curve::plain;
 use crate::backend::cuda::plan::shapes::GROUP_TABLE_BITS;
+use crate::backend::cuda::plan::tables::{CHANNEL_BYTES, MOST_CHANNELS};
 use crate::backend::fault::Result;
 use crate::groth16::domain::root;
 use crate::groth16::params::G1_BYTES;
 
-/// The multiplications of one launch: a fraction of a second, so that no display's watchdog ends it.
-const LAUNCH: usize = 1 << 23;
+/// The multiplications of one launch for each multiprocessor: about a tenth of a second, far from a display's watchdog.
+const LAUNCH: usize = 3 << 12;
 const TWIDDLE_BYTES: usize = 64 << GROUP_TABLE_BITS;
 const LEAST_TILE: usize = 64;
 
@@ -44,6 +45,10 @@ impl<'a> CardPoints<'a> {
             channels.upload(points.at(0), native)?;
         }
         Ok(Self { channels, stream, count, points, on_host, twiddles })
+    }
+
+    fn launch(&self) -> usize {
+        LAUNCH * self.stream.card().multiprocessors
     }
 
     fn tile(&self) -> usize {
@@ -77,6 +82,7 @@ impl<'a> CardPoints<'a> {
 
 impl Points for CardPoints<'_> {
     fn butterflies(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<()> {
+        let launch = self.launch();
         self.fill_twiddles(2 * half, inverse)?;
         // A tile has whole blocks, or the same part of both halves of one.
         let (pairs, in_time, twiddles) =
@@ -85,8 +91,8 @@ impl Points for CardPoints<'_> {
             let (place, part) = (first_pair % half, half.min(pairs));
             let start = 2 * first_pair - place;
             self.with_tile(&[start, start + half.max(pairs)].map(|start| start..start + pairs), |stream, points| {
-                (0..pairs).step_by(LAUNCH).try_for_each(|first| {
-                    let grid = Grid::threads(LAUNCH.min(pairs - first));
+                (0..pairs).step_by(launch).try_for_each(|first| {
+                    let grid = Grid::threads(launch.min(pairs - first));
                     kernels::g1_butterflies(stream, grid, points.at(0), first, pairs, part, place, twiddles, in_time)
                 })
             })?;
@@ -95,6 +101,7 @@ impl Points for CardPoints<'_> {
     }
 
     fn two_stages(&mut self, half: usize, decimation: Decimation, inverse: bool) -> Result<bool> {
+        let launch = self.launch();
         let (quartets, in_time, twiddles) =
             (self.tile() / 4, u32::from(decimation == Decimation::Time), self.twiddles.at(0));
         if half > quartets {
@@ -103,8 +110,8 @@ impl Points for CardPoints<'_> {
         self.fill_twiddles(4 * half, inverse)?;
         for start in (0..self.count).step_by(4 * quartets) {
             self.with_tile(std::slice::from_ref(&(start..start + 4 * quartets)), |stream, points| {
-                (0..quartets).step_by(LAUNCH / 4).try_for_each(|first| {
-                    let grid = Grid::threads((LAUNCH / 4).min(quartets - first));
+                (0..quartets).step_by(launch / 4).try_for_each(|first| {
+                    let grid = Grid::threads((launch / 4).min(quartets - first));
                     kernels::g1_quartets(stream, grid, points.at(0), first, quartets, half, twiddles, in_time)
                 })
             })?;
@@ -113,6 +120,7 @@ impl Points for CardPoints<'_> {
     }
 
     fn multiply(&mut self, factor: Factor) -> Result<()> {
+        let launch = self.launch();
         let (total, tile) = (self.count, self.tile().max(1));
         let (scalar, by_index) = match factor {
             Factor::ReversedIndex => (Scalar::ZERO, 1u32),
@@ -120,8 +128,8 @@ impl Points for CardPoints<'_> {
         };
         for range in (0..total).step_by(tile).map(|start| start..total.min(start + tile)) {
             self.with_tile(std::slice::from_ref(&range), |stream, points| {
-                range.clone().step_by(LAUNCH).try_for_each(|first| {
-                    let (at, count) = (points.at((first - range.start) * G1_BYTES), LAUNCH.min(range.end - first));
+                range.clone().step_by(launch).try_for_each(|first| {
+                    let (at, count) = (points.at((first - range.start) * G1_BYTES), launch.min(range.end - first));
                     kernels::g1_scale(stream, Grid::threads(count), at, count, first, total, plain(scalar), by_index)
                 })
             })?;

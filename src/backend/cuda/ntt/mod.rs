@@ -7,8 +7,9 @@ use ff::{Field, PrimeField};
 
 use super::driver::{Buffer, Card, DevicePtr, Grid, Stream};
 use super::kernels::curve::{Fr, words};
-use super::kernels::{self, Finish, Pass};
+use super::kernels::{self, Finish, Pass, Values};
 use super::plan::shapes::{self, MATRIX_BYTES, NTT_TILE};
+use super::plan::tables::{Twiddles, powers_bytes};
 use crate::backend::fault::Result;
 use crate::groth16::domain::{power, root};
 
@@ -38,13 +39,6 @@ pub struct Ntt {
     is_short: bool,
 }
 
-/// The bits of a twiddle's number that the table's first part covers, and those of its second part.
-fn table_bits(size: usize, short: bool) -> (u32, u32) {
-    let all = (size.max(NTT_TILE) / 2).ilog2();
-    let first = if short { all.saturating_sub(4).max(TILE_BITS - 1) } else { all };
-    (first, all - first)
-}
-
 /// The passes that run on the tensor cores, in a vector of `2^log_size` elements.
 fn matrix_passes(card: &Card, log_size: u32) -> u32 {
     // Below bit 9, few tiles share the work of making a twiddle's matrix. That hardly shows in a small transform,
@@ -53,28 +47,16 @@ fn matrix_passes(card: &Card, log_size: u32) -> u32 {
     if card.shared_bytes < MATRIX_BYTES { 0 } else { log_size.saturating_sub(lowest) / MATRIX_STAGES }
 }
 
-/// The lowest bit whose stage has spread twiddles (see cuda/spread.cuh), and how many those are.
-fn spread(size: usize, short: bool) -> (u32, usize) {
-    let from = if short { 8 } else { 4 };
-    (from, size.max(NTT_TILE) >> (from + 1))
-}
-
 impl Ntt {
-    /// The memory that it holds.
-    pub fn bytes(size: usize, short: bool) -> usize {
-        let (first, second) = table_bits(size, short);
-        (32 << first) + (32 << second) + 4 * 32 * spread(size, short).1
-    }
-
-    /// A `short` table of twiddles is a sixteenth of the size, and costs a little more time.
     pub fn new(stream: &Stream, size: usize, short: bool) -> Result<Self> {
-        let (twiddles, (table_bits, second)) =
-            (stream.card().allocate(Self::bytes(size, short))?, table_bits(size, short));
+        let tables @ Twiddles { bits: [table_bits, second], spread_from, spread_count: count } =
+            Twiddles::new(size, short);
+        let twiddles = stream.card().allocate(tables.bytes())?;
         let roots: Vec<_> = (0..table_bits + second).map(|bit| root(4 << bit, true)).collect();
         let (low, high) = roots.split_at(table_bits as usize);
         fill_table(stream, twiddles.at(0), 1 << table_bits, low, Scalar::ONE)?;
         fill_table(stream, twiddles.at(32 << table_bits), 1 << second, high, Scalar::ONE)?;
-        let (spread_from, count) = spread(size, short);
+
         let (spread, spread_count) = (twiddles.at((32 << table_bits) + (32 << second)), count as u32);
         for part in 0..4 {
             // The table is in Montgomery form, which has a factor of 2^256.
@@ -121,18 +103,13 @@ impl Ntt {
         Grid::blocks(self.size.div_ceil(NTT_TILE))
     }
 
-    /// The memory of a table of [`powers`](Self::powers).
-    pub fn powers_bytes(size: usize) -> usize {
-        32 * (NTT_TILE + size.div_ceil(NTT_TILE))
-    }
-
     /// A table that gives `factor * base^k` at the position of coefficient k.
     pub fn powers(&self, stream: &Stream, base: Scalar, factor: Scalar) -> Result<Buffer> {
         let squares = std::iter::successors(Some(base), |power| Some(power.square()));
         let mut roots: Vec<_> = squares.take(self.size.ilog2() as usize).collect();
         roots.reverse();
         let (low, high) = roots.split_at(roots.len().min(TILE_BITS as usize));
-        let table = stream.card().allocate(Self::powers_bytes(self.size))?;
+        let table = stream.card().allocate(powers_bytes(self.size))?;
         fill_table(stream, table.at(0), 1 << low.len(), low, factor)?;
         fill_table(stream, table.at(32 * NTT_TILE), 1 << high.len(), high, Scalar::ONE).map(|()| table)
     }
@@ -141,12 +118,12 @@ impl Ntt {
         &self,
         stream: &Stream,
         passes: &[Pass],
-        from: Vector,
+        from: Values,
         times: Option<Vector>,
         to: Vector,
     ) -> Result<()> {
         passes.iter().enumerate().try_for_each(|(index, &pass)| {
-            let (from, times) = if index == 0 { (from, times) } else { (to, None) };
+            let (from, times) = if index == 0 { (from, times) } else { (to.into(), None) };
             if index < self.matrix_passes && times.is_none() {
                 let Pass { twiddles, log_size, low, .. } = pass;
                 return kernels::ntt_matrix_split(stream, self.matrix_grid, twiddles, log_size, low, from, to);
@@ -167,18 +144,18 @@ impl Ntt {
                     twiddles,
                     log_size,
                     low,
-                    values,
+                    Values::from(values),
                     finish,
                     to,
                 );
             }
-            kernels::ntt_merge(stream, self.grid(), pass, values, finish, to)
+            kernels::ntt_merge(stream, self.grid(), pass, Values::from(values), finish, to)
         })
     }
 
     /// From values, times those at `times` if any, to bit-reversed coefficients times the size.
     pub fn split(&self, stream: &Stream, from: Vector, times: Option<Vector>, to: Vector) -> Result<()> {
-        self.split_by(stream, &self.passes, from, times, to)
+        self.split_by(stream, &self.passes, from.into(), times, to)
     }
 
     /// From bit-reversed coefficients to values.
@@ -192,7 +169,8 @@ impl Ntt {
     pub fn turn(
         &self,
         stream: &Stream,
-        [from, through, to]: [Vector; 3],
+        from: Values,
+        [through, to]: [Vector; 2],
         powers: Option<Vector>,
         finish: Finish,
     ) -> Result<()> {
@@ -202,7 +180,7 @@ impl Ntt {
         }
         self.split_by(stream, outer, from, None, through)?;
         let kernel = if self.is_short { kernels::ntt_turn_short } else { kernels::ntt_turn };
-        kernel(stream, self.grid(), inner, through, powers, Finish::default(), through)?;
+        kernel(stream, self.grid(), inner, Values::from(through), powers, Finish::default(), through)?;
         self.merge_by(stream, outer, through, finish, to)
     }
 

@@ -1,11 +1,11 @@
 //! How much of a card the engine may take. docs/small-cards.md derives these sizes.
 
 /// What is left for the driver, which takes memory for kernels' stacks and rounds each buffer up.
-pub const DRIVER_BYTES: u64 = 768 << 20;
+pub const DRIVER_BYTES: u64 = 256 << 20;
 /// What a host's own GPU task takes: Curio's or Lotus's TreeRC, or a Snap's encoding.
 const HOST_TASK_BYTES: u64 = 2 << 30;
 /// The smallest plan of the largest circuit, WindowPoSt, with WinningPoSt beside it.
-const LEAST_BYTES: u64 = 9984 << 20;
+const LEAST_BYTES: u64 = 9216 << 20;
 
 /// A card's memory for keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,11 +39,11 @@ mod tests {
             let Budget { bytes, is_borrowed } = Budget::new(free << 20, 1, cap, beside_host);
             (bytes >> 20, is_borrowed)
         };
-        assert_eq!([budget(24_000, None, true), budget(9648, None, true)], [(21_184, false), (8880, true)]);
-        assert_eq!([budget(24_000, None, false), budget(24_000, Some(u64::MAX), true)], [(23_232, false); 2]);
+        assert_eq!([budget(24_000, None, true), budget(9648, None, true)], [(21_696, false), (9392, true)]);
+        assert_eq!([budget(24_000, None, false), budget(24_000, Some(u64::MAX), true)], [(23_744, false); 2]);
         assert_eq!(
             [budget(9648, Some(u64::MAX), true), budget(9648, Some(1 << 30), true)],
-            [(8880, false), (1024, false)]
+            [(9392, false), (1024, false)]
         );
     }
 }

@@ -1,7 +1,9 @@
 //! What a key keeps on a card, what it streams, and in what chunks.
 
 use super::lists::{Counts, List};
-use super::msm::{Tuning, take, vector_bytes};
+use super::msm::{Tuning, vector_bytes};
+use super::pass::take;
+use super::tables::subset_bytes;
 use crate::groth16::params::{G1_BYTES, G2_BYTES};
 
 /// The partitions of an interactive PoRep. Lanes for this many come before any resident point.
@@ -162,6 +164,11 @@ impl Demand {
         vector_bytes(self.domain)
     }
 
+    /// The transforms' space. Beside three vectors lie the codes of two, which are a byte for each row.
+    fn vectors(&self, count: usize) -> usize {
+        count * self.vector() + if count == 3 { self.vector() / 16 } else { 0 }
+    }
+
     /// The most points in any MSM.
     fn most_chunk(&self) -> usize {
         self.chunk.unwrap_or(usize::MAX).clamp(64, 1 << 27).next_multiple_of(64)
@@ -169,7 +176,7 @@ impl Demand {
 
     /// Smaller chunks would save little memory, and cost much time.
     fn least_chunk(&self) -> usize {
-        (self.domain / 64).clamp(64, self.most_chunk())
+        (self.domain / 256).clamp(64, self.most_chunk())
     }
 
     fn total(&self, choice: Choice) -> usize {
@@ -186,7 +193,7 @@ impl Demand {
     fn whole(&self, room: usize) -> Choice {
         let (chunk, (_, rest), [g1, g2]) = (self.most_chunk(), self.whole_space(), self.tunings);
         let (in_g1, in_g2) = (chunk.min(self.domain.max(self.variables)), chunk.min(self.points[List::B]));
-        let working = |msm: usize| (3 * self.vector()).max(rest + msm);
+        let working = |msm: usize| self.vectors(3).max(rest + msm);
         let least = working(g1.least_bytes(in_g1).max(g2.least_bytes(in_g2)));
         let best = working(g1.best_bytes(in_g1).max(g2.best_bytes(in_g2.min(self.max_values))));
         let with = |working| Choice { vectors: 3, resident: self.points, lanes: self.lanes, batch: None, working };
@@ -204,7 +211,7 @@ impl Demand {
     fn least(&self, vectors: usize, resident: usize, lanes: usize, wanted: usize) -> Choice {
         let chunk = self.least_chunk();
         let quotient = self.quotient_space(chunk).rest + self.tunings[0].least_bytes(chunk);
-        let working = (vectors * self.vector()).max(quotient).max(self.sweep_bytes(chunk, wanted, Tuning::least_bytes));
+        let working = self.vectors(vectors).max(quotient).max(self.sweep_bytes(chunk, wanted, Tuning::least_bytes));
         Choice { vectors, resident: self.points.first(resident), lanes, batch: Some(wanted.min(lanes)), working }
     }
 
@@ -244,8 +251,8 @@ impl Demand {
             totals: take(&mut rest, group_bytes * batch.div_ceil(PATTERN_BITS)),
             group_bytes,
             pattern_bits,
-            valued: [0; 3].map(|_| take(&mut rest, 12 * self.variables.div_ceil(64))),
-            witnesses: take(&mut rest, 24 * batch),
+            valued: [0; 3].map(|_| take(&mut rest, subset_bytes(self.variables))),
+            witnesses: take(&mut rest, 32 * batch),
             scalars: take(&mut rest, 32 * chunk),
             rest,
         }

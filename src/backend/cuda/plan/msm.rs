@@ -1,25 +1,40 @@
-//! The shape of an MSM, and where its working data lies.
+//! The shape of an MSM: its windows, its passes and their runs.
 
 use std::ops::Range;
 
-use super::shapes::ADD_BLOCK_BYTES;
+use super::options::CudaOptions;
+use super::pass::{Adding, Pass, Sorting, Weighing};
+use super::shapes::{ADD_BLOCK_BYTES, MOST_COARSE_BITS};
 use super::windows::Windows;
 
 /// The threads that add points come in multiples of this, which fill whole blocks in either group.
 pub const ADD_BLOCK: usize = run_block(48);
-/// The additions in G1 between two pauses: about 30 ms on an H100.
+/// The additions in G1 between two pauses: about 25 ms on an H100.
 const PIECE: usize = 100 << 20;
 /// The digits that are sorted in the same time.
 const SORTED: usize = 6 * PIECE;
-/// In field products: adding and sorting a digit, even a bucket's first, and weighing a bucket.
-const DIGIT_COST: usize = 7;
-const BUCKET_COST: usize = 30;
 /// The sort's first pass takes several windows at once while they have no more digits than this.
 const BINNED: usize = 1 << 25;
 
-/// Sets `bytes` aside at `end`, and tells where.
-pub fn take(end: &mut usize, bytes: usize) -> usize {
-    std::mem::replace(end, (*end + bytes).next_multiple_of(256))
+/// What the parts of a pass take in G1 on an H100, in picoseconds.
+mod cost {
+    pub const SORT: usize = 20;
+    pub const AFFINE: usize = 205;
+    pub const XYZZ: usize = 390;
+    /// A batch-affine thread's share of one step's inversion.
+    pub const INVERSION: usize = 1000;
+    /// Folding a run's piece into its bucket.
+    pub const FOLD: usize = 600;
+    /// Weighing a bucket in a stretch.
+    pub const STRETCH: usize = 900;
+    /// Writing a prefix sum, and listing it.
+    pub const PREFIX: usize = 60;
+    /// The short launches at the end of a pass, which leave the card nearly idle.
+    pub const TAIL: usize = 1_000_000_000;
+}
+
+fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
 }
 
 /// The bytes from one vector of `count` scalars to the next. The sort reads them in groups of 32.
@@ -32,6 +47,31 @@ pub const fn run_block(field: usize) -> usize {
     ADD_BLOCK_BYTES / field
 }
 
+/// How large MSMs add in G1. In G2 they are always affine, where the arithmetic is so slow that any memory keeps up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addition {
+    /// In XYZZ coordinates: ten products, and little memory traffic.
+    Xyzz,
+    /// The same, with the reductions on the tensor cores.
+    XyzzTensor,
+    /// In affine batches: six products, and about 460 bytes.
+    Affine,
+}
+
+impl Addition {
+    pub const ALL: [Self; 3] = [Self::Xyzz, Self::XyzzTensor, Self::Affine];
+
+    /// The best guess, given the bytes that a card's memory moves in a multiprocessor's cycle: an H100's 13, an RTX 3090's
+    /// nearly 7, and an RTX 4090's 3. An XYZZ addition takes about 80 cycles.
+    pub fn expected(bytes_per_cycle: Option<f64>) -> Self {
+        if bytes_per_cycle.is_some_and(|bytes| bytes * 80.0 < 460.0) { Self::XyzzTensor } else { Self::Affine }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["xyzz", "xyzz-tensor", "affine"][self as usize]
+    }
+}
+
 /// What shapes the MSMs of one group on one card.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -42,28 +82,88 @@ pub struct Tuning {
     /// The settings, where they override the choice by cost.
     pub window: Option<u32>,
     pub affine: Option<bool>,
+    pub tensor: bool,
 }
 
-/// How a list of entries is added up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Adding {
-    pub affine: bool,
-    pub runs: usize,
-    /// The threads of a launch.
-    pub threads: usize,
-    /// For the batch-affine kernel, the steps of a launch.
-    pub steps: usize,
+/// The scalars of an MSM.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    /// They share the points, and each has its own windows.
+    pub vectors: usize,
+    /// In each vector.
+    pub count: usize,
+    /// About how many of those are not zero.
+    pub live: usize,
+}
+
+impl Size {
+    /// One vector without zeros.
+    pub fn of(count: usize) -> Self {
+        Self { vectors: 1, count, live: count }
+    }
+}
+
+/// How an MSM is done.
+pub struct Cut {
+    pub windows: Windows,
+    /// The windows of each pass, counted through all vectors.
+    pub passes: Vec<(Range<u32>, Pass)>,
+    cost: usize,
 }
 
 impl Tuning {
-    /// The cut with the least work for about this many scalars that are not zero. Vectors that share a pass
-    /// each have their own buckets, so their number does not matter.
-    pub fn windows(&self, scalars: usize) -> Windows {
+    pub fn new(field: usize, resident: [usize; 2], addition: Addition, options: &CudaOptions) -> Self {
+        let affine = options.batch_affine.or((field == 48 && addition != Addition::Affine).then_some(false));
+        let tensor = field == 48 && addition != Addition::Xyzz && knob("K_TENSOR", 1) == 1;
+        Self { field, resident, window: options.msm_window, affine, tensor }
+    }
+
+    /// The quickest way within `bytes`. Any MSM has one in [`least_bytes`](Self::least_bytes).
+    pub fn cut(&self, size: Size, bytes: usize) -> Cut {
+        // A bucket costs less with prefix sums, so that wider windows may pay.
+        let narrow = self.narrow_windows(size.live);
+        let fewest = if self.window.is_some() { narrow.count() } else { narrow.count() * 5 / 6 };
+        let counts = fewest.max(*Windows::COUNTS.start())..=narrow.count();
+        let cuts = counts.filter_map(|count| self.fewest_passes(Windows::new(count), size, bytes));
+        let plain = Self { affine: Some(false), ..*self };
+        let single = || plain.in_passes(narrow, size, size.vectors as u32 * narrow.count());
+        cuts.min_by_key(|cut| cut.cost).unwrap_or_else(single)
+    }
+
+    /// The best windows for XYZZ additions, given how many scalars are not zero.
+    fn narrow_windows(&self, live: usize) -> Windows {
         let cost = |windows: &Windows| {
-            DIGIT_COST * scalars * windows.count() as usize + BUCKET_COST * windows.first_bucket(windows.count())
+            cost::XYZZ * live * windows.count() as usize + 2 * cost::STRETCH * windows.first_bucket(windows.count())
         };
         let cheapest = || Windows::COUNTS.map(Windows::new).min_by_key(cost).expect("there are counts");
         self.window.map_or_else(cheapest, Windows::of_width)
+    }
+
+    fn fewest_passes(&self, windows: Windows, size: Size, bytes: usize) -> Option<Cut> {
+        let all = size.vectors as u32 * windows.count();
+        let fits = |pass: &Pass| pass.most_entries < 1 << 31 && pass.bytes() <= bytes;
+        let first_fits = |&passes: &u32| fits(&self.pass(windows, 0..all / passes, size));
+        let mut cuts = (1..=all).filter(first_fits).map(|passes| self.in_passes(windows, size, passes));
+        cuts.find(|cut| cut.passes.iter().all(|(_, pass)| fits(pass)))
+    }
+
+    fn in_passes(&self, windows: Windows, size: Size, passes: u32) -> Cut {
+        let all = size.vectors as u32 * windows.count();
+        let groups = (0..passes).map(|pass| all * pass / passes..all * (pass + 1) / passes);
+        let passes: Vec<_> = groups.map(|group| (group.clone(), self.pass(windows, group, size))).collect();
+        let cost = passes.iter().map(|(group, pass)| self.cost(pass, size.live * group.len())).sum();
+        Cut { windows, passes, cost }
+    }
+
+    /// In the unit of [`cost`], where it has about so many entries.
+    fn cost(&self, pass: &Pass, entries: usize) -> usize {
+        let Adding { affine, runs, threads, .. } = pass.adding;
+        let each = if affine { cost::AFFINE + cost::INVERSION * threads / runs } else { cost::XYZZ };
+        let weighing = match &pass.weighing {
+            Weighing::Prefixes(smaller) => cost::PREFIX * pass.buckets() + self.cost(smaller, smaller.most_entries),
+            _ => cost::FOLD * runs + cost::STRETCH * pass.buckets() + cost::TAIL,
+        };
+        (cost::SORT + each) * entries + weighing
     }
 
     /// The additions in G1 that take as long as one in this group.
@@ -71,182 +171,120 @@ impl Tuning {
         if self.field == 48 { 1 } else { 3 }
     }
 
-    pub fn adding(&self, entries: usize) -> Adding {
+    fn adding(&self, entries: usize) -> Adding {
         let piece = PIECE / self.weight();
-        // A thread's inversion at each step costs about as much as folding one more run. So the batch is
-        // the square root of its entries, and it pays from about 16 on.
         let each = entries / self.resident[1];
-        if self.affine.unwrap_or(each >= 256) {
+        if self.affine.unwrap_or(each >= if self.field == 48 { knob("K_AFFINE", 96) } else { knob("K_AFFINE2", 16) }) {
+            // More runs in a thread share each inversion, and each run has to be folded. So their number is about the
+            // square root of its entries, and that pays from about 16 on.
             let threads = self.resident[1].min(entries.div_ceil(16).max(1).next_multiple_of(ADD_BLOCK));
-            let runs = threads * (entries / threads).isqrt().clamp(1, 128);
-            Adding { affine: true, runs, threads, steps: (piece / runs).next_multiple_of(8).clamp(8, 32) }
+            let runs = threads * (entries / threads * knob("K_BATCH", 60) / 100).isqrt().max(1);
+            Adding { affine: true, tensor: false, runs, threads, steps: (piece / runs).max(1).next_multiple_of(2) }
         } else {
             let threads = self.resident[0].min(entries.div_ceil(4).max(1).next_multiple_of(ADD_BLOCK));
-            Adding { affine: false, runs: threads * entries.div_ceil(piece).max(1), threads, steps: 0 }
+            Adding {
+                affine: false,
+                tensor: self.tensor,
+                runs: threads * entries.div_ceil(piece).max(1),
+                threads,
+                steps: 0,
+            }
+        }
+    }
+
+    /// The pass that adds so many entries, which somebody else lists, into so many buckets.
+    pub fn listed(&self, entries: usize, buckets: usize) -> Pass {
+        let (field, sorting, adding) = (self.field, Sorting::default(), self.adding(entries));
+        Pass {
+            field,
+            sorting,
+            adding,
+            weighing: Weighing::None,
+            most_entries: entries,
+            segments: buckets,
+            segment_bits: 0,
         }
     }
 
     /// The pass that adds up a list of points.
     pub fn sum(&self, points: usize) -> Pass {
-        Pass::new(self, Sorting::default(), points, points, 1, 0)
+        self.weighed(self.listed(points, 1))
     }
 
-    /// The pass over some windows of `count` scalars, of which about `live` are not zero.
-    pub fn pass(&self, windows: Windows, group: Range<u32>, count: usize, live: usize) -> Pass {
+    fn weighed(&self, pass: Pass) -> Pass {
+        let bits = (pass.buckets() / (2 * self.resident[0])).max(2).ilog2().min(pass.segment_bits);
+        Pass { weighing: Weighing::Stretches { bits }, ..pass }
+    }
+
+    /// The pass that sorts some windows and leaves their buckets.
+    fn sorted(&self, windows: Windows, group: &Range<u32>, size: Size) -> Pass {
         let segments = windows.first_segment(group.end) - windows.first_segment(group.start);
-        let (fine_bits, together) = (windows.bits / 2, (BINNED / count.max(1)).clamp(1, group.len()));
-        let bins = segments << (windows.segment_bits() - fine_bits);
-        let sorting = Sorting { fine_bits, bins, together, binned: together * count };
-        Pass::new(self, sorting, count * group.len(), live * group.len(), segments, windows.segment_bits())
+        let fine_bits = (windows.bits / 2).max(windows.bits.saturating_sub(MOST_COARSE_BITS as u32));
+        let (bins, together) = (segments << (windows.segment_bits() - fine_bits), BINNED / size.count.max(1));
+        let together = together.clamp(1, group.len());
+        let sorting = Sorting { fine_bits, bins, together, binned: together * size.count };
+        let listed = self.listed(size.live * group.len(), segments);
+        Pass { sorting, most_entries: size.count * group.len(), segment_bits: windows.segment_bits(), ..listed }
+    }
+
+    /// The pass over some windows.
+    fn pass(&self, windows: Windows, group: Range<u32>, size: Size) -> Pass {
+        let pass = self.sorted(windows, &group, size);
+        if !pass.adding.affine {
+            return self.weighed(pass);
+        }
+        // Each bucket is an entry of the smaller pass, and each run and each window are two.
+        let entries = pass.buckets() + 2 * (pass.adding.runs + group.len());
+        let (segments, segment_bits) = (2 * group.len(), windows.bits.div_ceil(2));
+        let sorting = Sorting { bins: segments << segment_bits, ..Sorting::default() };
+        let smaller = self.weighed(Pass { sorting, segment_bits, ..self.listed(entries, segments) });
+        Pass { weighing: Weighing::Prefixes(Box::new(smaller)), ..pass }
     }
 
     /// The pass that adds `count` points into a bucket for each pattern of `bits` bits but 0.
     pub fn patterns(&self, count: usize, bits: usize) -> (Windows, Pass) {
         let window = Windows::single(bits as u32 + 1);
-        (window, self.pass(window, 0..1, count, count))
+        (window, self.sorted(window, &(0..1), Size::of(count)))
     }
 
     /// How many of `vectors`, of `count` scalars each, to take next. `bytes` must hold their scalars and one pass
     /// over all their windows, which takes no longer than `additions` in G1. A single one is always taken.
     pub fn together(&self, vectors: usize, count: usize, bytes: usize, additions: usize) -> usize {
-        let windows = self.windows(count);
+        let windows = self.narrow_windows(count);
         let fits = |&taken: &usize| {
-            let pass = self.pass(windows, 0..taken as u32 * windows.count(), count, count);
+            let pass = self.pass(windows, 0..taken as u32 * windows.count(), Size::of(count));
             // The sort is one piece, and so is the weighing.
             pass.most_entries <= SORTED.min(additions / self.weight())
-                && BUCKET_COST * pass.buckets() <= DIGIT_COST * PIECE / self.weight()
-                && taken * vector_bytes(count) + pass.bytes <= bytes
+                && cost::STRETCH * pass.buckets() <= cost::AFFINE * PIECE / self.weight()
+                && taken * vector_bytes(count) + pass.bytes() <= bytes
         };
         // Equal shares, since a small last one would cost more for each vector.
         (1..vectors).map(|passes| vectors.div_ceil(passes)).find(fits).unwrap_or(1)
     }
 
-    /// The fewest groups of the windows of `vectors` whose passes each fit in `bytes`, or else single windows.
-    pub fn groups(&self, windows: Windows, vectors: usize, count: usize, live: usize, bytes: usize) -> Vec<Range<u32>> {
-        let all = vectors as u32 * windows.count();
-        let cut = |parts: u32| (0..parts).map(|part| all * part / parts..all * (part + 1) / parts).collect::<Vec<_>>();
-        let fits = |group: &Range<u32>| {
-            count * group.len() < 1 << 31 && self.pass(windows, group.clone(), count, live).bytes <= bytes
-        };
-        (1..all).map(cut).find(|groups| groups.iter().all(fits)).unwrap_or_else(|| cut(all))
-    }
-
     /// The working space with which any MSM or sum of up to `count` points can run: a window at a time.
     pub fn least_bytes(&self, count: usize) -> usize {
-        self.window_bytes(self.windows(count), count)
+        let bytes = |tuning: Self| {
+            let pass = tuning.sorted(self.narrow_windows(count), &(0..1), Size::of(count));
+            // A smaller pass may have more stretches, but fewer than four for each resident thread.
+            pass.bytes() + 12 * self.field * pass.buckets().min(4 * self.resident[0]) + 512
+        };
+        self.either_way(bytes)
     }
 
     /// The same for patterns of up to `bits` bits.
     pub fn pattern_bytes(&self, count: usize, bits: usize) -> usize {
-        self.window_bytes(self.patterns(count, bits).0, count)
+        self.either_way(|tuning| tuning.patterns(count, bits).1.bytes())
     }
 
-    fn window_bytes(&self, windows: Windows, count: usize) -> usize {
-        let bytes = |affine| Self { affine, ..*self }.pass(windows, 0..1, count, count).bound_bytes;
-        bytes(self.affine.or(Some(false))).max(bytes(self.affine))
+    /// A smaller pass may add in XYZZ coordinates where a larger one does not.
+    fn either_way(&self, bytes: impl Fn(Self) -> usize) -> usize {
+        bytes(*self).max(bytes(Self { affine: Some(false), ..*self }))
     }
 
     /// The working space beyond which an MSM of `count` points gains nothing.
     pub fn best_bytes(&self, count: usize) -> usize {
-        let windows = self.windows(count);
-        self.pass(windows, 0..windows.count(), count, count).bytes.max(self.least_bytes(count))
-    }
-}
-
-/// The shape of a sort.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sorting {
-    /// A bin is 2^fine_bits buckets.
-    pub fine_bits: u32,
-    pub bins: usize,
-    /// The windows that are dealt into bins at once, and the most digits that they have.
-    pub together: usize,
-    pub binned: usize,
-}
-
-/// One sort and one round of additions. The last fields are offsets in the working space.
-#[derive(Clone, Copy, Debug)]
-pub struct Pass {
-    pub sorting: Sorting,
-    pub adding: Adding,
-    /// There are no more entries than this.
-    pub most_entries: usize,
-    pub segments: usize,
-    pub segment_bits: u32,
-    /// One thread weighs 2^stretch_bits buckets.
-    pub stretch_bits: u32,
-    pub bytes: usize,
-    /// A little more than `bytes`, so that it also bounds every smaller pass.
-    bound_bytes: usize,
-
-    pub entries: usize,
-    pub offsets: usize,
-    pub cursors: usize,
-    pub starts: usize,
-    /// The entries in their bins, and their buckets.
-    pub binned: [usize; 2],
-    pub first_buckets: usize,
-    pub slots: usize,
-    pub run_buckets: usize,
-    pub schedule: usize,
-    pub kept: usize,
-    pub stretches: [usize; 2],
-}
-
-impl Pass {
-    fn new(
-        tuning: &Tuning,
-        sorting: Sorting,
-        most_entries: usize,
-        expected: usize,
-        segments: usize,
-        segment_bits: u32,
-    ) -> Self {
-        let (adding, buckets, point) = (tuning.adding(expected), segments << segment_bits, 4 * tuning.field);
-        let stretch_bits = (buckets / (2 * tuning.resident[0])).max(2).ilog2().min(segment_bits);
-        let affine_runs = if adding.affine { adding.runs } else { 0 };
-
-        let mut lasting = 0;
-        let (entries, offsets) = (take(&mut lasting, 4 * most_entries), take(&mut lasting, 4 * (buckets + 1)));
-        let mut sort = lasting;
-        let (cursors, starts) = (take(&mut sort, 4 * sorting.bins), take(&mut sort, 4 * (sorting.bins + 1)));
-        let binned = [4, 2].map(|bytes| take(&mut sort, bytes * sorting.binned));
-        let mut sums = lasting;
-        let (first_buckets, slots) =
-            (take(&mut sums, 4 * (adding.runs + 1)), take(&mut sums, point * (buckets + adding.runs)));
-        let mut add = sums;
-        let (run_buckets, schedule) = (take(&mut add, 4 * affine_runs), take(&mut add, 8 * adding.steps * affine_runs));
-        let kept = take(&mut add, 2 * tuning.field * affine_runs);
-        let mut weigh = sums;
-        let stretches = [0, 1].map(|level| take(&mut weigh, 2 * point * (buckets >> stretch_bits >> level)));
-
-        // A smaller pass may have more stretches, but fewer than four for each resident thread.
-        let most_stretches = 3 * point * buckets.min(4 * tuning.resident[0]) + 512;
-        let most_schedule = 8 * (32 - adding.steps) * affine_runs.min(PIECE / 16);
-        Self {
-            sorting,
-            adding,
-            most_entries,
-            segments,
-            segment_bits,
-            stretch_bits,
-            bytes: sort.max(add).max(weigh),
-            bound_bytes: sort.max(add + most_schedule).max(sums + most_stretches),
-            entries,
-            offsets,
-            cursors,
-            starts,
-            binned,
-            first_buckets,
-            slots,
-            run_buckets,
-            schedule,
-            kept,
-            stretches,
-        }
-    }
-
-    pub fn buckets(&self) -> usize {
-        self.segments << self.segment_bits
+        let passes = self.cut(Size::of(count), usize::MAX).passes;
+        passes.iter().map(|(_, pass)| pass.bytes()).fold(self.least_bytes(count), usize::max)
     }
 }

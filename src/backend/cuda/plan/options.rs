@@ -1,6 +1,8 @@
 //! The settings that reach the CUDA backend.
 
-use crate::config::Config;
+use std::path::PathBuf;
+
+use crate::config::{Config, Like};
 
 /// `None` leaves a choice to the backend. The fields are those of [`Config`], but for the last.
 #[derive(Clone, Debug, Default)]
@@ -12,13 +14,17 @@ pub struct CudaOptions {
     pub msm_chunk: Option<usize>,
     pub batch_affine: Option<bool>,
     pub batch: Option<usize>,
+    pub like: Option<Like>,
+    /// Where a card's tuning is kept. Without it, none is done.
+    pub cache_dir: Option<PathBuf>,
     /// For tests: the vectors on the card and the percentage of resident points, whatever the room.
     pub forced: Option<(usize, usize)>,
 }
 
 impl From<&Config> for CudaOptions {
     fn from(config: &Config) -> Self {
-        let Config { vram, beside_host, msm_window, msm_chunk, batch_affine, batch, .. } = *config;
-        Self { gpus: config.gpus.clone(), vram, beside_host, msm_window, msm_chunk, batch_affine, batch, forced: None }
+        let Config { vram, beside_host, msm_window, msm_chunk, batch_affine, batch, like, .. } = *config;
+        let (gpus, cache_dir) = (config.gpus.clone(), Some(config.cache_dir.clone()));
+        Self { gpus, like, cache_dir, vram, beside_host, msm_window, msm_chunk, batch_affine, batch, forced: None }
     }
 }

@@ -12,8 +12,8 @@ pub struct Windows {
 }
 
 impl Windows {
-    /// The sort takes digits of up to 22 bits, and the bias needs 4 or more.
-    pub const COUNTS: std::ops::RangeInclusive<u32> = 12..=63;
+    /// The sort takes digits of up to 24 bits, and the bias needs 4 or more.
+    pub const COUNTS: std::ops::RangeInclusive<u32> = 11..=63;
 
     pub fn new(count: u32) -> Self {
         Self { bits: SCALAR_BITS / count, wide: SCALAR_BITS % count }
@@ -35,6 +35,11 @@ impl Windows {
 
     pub fn width(self, window: u32) -> u32 {
         self.bits + u32::from(window < self.wide)
+    }
+
+    /// The lowest bit of a window.
+    pub fn position(self, window: u32) -> u32 {
+        window * self.bits + window.min(self.wide)
     }
 
     /// Buckets are counted in segments, of which a wide window has two and the others one.

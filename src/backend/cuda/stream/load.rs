@@ -10,11 +10,12 @@ use rayon::prelude::*;
 
 use super::files::Files;
 use crate::backend::contract::Stop;
-use crate::backend::cuda::driver::transfer::{CHANNEL_BYTES, Channels};
+use crate::backend::cuda::driver::transfer::Channels;
 use crate::backend::cuda::driver::{Buffer, Card, DevicePtr, Grid, Pinned, Stream, host_memory};
 use crate::backend::cuda::kernels;
 use crate::backend::cuda::kernels::curve::{G1, G2};
 use crate::backend::cuda::plan::lists::List;
+use crate::backend::cuda::plan::tables::{self, CHANNEL_BYTES};
 use crate::backend::fault::Result;
 use crate::sys::progress::Report;
 
@@ -55,7 +56,7 @@ impl<'a> Loader<'a> {
     pub fn new(card: &Arc<Card>, report: Report<'a>, stop: &'a Stop, total: usize) -> Self {
         Self {
             card: card.clone(),
-            channels: Channels::new(card, Channels::count_for(total)),
+            channels: Channels::new(card, tables::channels(total)),
             report,
             stop,
             done: AtomicU64::new(0),
@@ -70,10 +71,16 @@ impl<'a> Loader<'a> {
         self.stop.check()
     }
 
-    /// The first `count` points of a list, on the card.
+    /// The first `count` points of a list, on the card. Those that are `in_memory` are not read again.
     ///
     /// If `mirrored`, they get the identity as a last point, and are put in bit-reversed order.
-    pub fn onto_card(&self, files: &Files, list: List, count: usize, mirrored: bool) -> Result<Buffer> {
+    pub fn onto_card(
+        &self,
+        (files, in_memory): (&Files, &[u8]),
+        list: List,
+        count: usize,
+        mirrored: bool,
+    ) -> Result<Buffer> {
         let size = list.point_bytes();
         let (places, mirror_bits) = if mirrored { (count + 1, (count + 1).ilog2()) } else { (count, 0) };
         let (points, stream) = (self.card.allocate(places * size)?, Stream::new(&self.card, true)?);
@@ -81,13 +88,16 @@ impl<'a> Loader<'a> {
         let first_bad = stream.uploaded(&[u32::MAX])?;
         self.channels.each(count, size, |channel, range| {
             let (bytes, place) = (range.len() * size, points.at(range.start * size));
-            let read = |host: &mut [u8]| files.read(list, range.start, host);
+            let raw = if files.is_native(list) { place } else { channel.device.at(0) };
             self.advance(bytes)?;
-            if files.is_native(list) {
-                return channel.send(place, bytes, read);
+            match in_memory.get(range.start * size..range.end * size) {
+                Some(held) => channel.stream.upload(raw, held)?,
+                None => channel.send(raw, bytes, |host| files.read(list, range.start, host))?,
             }
-            let (raw, to) = (channel.device.at(0), if mirrored { points.at(0) } else { place });
-            channel.send(raw, bytes, read)?;
+            if files.is_native(list) {
+                return Ok(());
+            }
+            let to = if mirrored { points.at(0) } else { place };
             decode(&channel.stream, (list, &range), [raw, to], first_bad.at(0), mirror_bits)?;
             channel.stream.wait()
         })?;
@@ -107,8 +117,8 @@ impl<'a> Loader<'a> {
             files.read(list, first, bytes)
         })?;
         let memory = self.card.pin_memory(memory);
-        if !memory.is_pinned() {
-            UNPINNED.call_once(|| log::warn!("parameters cannot be pinned, and stream more slowly; check `ulimit -l`"));
+        if let Some(refusal) = &memory.refusal {
+            UNPINNED.call_once(|| log::warn!("parameters stream more slowly, as the driver says: {refusal}"));
         }
         Ok(memory)
     }

@@ -1,5 +1,5 @@
 //! The points that some card lacks: in pinned memory as far as the host has room, and otherwise in their
-//! files. One store serves all cards.
+//! files. One store serves all cards. That of a key which takes turns with others has its resident points too.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,29 +12,28 @@ use parking_lot::Mutex;
 use super::files::Files;
 use super::load::{Loader, pieces};
 use crate::backend::contract::Share;
-use crate::backend::cuda::driver::transfer::CHANNEL_BYTES;
 use crate::backend::cuda::driver::{Card, DevicePtr, Pinned, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
+use crate::backend::cuda::plan::tables;
 use crate::backend::fault::{Fault, Result};
 use crate::numa::pin::{pin, process_cpus};
 
 /// The most bytes in one copy, so that an urgent job's upload does not wait long behind it.
 pub const COPY_BYTES: usize = 256 << 20;
-/// The threads that read a file at once, each into its own part of a pinned ring.
-const READERS: usize = 8;
 
 pub struct Store {
     pub files: Arc<Files>,
     /// For each list, the points that are in memory.
-    held: Vec<(Range<usize>, Pinned<MmapMut>)>,
+    held: Vec<Arc<(Range<usize>, Pinned<MmapMut>)>>,
 }
 
 /// The stores of the loads that are under way or in use, which all the cards of an engine see.
 #[derive(Default)]
-pub struct Stores(Mutex<BTreeMap<u64, Arc<Mutex<Weak<Store>>>>>);
+pub struct Stores(Mutex<BTreeMap<u64, Arc<Mutex<Vec<Weak<Store>>>>>>);
 
 impl Stores {
-    /// The store that another card has loaded for the same files, or else a new one. `None` if another card
+    /// The store that another card or an earlier load has made for the same files, with what it lacks of this `share`.
+    /// `None` if another card
     /// has had to do without the derived key.
     pub fn get(
         &self,
@@ -45,34 +44,56 @@ impl Stores {
     ) -> Result<Option<Arc<Store>>> {
         let place = {
             let mut places = self.0.lock();
-            places.retain(|_, place| Arc::strong_count(place) > 1 || place.lock().strong_count() > 0);
+            places.retain(|_, place| {
+                Arc::strong_count(place) > 1 || place.lock().iter().any(|store| store.strong_count() > 0)
+            });
             places.entry(share.load).or_default().clone()
         };
         let mut place = place.lock();
-        match place.upgrade() {
-            Some(store) if store.files.derived.is_some() == files.derived.is_some() => Ok(Some(store)),
-            Some(_) if files.derived.is_some() => Ok(None),
-            _ => {
-                let store = Arc::new(Store::load(share, loader, files, planned)?);
-                *place = Arc::downgrade(&store);
-                Ok(Some(store))
-            }
-        }
+        place.retain(|store| store.strong_count() > 0);
+        let earlier = match place.iter().rev().find_map(Weak::upgrade) {
+            Some(store) if store.files.derived.is_some() == files.derived.is_some() => Some(store),
+            Some(_) if files.derived.is_some() => return Ok(None),
+            _ => None,
+        };
+        let store = Store::load(share, loader, files, planned, earlier)?;
+        place.retain(|other| other.as_ptr() != Arc::as_ptr(&store));
+        place.push(Arc::downgrade(&store));
+        Ok(Some(store))
     }
 }
 
 impl Store {
-    fn load(share: Share, loader: &Loader, files: &Arc<Files>, planned: Counts) -> Result<Self> {
-        let start = planned.bytes().saturating_sub(share.streamed_bytes as usize);
+    fn load(
+        share: Share,
+        loader: &Loader,
+        files: &Arc<Files>,
+        planned: Counts,
+        earlier: Option<Arc<Self>>,
+    ) -> Result<Arc<Self>> {
+        let start = planned.bytes().saturating_sub(share.streamed_bytes.max(share.host_bytes) as usize);
         let (from, to) = (planned.first(start), planned.first(start + share.host_bytes as usize));
+        let wanted = |list: List| from[list].min(files.count(list))..to[list].min(files.count(list));
+        let kept = |list: List| Some(&earlier.as_ref()?.held[list as usize]).filter(|held| held.0 == wanted(list));
+        if let Some(earlier) = earlier.as_ref().filter(|_| List::ALL.into_iter().all(|list| kept(list).is_some())) {
+            return Ok(earlier.clone());
+        }
         let hold = |list: List| {
-            let points = from[list].min(files.count(list))..to[list].min(files.count(list));
-            if files.is_native(list) {
-                loader.verify(files, list, points.end..files.count(list))?;
+            if let Some(held) = kept(list) {
+                return Ok(held.clone());
             }
-            Ok((points.clone(), loader.in_memory(files, list, points)?))
+            if files.is_native(list) {
+                loader.verify(files, list, wanted(list).end..files.count(list))?;
+            }
+            Ok(Arc::new((wanted(list), loader.in_memory(files, list, wanted(list))?)))
         };
-        Ok(Self { files: files.clone(), held: List::ALL.into_iter().map(hold).collect::<Result<_>>()? })
+        Ok(Arc::new(Self { files: files.clone(), held: List::ALL.into_iter().map(hold).collect::<Result<_>>()? }))
+    }
+
+    /// The start of a list, as far as it is in memory.
+    pub fn start_of(&self, list: List) -> &[u8] {
+        let (points, memory) = &*self.held[list as usize];
+        if points.start == 0 { memory.content() } else { &[] }
     }
 
     fn reads_files(&self, resident: Counts) -> bool {
@@ -88,21 +109,16 @@ pub struct Courier {
 }
 
 impl Courier {
-    /// The host memory that one may hold, for lists of this many bytes.
-    pub fn bytes(points: usize) -> usize {
-        CHANNEL_BYTES.min(points) * READERS.min(points.div_ceil(CHANNEL_BYTES))
-    }
-
     pub fn new(card: &Arc<Card>, store: Arc<Store>, planned: Counts, resident: Counts) -> Result<Self> {
-        let (bytes, needed) = (CHANNEL_BYTES.min(planned.bytes()), usize::from(store.reads_files(resident)));
+        let (count, bytes) = if store.reads_files(resident) { tables::readers(planned.bytes()) } else { (0, 0) };
         let reader = |_| Ok((card.staging(bytes)?, Stream::new(card, false)?));
-        let readers = (0..needed * Self::bytes(planned.bytes()) / bytes).map(reader).collect::<Result<_>>()?;
+        let readers = (0..count).map(reader).collect::<Result<_>>()?;
         Ok(Self { store, stream: Stream::new(card, false)?, readers })
     }
 
     /// Copies points to the card, as their file has them, and returns when they are there.
     pub fn fetch(&mut self, list: List, points: Range<usize>, to: DevicePtr<u8>) -> Result<()> {
-        let (size, (held, memory)) = (list.point_bytes(), &self.store.held[list as usize]);
+        let (size, (held, memory)) = (list.point_bytes(), &*self.store.held[list as usize]);
         let place = |point: usize| to.after((point - points.start) * size);
         self.stream.card().streamed.fetch_add((points.len() * size) as u64, Relaxed);
         let in_file = held.end.clamp(points.start, points.end);

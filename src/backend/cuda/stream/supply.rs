@@ -11,7 +11,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 
 use super::files::Files;
 use super::load::{Loader, decode};
-use super::store::{Courier, spawn};
+use super::store::{Courier, Store, spawn};
 use crate::backend::cuda::driver::queue::Queue;
 use crate::backend::cuda::driver::{Buffer, DevicePtr, Event, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
@@ -26,7 +26,17 @@ const PATIENCE: Duration = Duration::from_millis(20);
 pub struct Chunk {
     pub list: List,
     pub points: Range<usize>,
-    is_streamed: bool,
+    pub is_streamed: bool,
+    /// If only some of them will be read: those ranges.
+    pub wanted: Option<Vec<Range<usize>>>,
+}
+
+impl Chunk {
+    /// Its part among some points of its list.
+    pub fn within(&self, points: Range<usize>) -> Option<Self> {
+        let points = self.points.start.max(points.start)..self.points.end.min(points.end);
+        (!points.is_empty()).then_some(Self { points, wanted: None, ..*self })
+    }
 }
 
 pub struct Supply {
@@ -44,13 +54,19 @@ impl Supply {
     pub fn load(
         stream: &Stream,
         loader: &Loader,
-        files: &Arc<Files>,
+        (files, store): (&Arc<Files>, Option<&Store>),
         planned: Counts,
         resident: Counts,
     ) -> Result<Self> {
         let is_mirrored = !files.is_native(List::H) && resident[List::H] == planned[List::H];
         let load = |list: List| {
-            loader.onto_card(files, list, resident[list].min(files.count(list)), is_mirrored && list == List::H)
+            let in_memory = store.map_or(&[][..], |store| store.start_of(list));
+            loader.onto_card(
+                (files, in_memory),
+                list,
+                resident[list].min(files.count(list)),
+                is_mirrored && list == List::H,
+            )
         };
         let counts = Counts(List::ALL.map(|list| files.count(list) + usize::from(is_mirrored && list == List::H)));
         let streamed = (resident != planned).then(|| Ok::<_, Fault>((files.clone(), stream.uploaded(&[u32::MAX; 4])?)));
@@ -67,7 +83,12 @@ impl Supply {
     pub fn chunks(&self, list: List, most: [usize; 2]) -> Vec<Chunk> {
         let edge = self.resident[list as usize].bytes / list.point_bytes();
         let cut = |points: Range<usize>, most: usize, is_streamed| {
-            let chunk = move |first: usize| Chunk { list, points: first..points.end.min(first + most), is_streamed };
+            let chunk = move |first: usize| Chunk {
+                list,
+                points: first..points.end.min(first + most),
+                is_streamed,
+                wanted: None,
+            };
             points.step_by(most.max(1)).map(chunk)
         };
         cut(0..edge, most[0], false).chain(cut(edge..self.counts[list], most[1], true)).collect()
@@ -89,7 +110,12 @@ impl Supply {
         buffers.into_iter().try_for_each(|buffer| delivery.give_back((buffer, Event::new(stream.card())?)))?;
         let carry = move || {
             streamed.zip(emptied).all(|(chunk, (buffer, done))| {
-                let fetched = done.wait().and_then(|()| courier.fetch(chunk.list, chunk.points.clone(), buffer));
+                let fetch = |points: &Range<usize>| {
+                    let to = buffer.after((points.start - chunk.points.start) * chunk.list.point_bytes());
+                    courier.fetch(chunk.list, points.clone(), to)
+                };
+                let wanted = chunk.wanted.as_deref().unwrap_or(std::slice::from_ref(&chunk.points));
+                let fetched = done.wait().and_then(|()| wanted.iter().try_for_each(fetch));
                 filled.send(fetched.map(|()| (buffer, done))).is_ok()
             })
         };

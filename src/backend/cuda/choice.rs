@@ -1,0 +1,113 @@
+//! Finds the quickest way to add points on a card by timing each, and remembers it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use blstrs::Scalar;
+use ff::Field;
+use rand::rngs::OsRng;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::driver::queue::{Marks, Queue};
+use super::driver::{Card, Stream};
+use super::kernels::curve::{Affine, Fr, G1};
+use super::kernels::images;
+use super::msm::multiples::Tables;
+use super::msm::results::{Results, total};
+use super::msm::{Msm, Scalars};
+use super::ntt::fill_table;
+use super::plan::msm::{Addition, Size};
+use super::plan::options::CudaOptions;
+use crate::backend::arithmetic::Encoding;
+use crate::backend::contract::Tuned;
+use crate::backend::fault::{Fault, Result};
+use crate::sys::files::{self, Draft};
+use crate::telemetry::phase::Phase;
+
+/// The version of the file.
+const VERSION: u32 = 1;
+/// The expected way is only given up for a gain of this much.
+const WORTHWHILE: f64 = 1.03;
+
+/// Times an MSM over `2^log_size` distinct points in each way. All must give the same point.
+pub fn time(card: &Arc<Card>, log_size: u32) -> Result<Tuned> {
+    let (count, stream, tables) = (1 << log_size, Stream::new(card, false)?, Tables::default());
+    let (values, points) = (card.allocate(count * size_of::<Fr>())?, card.allocate(count * size_of::<Affine<G1>>())?);
+    // The products of a few random factors are as good as random, and the card makes them itself.
+    let [logarithms, factors] = [(); 2].map(|()| (0..log_size).map(|_| Scalar::random(OsRng)).collect::<Vec<_>>());
+    fill_table(&stream, values.at(0), count, &logarithms, Scalar::ONE)?;
+    tables.multiply::<G1>(&stream, values.at(0), count, log_size >= 16, Encoding::Native, points.at(0))?;
+    let expected: Scalar =
+        logarithms.iter().zip(&factors).map(|(logarithm, factor)| Scalar::ONE + logarithm * factor).product();
+
+    let time_of = |addition: Addition| {
+        let options = CudaOptions { batch_affine: Some(addition == Addition::Affine), ..CudaOptions::default() };
+        let msm = Msm::<G1>::new(card, addition, &options)?;
+        let (working, mut results) = (card.allocate(msm.tuning.best_bytes(count))?, Results::new(card)?);
+        let scalars = Scalars { may_repeat: false, ..Scalars::variables(values.at(0), None, Size::of(count)) };
+        let mut once = || {
+            fill_table(&stream, scalars.values, count, &factors, Scalar::ONE)?;
+            let (start, mut marks, mut pause) = (Instant::now(), Marks::default(), || Ok(()));
+            let mut queue = Queue::start(&stream, &mut marks, &mut pause);
+            let terms =
+                msm.multiply(&mut queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, *working, &mut results)?;
+            if total(&terms[0], results.download(&stream)?) != <G1 as group::Group>::generator() * expected {
+                return Err(Fault::Device(format!(
+                    "{} gave a wrong sum with {} additions",
+                    card.name,
+                    addition.name()
+                )));
+            }
+            Ok(start.elapsed().as_secs_f64() * 1000.0)
+        };
+        Ok((addition, once()?.min(once()?)))
+    };
+    let times = Addition::ALL.into_iter().map(time_of).collect::<Result<Vec<_>>>()?;
+    let (card_name, driver, build) = identity(card);
+    let milliseconds = times.iter().map(|&(addition, time)| (addition.name().to_owned(), time)).collect();
+    let choice = best(&times, Addition::expected(card.bytes_per_cycle)).name().to_owned();
+    Ok(Tuned { version: VERSION, card: card_name, driver, build, choice, log_size, milliseconds })
+}
+
+fn best(times: &[(Addition, f64)], expected: Addition) -> Addition {
+    let weighed = |&(addition, time): &(Addition, f64)| if addition == expected { time / WORTHWHILE } else { time };
+    times.iter().min_by(|a, b| weighed(a).total_cmp(&weighed(b))).map_or(expected, |best| best.0)
+}
+
+/// What a choice holds for: the card's model, the driver and the kernels.
+fn identity(card: &Card) -> (String, String, String) {
+    let mut kernels = Xxh3::new();
+    images().iter().for_each(|image| kernels.update(&image.code));
+    let driver = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
+    (card.name.clone(), driver.trim().to_owned(), format!("{:016x}", kernels.digest()))
+}
+
+fn path(cache_dir: &Path, card: &Card) -> PathBuf {
+    cache_dir.join(format!("card-{:016x}.json", xxh3_64(card.name.as_bytes())))
+}
+
+/// The choice in the cache, if it still holds.
+pub fn recall(cache_dir: &Path, card: &Card) -> Option<Tuned> {
+    let tuned: Tuned =
+        serde_json::from_reader(std::io::BufReader::new(files::open_trusted(&path(cache_dir, card)).ok()?)).ok()?;
+    let identity_then = (tuned.card.clone(), tuned.driver.clone(), tuned.build.clone());
+    (tuned.version == VERSION && identity_then == identity(card)).then_some(tuned)
+}
+
+pub fn remember(cache_dir: &Path, card: &Card, tuned: &Tuned) -> crate::error::Result<()> {
+    let draft = Draft::new(&path(cache_dir, card))?;
+    draft.write_at(&serde_json::to_vec_pretty(tuned).expect("it is plain data"), 0)?;
+    draft.replace()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_expected_way_is_only_left_for_a_clear_gain() {
+        let against = |time| best(&[(Addition::Xyzz, time), (Addition::Affine, 100.0)], Addition::Affine);
+        assert_eq!([101.0, 98.0, 96.0].map(against), [Addition::Affine, Addition::Affine, Addition::Xyzz]);
+    }
+}
