@@ -16,12 +16,32 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "cli")]
     curio::generate_messages();
+    #[cfg(feature = "cli")]
+    describe_build();
     #[cfg(feature = "hwloc")]
     require_hwloc();
     let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     interface::write_shapes(&out);
     #[cfg(feature = "cuda")]
     cuda::compile_kernels(&out);
+}
+
+/// What `--version` prints, and whether blst has been compiled for the building machine's ADX instructions.
+#[cfg(feature = "cli")]
+fn describe_build() {
+    let git = std::process::Command::new("git").args(["--git-dir=.git", "rev-parse", "--short", "HEAD"]).output();
+    let commit = git.ok().filter(|git| git.status.success()).and_then(|git| String::from_utf8(git.stdout).ok());
+    let features =
+        std::env::var("CARGO_CFG_FEATURE").unwrap_or_default().replace("default,", "").replace(",default", "");
+    let (version, commit) = (env!("CARGO_PKG_VERSION"), commit.as_deref().map_or("unknown", str::trim));
+    println!("cargo::rustc-env=BUILD_DESCRIPTION={version} (commit {commit}; features {features})");
+    if std::path::Path::new(".git/logs/HEAD").exists() {
+        println!("cargo::rerun-if-changed=.git/logs/HEAD");
+    }
+    #[cfg(target_arch = "x86_64")]
+    if !cfg!(feature = "portable") && std::is_x86_feature_detected!("adx") {
+        println!("cargo::rustc-cfg=needs_adx");
+    }
 }
 
 /// The hwloc2 crate builds without its library, and the failure would come from the linker, minutes later.

@@ -5,11 +5,6 @@
 #include "runs.cuh"
 #include "warp.cuh"
 
-#ifdef NO_SQUARE
-#define SQUARE(a) tightened(loose_product(warp, a, a))
-#else
-#define SQUARE(a) square(warp, a)
-#endif
 constexpr u32 ADD_THREADS = ADD_BLOCK_BYTES / sizeof(F);
 
 static __device__ const Affine<F> NOTHING = {};
@@ -253,7 +248,7 @@ KERNEL(ADD_THREADS, AFFINE_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step,
             if (more) Operands::order_kept(kept, run + stride);
             Operands::order_point(point_at(points, merged, following));
 
-            const F x = SQUARE(slope) - both_x, fall = sum.x - x;
+            const F x = square(warp, slope) - both_x, fall = sum.x - x;
             if (has_slope) sum.x = x;
             const F y = tightened(loose_product(warp, slope, fall)) - sum.y;
             if (has_slope) sum.y = y;

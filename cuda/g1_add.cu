@@ -3,9 +3,7 @@
 #define NAMED(name) g1_##name
 #define XYZZ_BLOCKS 3
 #define AFFINE_BLOCKS 3
-#ifndef TENSOR_BLOCKS
-#define TENSOR_BLOCKS 3
-#endif
+#define TENSOR_BLOCKS 2
 #include "accumulate.cuh"
 
 // As `add_runs`, with the reductions on the tensor cores. The formula is madd-2008-s, as in curve.cuh. All lanes must make
@@ -21,12 +19,12 @@ KERNEL(ADD_THREADS, TENSOR_BLOCKS, g1_add_runs_tensor, Runs runs, u32 first_run,
         const Fp delta_x = times(point.x, sum.zz) - sum.x, delta_y = times(point.y, sum.zzz) - sum.y;
         if (is_plain && delta_x.is_zero()) sum = delta_y.is_zero() ? Point<Fp>::twice(sum) : Point<Fp>::identity(), is_plain = false;
         const auto set = [&](Fp& coordinate, const Fp& value) { if (is_plain) coordinate = value; };
-        const Fp squared = SQUARE(delta_x), cubed = times(delta_x, squared);
+        const Fp squared = square(warp, delta_x), cubed = times(delta_x, squared);
         set(sum.zz, times(sum.zz, squared));
         const Fp q = times(sum.x, squared);
         set(sum.zzz, times(sum.zzz, cubed));
         set(sum.y, times(sum.y, cubed));
-        set(sum.x, SQUARE(delta_y) - cubed - q - q);
+        set(sum.x, square(warp, delta_y) - cubed - q - q);
         set(sum.y, times(delta_y, q - sum.x) - sum.y);
     });
 }

@@ -113,17 +113,9 @@ static INLINE Fp2 square(const Warp& warp, const Fp2& a) {
 }
 
 // re^2 + im^2.
-#if NORM == 1
 static CALLED Fp loose_norm(Warp warp, Fp2 a) {
     FpWide sum, other;
     square_wide<12>(sum.w, a.re.w), square_wide<12>(other.w, a.im.w);
     add_words<24>(sum.w, sum.w, other.w);
     return warp.reduce_loosely(sum);
 }
-#elif NORM == 2
-static INLINE Fp loose_norm(const Warp& warp, const Fp2& a) { return square(warp, a.re) + square(warp, a.im); }
-#else
-static INLINE Fp loose_norm(const Warp& warp, const Fp2& a) {
-    return tightened(loose_product(warp, a.re, a.re)) + tightened(loose_product(warp, a.im, a.im));
-}
-#endif

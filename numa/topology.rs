@@ -65,18 +65,26 @@ pub struct Topology {
     pub nodes: Vec<Node>,
     /// Where this comes from.
     pub source: Source,
+    /// The most threads that a cgroup's CPU quota keeps busy.
+    pub quota: usize,
 }
 
 impl Topology {
-    /// The part of this machine that the process may use. `synthetic` says that hwloc has been told to
+    /// The part of this machine within `mask` that the process may use. `synthetic` says that hwloc has been told to
     /// describe another machine, which is of no use for placing real threads.
-    pub fn of_process(synthetic: bool) -> Self {
-        let (mask, memory) = (pin::process_cpus(), bind::allowed_nodes());
+    pub fn of_cpus(mask: &[usize], synthetic: bool) -> Self {
+        let memory = bind::allowed_nodes();
         let found = if synthetic { None } else { Self::discover(Source::Hwloc) };
-        found.and_then(|machine| machine.within(&mask, memory.as_deref())).unwrap_or_else(|| {
+        let machine = found.and_then(|machine| machine.within(mask, memory.as_deref())).unwrap_or_else(|| {
             let cpus: Vec<_> = mask.iter().map(|&id| Cpu { id, node: 0, core: id, cache: 0 }).collect();
             Self::from_cpus(&cpus, |_| true, Source::Mask)
-        })
+        });
+        Self { quota: pin::allowance().1, ..machine }
+    }
+
+    /// The same within the mask of the process's first thread.
+    pub fn of_process(synthetic: bool) -> Self {
+        Self::of_cpus(&pin::process_cpus(), synthetic)
     }
 
     /// The whole of what hwloc describes, if this build has hwloc.
@@ -100,7 +108,7 @@ impl Topology {
             cores: cores.into_values().collect(),
             has_memory: has_memory(id),
         };
-        Self { nodes: nodes.into_iter().map(node).collect(), source }
+        Self { nodes: nodes.into_iter().map(node).collect(), source, quota: usize::MAX }
     }
 
     /// What is left inside a CPU mask and a set of memory nodes, if anything.

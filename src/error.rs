@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 /// The result of every fallible call in this crate.
@@ -15,15 +16,15 @@ pub enum Error {
     Input(String),
 
     /// Some sectors of a PoSt have vanilla proofs that do not hold.
-    #[error(
-        "bad input: the vanilla proofs of sectors {sectors:?} do not hold ({reason}); declare those sectors skipped and prove the rest"
-    )]
+    #[error("bad input: the vanilla proofs of sectors {sectors:?} do not hold ({reason}); {remedy}")]
     #[non_exhaustive]
     BadSectors {
         /// Every bad sector's number, ascending.
         sectors: Vec<u64>,
         /// What is wrong with the first of them.
         reason: String,
+        /// What to do.
+        remedy: &'static str,
     },
 
     /// A setting has a value that cannot be used.
@@ -78,9 +79,13 @@ pub enum Error {
     #[error("the proof does not verify: {0}")]
     Unverified(String),
 
-    /// The job was cancelled, or its engine was dropped.
+    /// The job was cancelled, or its engine was shut down or dropped.
     #[error("the job was cancelled")]
     Cancelled,
+
+    /// The request's deadline passed before its proof was made.
+    #[error("the deadline passed before the proof was made")]
+    Expired,
 
     /// A fault of this crate, such as a worker's panic.
     #[error("internal error, please report it: {0}")]
@@ -105,17 +110,29 @@ impl Error {
         Self::Parameters { path: path.to_owned(), problem: format!("{found}; download it again") }
     }
 
-    /// Joins the failures of two pieces of one job: bad sectors add up, and otherwise the first stands.
+    /// Joins the failures of two pieces of one job: bad sectors add up and come before all else, and otherwise the first stands.
     pub(crate) fn merge(self, other: Self) -> Self {
         match (self, other) {
-            (Self::BadSectors { mut sectors, reason }, Self::BadSectors { sectors: more, reason: other }) => {
+            (
+                Self::BadSectors { mut sectors, reason, remedy },
+                Self::BadSectors { sectors: more, reason: other, .. },
+            ) => {
                 let reason = if more.first() < sectors.first() { other } else { reason };
                 sectors.extend(more);
                 sectors.sort_unstable();
                 sectors.dedup();
-                Self::BadSectors { sectors, reason }
+                Self::BadSectors { sectors, reason, remedy }
             }
+            (Self::Input(_), bad @ Self::BadSectors { .. }) => bad,
             (first, _) => first,
         }
     }
+}
+
+/// Runs `work`, and gives its panic's text as one line.
+pub fn unwinding<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        text.unwrap_or("no message").replace('\n', " ")
+    })
 }

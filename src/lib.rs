@@ -1,4 +1,4 @@
-//! A Groth16 prover for Filecoin.
+#![doc = include_str!("api/guide.md")]
 // What only the program calls in the shared modules.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
@@ -12,7 +12,6 @@ mod error;
 mod ffi;
 pub mod filecoin;
 mod groth16;
-#[cfg(any(test, feature = "cli"))]
 mod keys;
 #[path = "../numa/mod.rs"]
 mod numa;
@@ -21,6 +20,7 @@ mod sys;
 mod telemetry;
 
 pub use api::compat;
+pub use api::derive::derive_key;
 pub use api::engine::{Engine, Job};
 pub use api::request::Request;
 pub use config::{BackendKind, Bandwidth, Config, Origin, Setting, TimelineSink, WitnessSource};
@@ -32,5 +32,6 @@ pub use error::{Error, Result};
 pub use sys::progress::Report;
 pub use telemetry::outcome::{Interval, Loading, Progress, Proof, Timings};
 pub use telemetry::phase::Phase;
-pub use telemetry::status::{CircuitStatus, DeviceStatus, QueueStatus, Status};
+pub use telemetry::status::{CircuitStatus, DeviceStatus, JobStatus, QueueStatus, Status};
 pub use telemetry::timeline::{Event, Subscription};
+pub use {bellperson, blstrs};

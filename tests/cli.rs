@@ -362,14 +362,14 @@ fn bench_sweeps_on_one_load_with_urgent_work_beside() {
     let runs = summary["runs"].as_array().unwrap();
     assert_eq!((runs.len(), &runs[1]["settings"]), (2, &"j=1 neighbour=1 threads=1 workers=2 bandwidth=off".into()));
     let length = |list: &Value| list.as_array().unwrap().len();
-    assert!(runs.iter().all(
-        |run| length(&run["urgent_latency_seconds"]) == 2 && run["neighbour_bytes_per_second"].as_f64() > Some(0.0)
-    ));
+    assert!(runs.iter().all(|run| length(&run["urgent_latency_seconds"]) == 2
+        && run["neighbour_bytes_per_second"].as_f64() > Some(0.0)
+        && run["seconds_per_proof_beside_compute"].is_f64()));
     let proofs = 2 + runs.iter().map(|run| length(&run["latency_seconds"]) + 2).sum::<usize>();
     assert_eq!(summary["accepted_by_filecoin"], proofs);
 
     let log = fs::read_to_string(place.path("log")).unwrap();
-    assert_eq!((log.matches("step=parameters").count(), log.matches(",SYNTH_START,").count()), (1, proofs + 1));
+    assert_eq!((log.matches("step=parameters").count(), log.matches(",SYNTH_START,").count()), (1, proofs + 3));
     for (file, start) in [("c.html", "<!doctype html>"), ("c.svg", "<svg"), ("c.json", "{")] {
         assert!(place.ok(&format!("waterfall log -o {file}")).contains("by kernel time"));
         assert!(fs::read_to_string(place.path(file)).unwrap().starts_with(start));

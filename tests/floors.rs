@@ -14,7 +14,7 @@ const FLOORS: [(&str, &str); 4] = [
         "plan < driver < kernels < stream < msm ntt < rows second < quotient lists < sweep padding < key choice < staged < device < measure",
     ),
     ("src/engine", "policy < sync < key_cache < jobs < devices < state < shared < workers"),
-    ("tools", "net < host < curio < cli"),
+    ("tools", "net < host < curio < route < damocles lotus < cli"),
 ];
 
 /// The source files of a module, without its tests.

@@ -25,7 +25,11 @@ mod locks {
         }
     }
 
-    pub fn wait<'a, T>(condvar: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+    pub fn wait<'a, T>(
+        condvar: &Condvar,
+        guard: MutexGuard<'a, T>,
+        _: Option<std::time::Instant>,
+    ) -> MutexGuard<'a, T> {
         condvar.wait(guard).unwrap()
     }
 }

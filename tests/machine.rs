@@ -1,4 +1,4 @@
-//! `doctor` and `tune`, on this machine and on hwloc's synthetic ones.
+//! `doctor`, `contention` and `tune`, on this machine and on hwloc's synthetic ones.
 
 use std::collections::BTreeSet;
 use std::process::{Command, Output};
@@ -53,7 +53,9 @@ fn doctor_shows_the_plan_the_origins_and_the_remedies() {
     assert_eq!((&memory["value"], &memory["origin"]), (&"1GiB".into(), &"environment".into()));
 
     let text = String::from_utf8(run(&["doctor"], &variables).stdout).unwrap();
-    for wanted in ["did you mean RINGPROVER_GPU_WORKERS?", "no parameter file in /no/such/folder", "ringprover setup"] {
+    for wanted in
+        ["did you mean RINGPROVER_GPU_WORKERS?", "no parameter file in /no/such/folder", "ringprover params fetch"]
+    {
         assert!(text.contains(wanted), "{text}");
     }
 }
@@ -71,14 +73,47 @@ fn doctor_fails_where_an_engine_would() {
 }
 
 #[test]
-#[ignore = "needs taskset"]
-fn doctor_stays_inside_an_inherited_mask() {
+fn doctor_stays_inside_an_inherited_mask_or_the_cpus_that_it_is_given() {
     let last = cpus(rows(&doctor(&[]), "nodes")).pop_last().unwrap();
     let mut command = Command::new("taskset");
     command.args(["-c", &last.to_string(), env!("CARGO_BIN_EXE_ringprover"), "doctor", "--json"]);
     let output = command.env("RINGPROVER_BACKEND", "cpu").output().unwrap();
+    for report in [serde_json::from_slice(&output.stdout).unwrap(), doctor(&[("RINGPROVER_CPUS", &last.to_string())])] {
+        assert!(["nodes", "threads", "pools"].iter().all(|key| cpus(rows(&report, key)) == [last].into()), "{report}");
+    }
+}
+
+#[test]
+fn doctor_plans_for_a_card_that_is_not_there() {
+    let plans = |model| doctor(&[("RINGPROVER_LIKE", model), ("RINGPROVER_MEMORY", "100GiB")])["circuits"].clone();
+    let (small, large) = (plans("rtx3080"), plans("rtx4090"));
+    assert_eq!((small.as_array().unwrap().len(), &small[0]["circuit"]), (8, &"porep-32g".into()));
+    for (at, plan) in small.as_array().unwrap().iter().enumerate() {
+        let winning = small[7]["vram_bytes"].as_u64().unwrap() * u64::from(at < 6);
+        assert!(plan["fits"] == true && plan["vram_bytes"].as_u64().unwrap() + winning <= 9392 << 20, "{plan}");
+        assert!(plan["uploaded_bytes_per_proof"].as_u64() >= large[at]["uploaded_bytes_per_proof"].as_u64());
+    }
+    assert_eq!(doctor(&[("RINGPROVER_LIKE", "rtx3080"), ("RINGPROVER_VRAM", "4GiB")])["circuits"][0]["fits"], false);
+}
+
+#[test]
+fn doctor_counts_every_pool_and_may_be_strict() {
+    let variables = [("RINGPROVER_CPU_THREADS", "1024")];
+    let report = doctor(&variables);
+    assert_eq!((&report["pools"][0]["role"], &report["pools"][0]["threads"]), (&"cpu-backend".into(), &1024.into()));
+    assert!(report["problems"].to_string().contains("1024 proving threads share"));
+    assert_eq!(run(&["doctor", "--strict"], &variables).status.code(), Some(1));
+}
+
+#[test]
+fn contention_gives_a_verdict_from_at_least_three_rounds() {
+    let output = run(&["contention", "--json", "--seconds", "1"], &[("RINGPROVER_MEMORY", "1GiB")]);
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!((cpus(rows(&report, "nodes")), cpus(rows(&report, "threads"))), ([last].into(), [last].into()));
+    assert!(report["rounds"].as_u64() >= Some(3) && report["verdict"].as_str().unwrap().contains("memory"), "{report}");
+    for ratio in ["slowdown_from_cores", "slowdown_from_memory", "neighbour_slowdown"] {
+        assert!(report[ratio].as_f64() > Some(0.0), "{report}");
+    }
+    assert!(report["cases"][3]["latency_nanoseconds"][1].as_f64() > Some(0.0), "{report}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use ringprover::internal::probe::{Backend, Node, Topology, cpu_list, open_backends};
 
@@ -29,8 +29,6 @@ enum Bench {
     Governor,
     /// Writers and a neighbour against the upload rate, with the governor on and off (needs a card)
     Contention,
-    /// The same with real proofs, and two workers against one, against GPU idle time (needs --input)
-    Engine,
 }
 
 #[derive(Parser)]
@@ -38,21 +36,9 @@ struct Args {
     /// Which to run [default: all that can]
     benches: Vec<Bench>,
 
-    /// About how long each one measures, but for `engine`
+    /// About how long each one measures
     #[arg(long, default_value_t = 3.0, value_parser = positive)]
     seconds: f64,
-
-    /// The input that `engine` proves
-    #[arg(long)]
-    input: Option<PathBuf>,
-
-    /// About how long `engine` measures, after loading its parameters once. It makes at least one round
-    #[arg(long, default_value_t = 40.0, value_parser = positive)]
-    engine_seconds: f64,
-
-    /// The partitions in each of `engine`'s measurements
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
-    partitions: u8,
 
     /// Where the JSON and the plots go
     #[arg(long, default_value = "target/machine")]
@@ -97,22 +83,16 @@ fn main() -> Result<()> {
 
     for &bench in if args.benches.is_empty() { Bench::value_variants() } else { &args.benches } {
         let name = bench.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-        let sheet = match (bench, &args.input) {
-            (Bench::Bandwidth, _) => memory::bandwidth(&machine, time)?,
-            (Bench::Pinning, _) => memory::pinning(&machine, time)?,
-            (Bench::Upload, _) if machine.has_card => memory::upload(&machine, time)?,
-            (Bench::HandOver, _) => hand_over::run(&machine, time),
-            (Bench::Governor, _) => contention::governor(&machine, time)?,
-            (Bench::Contention, _) if machine.has_card => contention::matrix(&machine, time)?,
-            (Bench::Engine, Some(input)) => {
-                let time = Duration::from_secs_f64(args.engine_seconds);
-                contention::engine(&machine, &config, input, args.partitions.into(), time)?
-            }
+        let sheet = match bench {
+            Bench::Bandwidth => memory::bandwidth(&machine, time)?,
+            Bench::Pinning => memory::pinning(&machine, time)?,
+            Bench::Upload if machine.has_card => memory::upload(&machine, time)?,
+            Bench::HandOver => hand_over::run(&machine, time),
+            Bench::Governor => contention::governor(&machine, time)?,
+            Bench::Contention if machine.has_card => contention::matrix(&machine, time)?,
             _ => {
-                println!(
-                    "{name}: skipped, as it needs {}\n",
-                    if bench == Bench::Engine { "--input" } else { "a card" }
-                );
+                ensure!(args.benches.is_empty(), "{name} needs a card; `ringprover contention` works without one");
+                println!("{name}: skipped, as it needs a card\n");
                 continue;
             }
         };

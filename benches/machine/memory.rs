@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ringprover::internal::probe::{Node, Region, Sweep, bind, bound_nodes, node_of};
+use ringprover::internal::probe::{Node, Region, Sweep, bind, bound_nodes, node_of, rounds};
 
 use crate::Machine;
-use crate::sheet::{Sheet, rounds};
+use crate::sheet::Sheet;
 
 const GIB_WORDS: usize = 128 << 20;
 /// A quarter of a GiB.
@@ -51,7 +51,7 @@ pub fn bandwidth(machine: &Machine, time: Duration) -> Result<Sheet> {
                     sheet.add(&case, &[Sweep::Read, Sweep::Write, Sweep::Copy].map(rate));
                 }
             }
-            Ok(())
+            anyhow::Ok(())
         })?;
     }
     Ok(sheet)
@@ -72,7 +72,7 @@ pub fn pinning(machine: &Machine, time: Duration) -> Result<Sheet> {
             let times = [touched, registered, start.elapsed() - registered];
             sheet.add(&format!("{pages} pages, {count} threads"), &times.map(|time| 4e3 * time.as_secs_f64()));
         }
-        Ok(())
+        anyhow::Ok(())
     })?;
     Ok(sheet)
 }
@@ -98,7 +98,7 @@ pub fn upload(machine: &Machine, time: Duration) -> Result<Sheet> {
         for (case, _, region) in &sources {
             sheet.add(case, &[gigabytes_a_second(SMALL_WORDS, machine.backend.upload_probe(region.words())?)]);
         }
-        Ok(())
+        anyhow::Ok(())
     })?;
     Ok(sheet)
 }

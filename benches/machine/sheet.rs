@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
@@ -37,17 +36,6 @@ fn spread(samples: &[f64]) -> [f64; 3] {
 
 fn figure(value: f64) -> String {
     format!("{value:.*}", [1.0, 10.0, 100.0].iter().filter(|&&bound| value < bound).count())
-}
-
-/// Runs `round` once, and again while another fits in `time`. Each round visits every case, so that a
-/// drift of the machine touches all alike.
-pub fn rounds(time: Duration, mut round: impl FnMut() -> Result<()>) -> Result<()> {
-    let (start, mut done) = (Instant::now(), 0);
-    while done == 0 || start.elapsed() / done * (done + 1) < time {
-        round()?;
-        done += 1;
-    }
-    Ok(())
 }
 
 impl Sheet {

@@ -1,16 +1,23 @@
 //! The blocking API.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use bellperson::Circuit;
+use blstrs::Scalar;
 
 use super::request::{Request, priority_of};
 use crate::backend::contract::Backend;
 use crate::config::Config;
+use crate::engine::policy::priority::Priority;
 use crate::engine::{Core, Handle, wide};
 use crate::error::Result;
 use crate::filecoin::{self, Kind, SectorSize};
+use crate::groth16::custom;
 use crate::numa::topology::Topology;
+use crate::r1cs::witness::Layout;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
 use crate::telemetry::outcome::{Progress, Proof};
@@ -19,8 +26,7 @@ use crate::telemetry::timeline::{Event, Subscription};
 
 /// A prover, with its threads and the parameters that it has loaded. Any number of threads may call it.
 ///
-/// Dropping it cancels the unfinished jobs, joins its threads and returns its memory. That waits for a
-/// circuit that is being compiled.
+/// Dropping it is a [`shutdown`](Self::shutdown) without grace. Either waits for a circuit that is being compiled.
 ///
 /// ```no_run
 /// use ringprover::filecoin::Input;
@@ -46,7 +52,9 @@ impl Engine {
     pub(crate) fn start_with(config: Config, wrap: impl Fn(Arc<dyn Backend>) -> Arc<dyn Backend>) -> Result<Self> {
         config.validate()?;
         // On other threads than the caller's, whose CPU mask and CUDA context are not ours to use or change.
-        let (topology, backends) = wide(|| (Topology::of_process(config.synthetic), crate::backend::open(&config)))?;
+        let cpus = &config.cpu_mask()?;
+        let (topology, backends) =
+            wide(cpus, || (Topology::of_cpus(cpus, config.synthetic), crate::backend::open(&config)))?;
         Core::start(config, topology, Box::new(Limits::of_process), backends?.into_iter().map(wrap).collect()).map(Self)
     }
 
@@ -61,7 +69,7 @@ impl Engine {
     /// Queues a job. Blocks while the queue is full, but an urgent job never waits for a lesser one's room.
     ///
     /// # Errors
-    /// If the request is malformed, or can never fit in memory.
+    /// If the request is malformed or can never fit in memory, if its deadline passes, or if the engine shuts down.
     pub fn submit(&self, request: impl Into<Request>) -> Result<Job> {
         self.0.submit(request.into().into_order(self.0.config())?).map(Job)
     }
@@ -79,6 +87,31 @@ impl Engine {
     /// `None` if they are not loaded, or if a job needs them.
     pub fn evict(&self, kind: Kind, size: SectorSize) -> Option<u64> {
         self.0.evict(&filecoin::circuit(kind, size, &self.0.config().parameter_dir).parameters())
+    }
+
+    /// [`preload`](Self::preload), for a circuit of one's own. Its values are not asked for.
+    ///
+    /// # Errors
+    /// Also if the circuit cannot be recorded, or the file was made for another.
+    pub fn preload_circuit<C>(&self, circuit: C, parameters: impl Into<PathBuf>, report: Report) -> Result<bool>
+    where
+        C: Circuit<Scalar> + Clone + Send + 'static,
+    {
+        let layout = |shape| Layout::of(&[custom::span(shape)]);
+        self.0.preload(custom::source(circuit, parameters.into()), Priority::Normal, layout, report)
+    }
+
+    /// [`evict`](Self::evict), for the circuit of any parameter file, named as its requests name it.
+    pub fn evict_circuit(&self, parameters: impl AsRef<Path>) -> Option<u64> {
+        self.0.evict(parameters.as_ref())
+    }
+
+    /// Stops the engine, and tells whether all its jobs ended within `grace`.
+    ///
+    /// Calls that wait for room in the queue, and all later ones, get [`Error::Cancelled`](crate::Error::Cancelled) at
+    /// once, and unfinished jobs when the time is up. It returns when the threads have ended and the parameters are freed.
+    pub fn shutdown(&self, grace: Duration) -> bool {
+        self.0.shutdown(grace)
     }
 
     /// What the engine is doing and holding. Answers at once.
@@ -110,7 +143,7 @@ impl fmt::Debug for Engine {
 
 /// A submitted request. Any number of threads may wait for it. Dropping it cancels it.
 #[must_use = "dropping a job cancels it"]
-pub struct Job(Handle);
+pub struct Job(pub(crate) Handle);
 
 impl Job {
     /// Its name in the timeline: its label or kind, `#`, and a number that is unique in its engine.
@@ -121,7 +154,7 @@ impl Job {
     /// Blocks until the result is there. It may be asked for again.
     ///
     /// # Errors
-    /// If the input is false, the parameters or the cards fail, or the job is cancelled.
+    /// If the input is false, the parameters or the cards fail, or the job is cancelled or expires.
     pub fn wait(&self) -> Result<Proof> {
         self.0.wait()
     }

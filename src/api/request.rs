@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bellperson::Circuit;
 use blstrs::Scalar;
@@ -22,6 +23,7 @@ pub struct Request {
     priority: Priority,
     label: Option<String>,
     heap_bytes: u64,
+    deadline: Option<Instant>,
 }
 
 enum Subject {
@@ -41,7 +43,7 @@ pub(super) fn priority_of(kind: Kind) -> Priority {
 impl From<Input> for Request {
     fn from(input: Input) -> Self {
         let priority = priority_of(input.kind());
-        Self { subject: Subject::Filecoin(Box::new(input)), priority, label: None, heap_bytes: 0 }
+        Self { subject: Subject::Filecoin(Box::new(input)), priority, label: None, heap_bytes: 0, deadline: None }
     }
 }
 
@@ -59,6 +61,7 @@ impl Request {
             priority: Priority::Normal,
             label: None,
             heap_bytes: 0,
+            deadline: None,
         }
     }
 
@@ -66,6 +69,12 @@ impl Request {
     /// as a `Vec`'s content, which the engine cannot see.
     pub fn heap_bytes(self, heap_bytes: u64) -> Self {
         Self { heap_bytes, ..self }
+    }
+
+    /// Ends the call with [`Error::Expired`](crate::Error::Expired) at this time, whether it is then waiting for room
+    /// in the queue, queued or running.
+    pub fn deadline(self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self }
     }
 
     /// Replaces the priority that the request has by its kind.
@@ -84,7 +93,8 @@ impl Request {
             Subject::Circuits(statement) => (None, statement?),
         };
         let (kept, kind) = (kind == Some(Kind::Winning), kind.map_or("custom", Kind::name));
-        Ok(Order { statement, priority: self.priority, kind, label: self.label, kept, heap_bytes: self.heap_bytes })
+        let Self { priority, label, heap_bytes, deadline, .. } = self;
+        Ok(Order { statement, priority, kind, label, kept, heap_bytes, deadline })
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a backend offers for making keys. Proving needs none of it.
 
-use blstrs::Scalar;
+use blstrs::{G1Projective, Scalar};
 
 use super::fault::Result;
 
@@ -25,8 +25,16 @@ pub trait Arithmetic: Send + Sync {
     /// The same in G2, 192 bytes each, in the standard encoding.
     fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()>;
 
+    /// The sum of each point of G1, in the native encoding, times its scalar.
+    fn g1_sum(&self, native: &[u8], scalars: &[Scalar]) -> Result<G1Projective>;
+
     /// Takes a copy of any number of points of G1, in the native encoding. Some may be the identity.
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>>;
+
+    /// Whether that copy of so many points lies in the host's memory.
+    fn copies_on_host(&self, _points: usize) -> bool {
+        true
+    }
 }
 
 /// A vector of points of G1 on a backend. Each call returns when its work is done.

@@ -62,6 +62,8 @@ pub struct Footprint {
     pub streamed_bytes: u64,
     /// The part of those that each partition reads. A batch reads the rest once.
     pub streamed_each_time: u64,
+    /// The most that each partition sends back of a vector that has no room on the card.
+    pub vector_bytes: u64,
     /// How many witnesses it can hold at once, staged or [`Deferred`].
     pub lanes: usize,
     /// The most partitions in one [`Key::sweep`]. If it is 1, no partition is deferred.
@@ -145,13 +147,17 @@ pub struct KeySizes {
 pub struct Tuned {
     /// Of this format.
     pub version: u32,
+    /// The model.
     pub card: String,
+    /// Its version.
     pub driver: String,
     /// A digest of the kernels.
     pub build: String,
+    /// One of the keys of `milliseconds`.
     pub choice: String,
     /// The times are for an MSM over 2 to this power of points.
     pub log_size: u32,
+    /// For each way of adding.
     pub milliseconds: std::collections::BTreeMap<String, f64>,
 }
 

@@ -1,5 +1,6 @@
 //! Every tunable, and the crate's one reader of the environment.
 
+pub(crate) mod crates;
 mod like;
 mod table;
 mod value;
@@ -11,8 +12,10 @@ use std::path::PathBuf;
 pub(crate) use self::like::Like;
 use self::table::TABLE;
 use crate::error::{Error, Result};
+use crate::numa::pin::{allowance, cpu_list, process_cpus};
 
 const PREFIX: &str = "RINGPROVER_";
+const PARAMETER_DIR: &str = "FIL_PROOFS_PARAMETER_CACHE";
 /// Variables that the build script reads, and that may still be set when the program runs.
 const BUILD_PREFIX: &str = "RINGPROVER_CUDA_";
 
@@ -117,6 +120,8 @@ pub struct Config {
     pub synth_threads: Option<usize>,
     /// `RINGPROVER_CPU_THREADS`: the threads of the CPU backend.
     pub cpu_threads: Option<usize>,
+    /// `RINGPROVER_CPUS`: the CPUs that the engine's threads may use. `None` is the mask of the process's first thread.
+    pub cpus: Option<Vec<u32>>,
     /// `RINGPROVER_NODES`: the NUMA nodes to use.
     pub nodes: Option<Vec<u32>>,
     /// `RINGPROVER_PIN`: whether threads are pinned to cores, and rings bound to nodes.
@@ -168,6 +173,7 @@ impl Default for Config {
             queue: None,
             synth_threads: None,
             cpu_threads: None,
+            cpus: None,
             nodes: None,
             pin: true,
             ring_slots: None,
@@ -196,7 +202,13 @@ impl Config {
     /// # Errors
     /// [`Error::Config`], naming the variable, if a value cannot be used.
     pub fn from_env() -> Result<Self> {
-        let config = Self::from_variables(std::env::vars_os())?;
+        let mut config = Self::from_variables(std::env::vars_os())?;
+        if !config.given.contains_key(PARAMETER_DIR)
+            && let Some(dir) = crates::parameter_dir()?
+        {
+            config.given.insert(PARAMETER_DIR, dir.display().to_string());
+            config.parameter_dir = dir;
+        }
         config.unknown.iter().for_each(|complaint| log::warn!("{complaint}"));
         Ok(config)
     }
@@ -257,6 +269,18 @@ impl Config {
                 Setting { name: row.name, value, origin, about: row.about }
             })
             .collect()
+    }
+
+    /// The CPUs that the engine's threads may use, ascending.
+    pub(crate) fn cpu_mask(&self) -> Result<Vec<usize>> {
+        let Some(wanted) = &self.cpus else { return Ok(process_cpus()) };
+        let (mut allowed, _) = allowance();
+        if let Some(cpu) = wanted.iter().find(|&&cpu| !allowed.contains(&(cpu as usize))) {
+            let problem = format!("the process may not use CPU {cpu}; choose among {}", cpu_list(allowed));
+            return Err(Error::Config { variable: "RINGPROVER_CPUS".to_owned(), problem });
+        }
+        allowed.retain(|&cpu| wanted.contains(&(cpu as u32)));
+        Ok(allowed)
     }
 
     /// Holds values that were assigned in code to the limits of those from the environment.

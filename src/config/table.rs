@@ -54,6 +54,8 @@ pub(super) const TABLE: &[Row] = &[
         "The synthesis threads on all nodes together. `auto` is one for each core that the GPU workers leave."),
     row!("RINGPROVER_CPU_THREADS", cpu_threads, Auto(Count(1, 1024)),
         "The threads of the CPU backend. `auto` is one for each CPU that the process may use."),
+    row!("RINGPROVER_CPUS", cpus, Auto(List),
+        "The CPUs that the engine's threads may use, such as `0-7,32-39`. `auto` is the mask of the process's first thread."),
     row!("RINGPROVER_NODES", nodes, Auto(List),
         "The NUMA nodes to use, such as `0-1`. `auto` takes all that the process may use."),
     row!("RINGPROVER_PIN", pin, SWITCH,

@@ -15,7 +15,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::backend::contract::{
-    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums,
+    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums, Tuned,
 };
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::{Fault, Result};
@@ -167,6 +167,14 @@ impl Backend for Faulty<Arc<dyn Backend>> {
         self.inner.register(region)
     }
 
+    fn tune(&self) -> Result<Option<Tuned>> {
+        self.inner.tune()
+    }
+
+    fn tuned(&self) -> Option<Tuned> {
+        self.inner.tuned()
+    }
+
     fn take_streamed(&self) -> u64 {
         self.inner.take_streamed()
     }
@@ -179,6 +187,10 @@ impl Backend for Faulty<Arc<dyn Backend>> {
 impl Key for Faulty<Box<dyn Key>> {
     fn is_derived(&self) -> bool {
         self.inner.is_derived()
+    }
+
+    fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
+        self.inner.host_copy()
     }
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {

@@ -1,21 +1,27 @@
 //! What this package's own program, benchmarks and tests need. It is no part of the API, and may change
 //! in any release.
 
+pub use super::example::{Example, share_test_parameters};
 pub use super::faulty::{Faults, INJECTED, Injected};
 #[cfg(feature = "cuda")]
 pub use super::self_test::check_streaming;
 pub use super::self_test::{check_backends, self_test};
 pub use super::suite::Suite;
-pub use super::toy::make_toy_parameters;
-pub use super::toy::{Mix, Toy};
+pub use super::toy::{Mix, Toy, make_toy_parameters, make_toy_parameters_on};
+pub use crate::api::compat::post::{read_sectors, unreadable};
 pub use crate::backend::cpu::open as open_cpu;
 #[cfg(feature = "cuda")]
 pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
+pub use crate::config::crates::require_usable as require_usable_crates;
+pub use crate::error::unwinding;
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
+pub use crate::filecoin::published::digest_of;
 pub use crate::filecoin::sample::{Variant, sample_variant, sample_window};
 pub use crate::filecoin::source::parameter_files;
+pub use crate::keys::inventory::{Item, inventory, parameter_files_in};
 pub use crate::keys::{
-    Condition, Finding, check_key_pair, check_parameters, derive_key, make_test_parameters, refused_keys,
+    Condition, Finding, check_key_pair, check_parameters, derive_key, import_key, is_test_folder, make_test_parameters,
+    published_files,
 };
 pub use crate::sys::files::{Draft, discard_drafts, make_folder, resolved};
 pub use crate::sys::heap::keep_no_reserve;
@@ -43,6 +49,11 @@ pub fn measuring_config() -> crate::error::Result<crate::config::Config> {
     Ok(config)
 }
 
+/// Whether Filecoin has published a file of this name.
+pub fn has_published_name(path: &std::path::Path) -> bool {
+    crate::filecoin::published::digest_for(path).is_some()
+}
+
 /// A size as it stands in a circuit's name, such as `32g`.
 pub fn short_name(size: crate::filecoin::SectorSize) -> &'static str {
     size.short_name()
@@ -51,6 +62,23 @@ pub fn short_name(size: crate::filecoin::SectorSize) -> &'static str {
 /// Counts a request that could not be read as a failed job, in the engine's status and metrics.
 pub fn count_refusal(engine: &crate::api::engine::Engine, kind: crate::filecoin::Kind, error: &crate::error::Error) {
     engine.0.count_refusal(kind.name(), error);
+}
+
+/// Whether `submit` would take this input without waiting.
+pub fn has_room(
+    engine: &crate::api::engine::Engine,
+    input: &crate::filecoin::Input,
+    priority: crate::Priority,
+) -> bool {
+    engine.0.has_room(priority, input.bytes())
+}
+
+/// Has `watcher` called with a job's result, perhaps on one of the engine's threads. It must not block.
+pub fn when_ended(
+    job: &crate::api::engine::Job,
+    watcher: impl FnOnce(&crate::error::Result<crate::Proof>) + Send + 'static,
+) {
+    job.0.when_ended(Box::new(watcher));
 }
 
 /// Whether the driver has given up every card, so that only a new process can prove again.
@@ -64,11 +92,6 @@ pub fn start_faulty(
     faults: &std::sync::Arc<Faults>,
 ) -> crate::error::Result<crate::api::engine::Engine> {
     crate::api::engine::Engine::start_with(config, |backend| crate::diagnostics::faulty::wrap(backend, faults))
-}
-
-/// Unloads any parameter file's circuit, unless a job needs it.
-pub fn evict(engine: &crate::api::engine::Engine, parameters: &std::path::Path) {
-    engine.0.evict(parameters);
 }
 
 /// Frees the timeline's events, which grow until there are 65,536 of them.

@@ -1,5 +1,6 @@
 //! What tests and measures the prover. Only the program and the tests build it.
 
+mod example;
 pub mod faulty;
 #[cfg(test)]
 pub mod fuzz;

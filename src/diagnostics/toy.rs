@@ -9,8 +9,10 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::backend;
+use crate::backend::arithmetic::Arithmetic;
+use crate::config::Config;
 use crate::error::Result;
-use crate::keys::setup;
+use crate::keys::{self, setup};
 use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::Compiled;
 use crate::r1cs::offsets::{Offsets, Steady};
@@ -44,8 +46,17 @@ pub struct Toy {
 
 /// Writes a toy circuit's parameters and its verifying key as `stem` with their extensions, and tells the two.
 pub fn make_toy_parameters(toy: Toy, stem: &Path) -> Result<[PathBuf; 2]> {
+    make_on(&*backend::cpu::open(1)?, toy, stem)
+}
+
+/// The same with the first device of some settings, for a large one.
+pub fn make_toy_parameters_on(config: &Config, toy: Toy, stem: &Path) -> Result<[PathBuf; 2]> {
+    make_on(&*keys::first_backend(config)?, toy, stem)
+}
+
+fn make_on(backend: &dyn Arithmetic, toy: Toy, stem: &Path) -> Result<[PathBuf; 2]> {
     let files = ["params", "vk"].map(|extension| stem.with_extension(extension));
-    setup::generate(&*backend::cpu::open(1)?, &toy.compiled()?, &files[0], &files[1], None, &silent)?;
+    setup::generate(backend, &toy.compiled()?, &files[0], &files[1], None, &silent)?;
     Ok(files)
 }
 

@@ -23,8 +23,10 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 pub use self::jobs::work::Order;
-use self::jobs::work::{Ticket, Work};
+use self::jobs::work::{Ticket, Watcher, Work};
 use self::key_cache::keys::Wanted;
 use self::key_cache::set::{SetId, Slots, Stage};
 use self::policy::order::Rank;
@@ -38,7 +40,7 @@ use crate::backend::contract::{Backend, DeviceInfo};
 use crate::config::{Bandwidth, Config};
 use crate::error::{Error, Result};
 use crate::groth16::job::CircuitSource;
-use crate::numa::pin::process_cpus;
+
 use crate::numa::topology::{Topology, node_of_pci_device};
 use crate::r1cs::compiled::Shape;
 use crate::r1cs::witness::Layout;
@@ -54,6 +56,8 @@ use crate::telemetry::timeline::{Cause, NO_JOB, Text, Timeline};
 const JOB_BYTES: u64 = 1 << 10;
 /// How often a preload passes on its loader's report.
 const REPORT_EVERY: Duration = Duration::from_millis(20);
+/// How long a shutdown waits for the timeline's last lines to be written.
+const LAST_LINES: Duration = Duration::from_secs(2);
 
 /// The plan for a machine with these devices.
 pub fn plan(topology: Topology, devices: &[DeviceInfo], config: &Config, limits: Limits) -> Result<ThreadPlan> {
@@ -71,7 +75,12 @@ pub struct Core {
     /// The queue's bytes, for ordinary jobs and for each urgent priority.
     queues: [Arc<Budget>; 3],
     requests: AtomicU64,
-    threads: Vec<JoinHandle<()>>,
+    threads: Mutex<Threads>,
+}
+
+#[derive(Default)]
+struct Threads {
+    workers: Vec<JoinHandle<()>>,
     timeline_writer: Option<JoinHandle<()>>,
 }
 
@@ -89,40 +98,34 @@ impl Core {
             );
         }
         let queues = plan.queue_limits().map(Budget::new);
-        let shared = Arc::new(Shared::new(config, plan, limits, backends));
+        let shared = Arc::new(Shared::new(config, plan, limits, backends)?);
         // From here on, an error drops `core`, which stops the threads that did start.
-        let mut core = Self {
-            shared: shared.clone(),
-            queues,
-            requests: AtomicU64::new(0),
-            threads: Vec::new(),
-            timeline_writer: None,
-        };
+        let mut core = Self { shared: shared.clone(), queues, requests: AtomicU64::new(0), threads: Mutex::default() };
+        let Threads { workers, timeline_writer } = core.threads.get_mut();
         if let Some(sink) = &shared.config.timeline {
-            core.timeline_writer =
-                Some(threads::spawn("timeline", process_cpus(), shared.telemetry.timeline.writer(sink)?)?);
+            *timeline_writer =
+                Some(threads::spawn("timeline", shared.anywhere.clone(), shared.telemetry.timeline.writer(sink)?)?);
         }
-        let settings = core.settings(shared.plan.gpu_workers, shared.plan.synth_threads, shared.config.bandwidth);
+        let settings = settings(&shared, shared.plan.gpu_workers, shared.plan.synth_threads, shared.config.bandwidth);
         shared.telemetry.emit(NO_JOB, Record::EngineStart(settings));
 
         let mut seat = |seat: &Seat, run: fn(&Shared, &Seat)| {
             let (name, cpus, shared, seat) = (&seat.name, shared.cpus(&seat.cpus), shared.clone(), seat.clone());
             threads::spawn(name, cpus, move || shared.supervise(|| run(&shared, &seat)))
-                .map(|thread| core.threads.push(thread))
+                .map(|thread| workers.push(thread))
         };
         shared.plan.synth.iter().try_for_each(|synth| seat(synth, synthesis::run))?;
         shared.plan.workers.iter().try_for_each(|worker| seat(worker, gpu::run))?;
-        core.threads.push(threads::spawn("keeper", process_cpus(), move || keeper::run(&shared))?);
+        workers.push(threads::spawn("keeper", shared.anywhere.clone(), move || keeper::run(&shared))?);
         Ok(core)
-    }
-
-    fn settings(&self, gpu_workers: usize, synth_threads: usize, bandwidth: Bandwidth) -> Settings {
-        let devices = &self.shared.devices;
-        Settings { has_cards: devices[0].is_card, devices: devices.len(), gpu_workers, synth_threads, bandwidth }
     }
 
     pub fn config(&self) -> &Config {
         &self.shared.config
+    }
+
+    pub fn plan(&self) -> &ThreadPlan {
+        &self.shared.plan
     }
 
     pub fn timeline(&self) -> &Timeline {
@@ -131,7 +134,7 @@ impl Core {
 
     /// Queues a job, first waiting for room in its priority's part of the queue.
     pub fn submit(&self, order: Order) -> Result<Handle> {
-        let Order { statement, priority, kind, label, kept, heap_bytes } = order;
+        let Order { statement, priority, kind, label, kept, heap_bytes, deadline } = order;
         let (shared, submitted) = (&self.shared, Instant::now());
         shared.step(|state| state.require_open())?;
         let (bytes, available) =
@@ -140,8 +143,10 @@ impl Core {
             let (what, remedy) = ("the request's input".to_owned(), "raise RINGPROVER_MEMORY".to_owned());
             return Err(Error::Memory { what, needed: bytes, available, remedy });
         }
-        let queue = Priority::URGENT.iter().filter(|&&urgent| priority >= urgent).count();
-        let (queued, waited) = self.queues[queue].reserve(bytes);
+        let (queued, waited) = self
+            .queue(priority)
+            .reserve(bytes, priority as u8, deadline)
+            .inspect_err(|error| self.count_refusal(kind, error))?;
         if waited {
             let during = During::since(submitted);
             shared.telemetry.emit(NO_JOB, Record::Wait { cause: Cause::Memory, thread: "caller", during });
@@ -155,9 +160,19 @@ impl Core {
             .telemetry
             .emit(&id, Record::JobStart { kind, circuit: &wanted.name, priority: priority.name(), partitions });
         let ticket = Arc::new(Ticket::new(id, Rank::new(priority, serial), kind, partitions, submitted));
-        let work = Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, queued };
+        let work =
+            Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, queued, deadline };
         shared.change(|state| state.enqueue(work, wanted, checks));
         Ok(Handle { ticket, shared: Arc::downgrade(shared) })
+    }
+
+    fn queue(&self, priority: Priority) -> &Arc<Budget> {
+        &self.queues[Priority::URGENT.iter().filter(|&&urgent| priority >= urgent).count()]
+    }
+
+    /// Whether a job of so many bytes would be queued without waiting.
+    pub fn has_room(&self, priority: Priority, bytes: usize) -> bool {
+        self.queue(priority).has_room(bytes as u64 + JOB_BYTES)
     }
 
     /// Counts a request that never became a job as one that failed.
@@ -178,24 +193,29 @@ impl Core {
         struct Visit<'a>(&'a Shared, SetId, Rank);
         impl Drop for Visit<'_> {
             fn drop(&mut self) {
-                self.0.change(|state| state.sets.leave(self.1, self.2, false));
+                self.0.change(|state| state.require_open().map(|()| state.sets.leave(self.1, self.2, false)).is_ok());
             }
         }
 
         let kept = priority == Priority::Critical;
         let rank = Rank::new(if kept { priority } else { Priority::Normal }, self.requests.fetch_add(1, Relaxed));
         let wanted = Wanted::new(source, kept, priority);
+        let is_single_span = wanted.cache_name.is_none();
         let id = self.shared.change(|state| state.join(wanted, rank));
         let _visit = Visit(&self.shared, id, rank);
         let (mut sized, mut told) = (false, None::<Loading>);
         loop {
-            let (shape, loading) = self.shared.step(|state| match state.sets[id].stage() {
-                Stage::Failed(fault) => Err(fault.clone().into()),
-                _ => state.require_open().map(|()| (state.sets[id].shape, state.sets[id].loading())),
-            })?;
+            let (shape, loading) = self.shared.until(|state| {
+                Some(match state.sets[id].stage() {
+                    Stage::Failed(fault) => Err(fault.clone()),
+                    _ => Ok((state.sets[id].shape, state.sets[id].loading())),
+                })
+            })??;
             let Some(loading) = loading else { return Ok(told.is_none()) };
             if let Some(layout) = shape.filter(|_| !sized).map(&layout) {
-                self.shared.change(|state| state.sets[id].accommodate(Slots { layout, is_single_span: false }));
+                self.shared.change(|state| {
+                    state.require_open().map(|()| state.sets[id].accommodate(Slots { layout, is_single_span }))
+                })?;
                 sized = true;
             }
             if told.as_ref() != Some(&loading) && !loading.stage.is_empty() {
@@ -229,7 +249,7 @@ impl Core {
         }
         self.shared.throttles.iter().for_each(|throttle| throttle.governor().set_mode(config.bandwidth));
         self.shared.change(|state| (state.active_synth, state.active_workers) = (threads, workers));
-        self.shared.telemetry.emit(NO_JOB, Record::Retune(self.settings(workers, threads, config.bandwidth)));
+        self.shared.telemetry.emit(NO_JOB, Record::Retune(settings(&self.shared, workers, threads, config.bandwidth)));
         Ok(())
     }
 
@@ -266,23 +286,48 @@ impl Core {
         status
     }
 
+    /// Takes no more jobs, gives those that it has some time, and then stops. Tells whether that time was enough.
+    pub fn shutdown(&self, grace: Duration) -> bool {
+        self.queues.iter().for_each(|queue| queue.close());
+        let (shared, end) = (&self.shared, Instant::now().checked_add(grace));
+        let has_drained = shared.bell.until_or(|| match shared.step(|state| state.jobs.iter().next().is_none()) {
+            false if end.is_none_or(|end| Instant::now() < end) => Err(end),
+            is_idle => Ok(is_idle),
+        });
+        shared.change(|state| state.close(&Error::Cancelled));
+        let mut threads = self.threads.lock();
+        // A thread's panic has been logged.
+        threads.workers.drain(..).for_each(|thread| _ = thread.join());
+        discard(shared.step(|state| state.sets.take_all()));
+        self.timeline().close();
+        if let Some(writer) = threads.timeline_writer.take() {
+            // Its lines may go to a pipe that nobody reads.
+            let patience = Instant::now() + LAST_LINES;
+            while !writer.is_finished() && Instant::now() < patience {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            let _ = writer.is_finished().then(|| writer.join());
+        }
+        has_drained
+    }
+
     pub fn metrics(&self) -> String {
         let budgets: Vec<_> = (self.shared.plan.nodes.iter().zip(&self.shared.throttles))
             .filter_map(|(node, throttle)| Some((node.id, throttle.governor().rate()?)))
             .collect();
-        self.shared.telemetry.metrics.encode(&self.status(), &budgets)
+        self.shared.telemetry.metrics.encode(&self.status(), &budgets, self.timeline().dropped())
     }
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
-        self.shared.change(|state| state.close(&Error::Cancelled));
-        // A thread's panic has been logged, and a destructor has nobody to tell.
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
-        discard(self.shared.step(|state| state.sets.take_all()));
-        self.timeline().close();
-        self.timeline_writer.take().map(JoinHandle::join);
+        self.shutdown(Duration::ZERO);
     }
+}
+
+fn settings(shared: &Shared, gpu_workers: usize, synth_threads: usize, bandwidth: Bandwidth) -> Settings {
+    let devices = &shared.devices;
+    Settings { has_cards: devices[0].is_card, devices: devices.len(), gpu_workers, synth_threads, bandwidth }
 }
 
 /// A job in an engine. Dropping it cancels the job.
@@ -304,6 +349,11 @@ impl Handle {
         self.ticket.wait(timeout).cloned()
     }
 
+    /// Has `watcher` called with the result, now or on the thread that ends the job.
+    pub fn when_ended(&self, watcher: Watcher) {
+        self.ticket.when_resolved(watcher);
+    }
+
     pub fn cancel(&self) -> bool {
         let cancel = |shared: Arc<Shared>| shared.step(|state| state.end(self.ticket.rank, Err(Error::Cancelled)));
         self.ticket.still_wanted().is_ok() && self.shared.upgrade().is_some_and(cancel)
@@ -317,6 +367,7 @@ impl Handle {
             Progress {
                 partitions,
                 proved: if is_proved { partitions } else { 0 },
+                percent: if is_proved { 100 } else { self.ticket.percent() },
                 started: true,
                 finished: true,
                 loading: None,

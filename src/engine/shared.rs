@@ -12,7 +12,7 @@ use super::policy::plan::{Seat, ThreadPlan};
 use super::state::State;
 use super::sync::bell::Bell;
 use super::sync::interlock::Interlock;
-use super::sync::threads::caught;
+use super::sync::threads::{caught, wide};
 use super::sync::throttle::Throttle;
 use crate::backend::contract::Backend;
 use crate::config::Config;
@@ -37,6 +37,8 @@ pub struct Shared {
     state: Mutex<State>,
     pub config: Config,
     pub plan: Arc<ThreadPlan>,
+    /// The CPUs of the threads that have no seat.
+    pub anywhere: Vec<usize>,
     pub limits: Gauge,
     pub devices: Vec<Device>,
     /// One for each node of the plan.
@@ -48,14 +50,20 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: Config, plan: ThreadPlan, limits: Gauge, backends: Vec<Arc<dyn Backend>>) -> Self {
+    pub fn new(
+        config: Config,
+        plan: ThreadPlan,
+        limits: Gauge,
+        backends: Vec<Arc<dyn Backend>>,
+    ) -> Result<Self, Error> {
         let plan = Arc::new(plan);
         let device = |backend: Arc<dyn Backend>| Device {
             is_card: backend.info().ordinal.is_some(),
             backend,
             interlock: Interlock::default(),
         };
-        Self {
+        Ok(Self {
+            anywhere: config.cpu_mask()?,
             state: Mutex::new(State::new(plan.clone(), &backends.iter().map(|b| b.info()).collect::<Vec<_>>())),
             devices: backends.into_iter().map(device).collect(),
             throttles: plan.nodes.iter().map(|_| Throttle::new(config.bandwidth)).collect(),
@@ -65,7 +73,7 @@ impl Shared {
             config,
             plan,
             limits,
-        }
+        })
     }
 
     /// Runs a step that says for itself whether others should be woken, and then what it left to be done.
@@ -106,6 +114,11 @@ impl Shared {
         self.bell.until(|| self.step(|state| state.require_open().map(|()| step(state)).transpose()))
     }
 
+    /// Runs `work` in a pool of its own on all the engine's CPUs.
+    pub fn wide<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+        wide(&self.anywhere, work)
+    }
+
     /// Runs one of the engine's threads. A panic that no job has caught may have lost a partition or left the state
     /// half changed. So it fails every job and every later call, where callers would otherwise wait for ever.
     pub fn supervise(&self, work: impl FnOnce()) {
@@ -131,7 +144,7 @@ impl Shared {
 
     /// The CPUs to confine one of the engine's threads to.
     pub fn cpus(&self, planned: &[usize]) -> Vec<usize> {
-        if self.config.pin { planned.to_vec() } else { crate::numa::pin::process_cpus() }
+        if self.config.pin { planned.to_vec() } else { self.anywhere.clone() }
     }
 }
 

@@ -1,9 +1,8 @@
 //! What crosses between C and Rust: statuses, bytes, strings and pointers.
 
 use std::ffi::{CStr, CString, c_char};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result, unwinding};
 
 /// How a call ended. Later versions may add values, so treat an unknown one as a failure.
 #[repr(i32)]
@@ -29,10 +28,12 @@ pub enum RingproverStatus {
     Io = 8,
     /// A proof does not verify.
     Unverified = 9,
-    /// The job was cancelled, or its engine was freed.
+    /// The job was cancelled, or its engine was shut down or freed.
     Cancelled = 10,
     /// A fault of the library.
     Internal = 11,
+    /// The job's deadline passed.
+    Expired = 12,
 }
 
 /// Bytes that the caller owns. They need to live only until the call returns.
@@ -77,16 +78,14 @@ fn status(error: &Error) -> RingproverStatus {
         Error::Io { .. } => RingproverStatus::Io,
         Error::Unverified(_) => RingproverStatus::Unverified,
         Error::Cancelled => RingproverStatus::Cancelled,
+        Error::Expired => RingproverStatus::Expired,
         Error::Internal(_) => RingproverStatus::Internal,
     }
 }
 
 /// Runs `call`, and turns its panic into an error.
 pub fn catch<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::Internal(text.unwrap_or("a panic").to_owned()))
-    })
+    unwinding(call).map_err(Error::Internal)?
 }
 
 /// Runs an entry point's body, and turns its error or its panic into a status and a message.
@@ -167,7 +166,7 @@ pub unsafe fn release<T: ?Sized>(pointer: *mut T) {
         // SAFETY: the caller vouches for the pointer.
         let handle = unsafe { Box::from_raw(pointer) };
         // A destructor has no way to report a failure.
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(handle)));
+        let _ = unwinding(|| drop(handle));
     }
 }
 

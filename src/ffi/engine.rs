@@ -1,14 +1,15 @@
 //! Engines and their jobs.
 
 use std::ffi::c_char;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::boundary::{
-    RingproverBuffer, RingproverStatus, c_string, catch, guard, output, release, required, slice, string,
+    RingproverBuffer, RingproverBytes, RingproverStatus, c_string, catch, guard, output, release, required, slice,
+    string,
 };
 use super::input::{self, RingproverInput};
-use crate::filecoin::SectorSize;
-use crate::{Config, Engine, Error, Job, Priority, Request, Result};
+use crate::filecoin::{self, SectorSize};
+use crate::{Config, Engine, Error, Job, Priority, Progress, Request, Result};
 
 /// Critical for WinningPoSt, high for WindowPoSt, and normal for the rest.
 pub const RINGPROVER_PRIORITY_DEFAULT: i32 = 0;
@@ -48,6 +49,8 @@ pub struct RingproverProgress {
     pub started: bool,
     /// Whether the result is there.
     pub finished: bool,
+    /// An estimate of the work that is done, which also moves within a partition.
+    pub percent: u8,
 }
 
 fn request(input: &RingproverInput, priority: i32) -> Result<Request> {
@@ -90,6 +93,31 @@ pub unsafe extern "C" fn ringprover_engine_start(
 pub unsafe extern "C" fn ringprover_engine_free(engine: *mut RingproverEngine) {
     // SAFETY: the header's rules for handles.
     unsafe { release(engine) }
+}
+
+/// Takes no more jobs, gives the unfinished ones `grace_ms` and then cancels them, and answers whether that was time
+/// enough. Other threads may be in calls on the engine, which all return. It must still be freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringprover_engine_shutdown(engine: *const RingproverEngine, grace_ms: u64) -> bool {
+    // SAFETY: the header's rules for handles.
+    catch(|| Ok(unsafe { required(engine, "engine") }?.0.shutdown(Duration::from_millis(grace_ms)))).unwrap_or(false)
+}
+
+/// `ringprover_verify`, with the keys in the engine's own parameter folder.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringprover_engine_verify(
+    engine: *const RingproverEngine,
+    input: *const RingproverInput,
+    proof: RingproverBytes,
+    message: *mut *mut c_char,
+) -> RingproverStatus {
+    // SAFETY: the header's rules for pointers.
+    unsafe {
+        guard(message, || {
+            let (config, input) = (required(engine, "engine")?.0.0.config(), &required(input, "input")?.0);
+            input::verdict(filecoin::verify_with(config, input, slice(proof.data, proof.length, "proof")?)?)
+        })
+    }
 }
 
 /// Loads a circuit's parameters ahead of its first proof. `kind` is one of RINGPROVER_KIND_*.
@@ -156,11 +184,28 @@ pub unsafe extern "C" fn ringprover_submit(
     job: *mut *mut RingproverJob,
     message: *mut *mut c_char,
 ) -> RingproverStatus {
+    // SAFETY: the same pointers, under the same rules.
+    unsafe { ringprover_submit_within(engine, input, priority, -1, job, message) }
+}
+
+/// `ringprover_submit`, with a deadline this many milliseconds from now, or none if that is negative. Past it, this
+/// call or the job ends with RINGPROVER_STATUS_EXPIRED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringprover_submit_within(
+    engine: *const RingproverEngine,
+    input: *const RingproverInput,
+    priority: i32,
+    deadline_ms: i64,
+    job: *mut *mut RingproverJob,
+    message: *mut *mut c_char,
+) -> RingproverStatus {
+    let deadline = u64::try_from(deadline_ms).ok().and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
     // SAFETY: the header's rules for pointers.
     unsafe {
         guard(message, || {
             let job = output(job, "job")?;
             let request = request(required(input, "input")?, priority)?;
+            let request = deadline.into_iter().fold(request, Request::deadline);
             *job = Box::into_raw(Box::new(RingproverJob(required(engine, "engine")?.0.submit(request)?)));
             Ok(())
         })
@@ -207,7 +252,8 @@ pub unsafe extern "C" fn ringprover_job_cancel(job: *const RingproverJob) -> boo
 pub unsafe extern "C" fn ringprover_job_progress(job: *const RingproverJob) -> RingproverProgress {
     // SAFETY: the header's rules for handles.
     let now = catch(|| Ok(unsafe { required(job, "job") }?.0.progress())).unwrap_or_default();
-    RingproverProgress { partitions: now.partitions, proved: now.proved, started: now.started, finished: now.finished }
+    let Progress { partitions, proved, started, finished, percent, .. } = now;
+    RingproverProgress { partitions, proved, started, finished, percent }
 }
 
 /// Cancels the job if it is unfinished, and frees the handle. NULL is allowed.

@@ -141,8 +141,11 @@ pub unsafe extern "C" fn ringprover_verify(
     // SAFETY: the header's rules for pointers.
     unsafe {
         guard(message, || {
-            let holds = filecoin::verify(&required(input, "input")?.0, slice(proof.data, proof.length, "proof")?)?;
-            if holds { Ok(()) } else { Err(Error::Unverified("Filecoin's verifier refuses it".to_owned())) }
+            verdict(filecoin::verify(&required(input, "input")?.0, slice(proof.data, proof.length, "proof")?)?)
         })
     }
+}
+
+pub(super) fn verdict(holds: bool) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Unverified("Filecoin's verifier refuses it".to_owned())) }
 }

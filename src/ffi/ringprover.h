@@ -72,10 +72,12 @@ enum RingproverStatus
   RINGPROVER_STATUS_IO = 8,
   // A proof does not verify.
   RINGPROVER_STATUS_UNVERIFIED = 9,
-  // The job was cancelled, or its engine was freed.
+  // The job was cancelled, or its engine was shut down or freed.
   RINGPROVER_STATUS_CANCELLED = 10,
   // A fault of the library.
   RINGPROVER_STATUS_INTERNAL = 11,
+  // The job's deadline passed.
+  RINGPROVER_STATUS_EXPIRED = 12,
 };
 #ifndef __cplusplus
 typedef int32_t RingproverStatus;
@@ -106,6 +108,14 @@ typedef struct RingproverSetting {
   const char *value;
 } RingproverSetting;
 
+// Bytes that the caller owns. They need to live only until the call returns.
+typedef struct RingproverBytes {
+  // May be NULL if `length` is 0.
+  const uint8_t *data;
+  // The number of bytes.
+  size_t length;
+} RingproverBytes;
+
 // How far a job has come.
 typedef struct RingproverProgress {
   // The job's partitions.
@@ -116,15 +126,9 @@ typedef struct RingproverProgress {
   bool started;
   // Whether the result is there.
   bool finished;
+  // An estimate of the work that is done, which also moves within a partition.
+  uint8_t percent;
 } RingproverProgress;
-
-// Bytes that the caller owns. They need to live only until the call returns.
-typedef struct RingproverBytes {
-  // May be NULL if `length` is 0.
-  const uint8_t *data;
-  // The number of bytes.
-  size_t length;
-} RingproverBytes;
 
 // An input by its parts. Zero it, and then set what the kind needs.
 typedef struct RingproverRequest {
@@ -182,6 +186,16 @@ RingproverStatus ringprover_engine_start(const struct RingproverSetting *setting
 // NULL is allowed.
 void ringprover_engine_free(struct RingproverEngine *engine);
 
+// Takes no more jobs, gives the unfinished ones `grace_ms` and then cancels them, and answers whether that was time
+// enough. Other threads may be in calls on the engine, which all return. It must still be freed.
+bool ringprover_engine_shutdown(const struct RingproverEngine *engine, uint64_t grace_ms);
+
+// `ringprover_verify`, with the keys in the engine's own parameter folder.
+RingproverStatus ringprover_engine_verify(const struct RingproverEngine *engine,
+                                          const struct RingproverInput *input,
+                                          struct RingproverBytes proof,
+                                          char **message);
+
 // Loads a circuit's parameters ahead of its first proof. `kind` is one of RINGPROVER_KIND_*.
 RingproverStatus ringprover_engine_preload(const struct RingproverEngine *engine,
                                            int32_t kind,
@@ -205,6 +219,15 @@ RingproverStatus ringprover_submit(const struct RingproverEngine *engine,
                                    int32_t priority,
                                    struct RingproverJob **job,
                                    char **message);
+
+// `ringprover_submit`, with a deadline this many milliseconds from now, or none if that is negative. Past it, this
+// call or the job ends with RINGPROVER_STATUS_EXPIRED.
+RingproverStatus ringprover_submit_within(const struct RingproverEngine *engine,
+                                          const struct RingproverInput *input,
+                                          int32_t priority,
+                                          int64_t deadline_ms,
+                                          struct RingproverJob **job,
+                                          char **message);
 
 // Waits for the job's result, without limit if `timeout_ms` is negative. When the time runs out it gives
 // RINGPROVER_STATUS_PENDING and no message. A result may be collected more than once.

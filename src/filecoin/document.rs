@@ -13,7 +13,7 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use super::post::MAX_SECTORS;
 use super::request::{KIND_NAMES, SubmitRequest};
 use super::spelling::{AnyCase, Base64, Label, Spelling};
-use super::wire::{self, Commit, List, Node, SizedProofs, UntypedCommit};
+use super::wire::{self, Commit, List, Node, SectorProof, SizedProofs, UntypedCommit};
 use crate::error::{Error, Result};
 
 /// Room for a non-interactive 64 GiB C1 output in a wrapper, in a request, in UTF-16.
@@ -39,6 +39,8 @@ pub enum Document {
     Wrapper { content: Vec<u8>, sector: Option<u64>, size: u64 },
     /// A `SubmitProofRequest`.
     Request { request: Box<SubmitRequest>, has_miner: bool },
+    /// A PoRep from Curio's snark market.
+    Market { commit: Box<Commit>, miner: Option<u64>, sector: Option<u64> },
     /// A Snap's vanilla proofs alone.
     SnapProofs(Vec<Vec<u8>>),
 }
@@ -49,8 +51,15 @@ impl Document {
         if bytes.len() > MAX_BYTES {
             return Err(bad(format!("has {} bytes, and at most {MAX_BYTES} are read", bytes.len())));
         }
+        if is_of_post(bytes) {
+            return Err(incomplete_post("is one sector's raw vanilla proof", "its base64"));
+        }
         // bincode starts with the number of partitions, in eight bytes.
         if matches!(bytes, [1..=u8::MAX, 0, 0, 0, 0, 0, 0, 0, ..]) {
+            // It ends in the seed and the ticket. Some sealers give the file its length before they write it.
+            if bytes.ends_with(&[0; 64]) {
+                return Err(Error::Input("the C1 output is unfinished, as it ends in zeros; run C1 again".to_owned()));
+            }
             return Ok(Self::Untyped(wire::from_bincode(bytes).map_err(bad)?));
         }
         if let Some((_, name, command)) = PACKED.iter().find(|(start, ..)| bytes.starts_with(start)) {
@@ -72,7 +81,11 @@ impl Document {
                 serde_json::from_slice::<AnyCase<Keys>>(text).map_err(malformed)?.0.into_document().map_err(bad)
             }
             _ if text.trim_ascii_start().starts_with(b"[") => {
-                Ok(Self::SnapProofs(decoded(serde_json::from_slice(text).map_err(malformed)?)))
+                let proofs = decoded(serde_json::from_slice(text).map_err(malformed)?);
+                match proofs.iter().any(|proof| is_of_post(proof)) {
+                    true => Err(incomplete_post("is a list of vanilla proofs", "this list")),
+                    false => Ok(Self::SnapProofs(proofs)),
+                }
             }
             [] => Err(bad("is empty".to_owned())),
             _ => {
@@ -81,6 +94,19 @@ impl Document {
             }
         }
     }
+}
+
+/// Whether bytes are a sector's vanilla proof for a PoSt. Those have one list of openings, after a number and a node.
+fn is_of_post(bytes: &[u8]) -> bool {
+    bytes.get(40..48) == Some(&1u64.to_le_bytes()) && wire::from_bincode::<SectorProof>(bytes).is_ok()
+}
+
+fn incomplete_post(what: &str, content: &str) -> Error {
+    Error::Input(format!(
+        "the input {what} of a PoSt, without its randomness and type; write a JSON object with {content} in \
+         \"vanilla_proofs\": [...], and with \"proof_kind\" (3 for Window, 4 for Winning), \"registered_proof\", \"miner_id\" \
+         and \"randomness\" in base64"
+    ))
 }
 
 /// What stands round an error. A column alone is little help in a line of many megabytes.
@@ -131,6 +157,53 @@ struct Keys {
     comm_r_old: Option<Base64>,
     comm_r_new: Option<Base64>,
     comm_d_new: Option<Base64>,
+
+    /// A job of Curio's snark market has these.
+    #[serde(rename = "SectorID")]
+    market_sector: Option<MarketSector>,
+    #[serde(rename = "PoRep")]
+    market_porep: Option<Box<AnyCase<Keys>>>,
+    #[serde(rename = "Snap")]
+    market_snap: Option<MarketSnap>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, rename_all_fields = "PascalCase")]
+enum MarketSector {
+    Whole {
+        miner: u64,
+        number: u64,
+    },
+    /// Other files use that key for other things.
+    Other(de::IgnoredAny),
+}
+
+#[derive(Deserialize)]
+struct MarketSnap {
+    #[serde(rename = "ProofType")]
+    proof_type: u64,
+    old_r: Node,
+    new_r: Node,
+    new_d: Node,
+    #[serde(rename = "Proofs")]
+    proofs: List<Base64, MAX_SECTORS>,
+}
+
+impl From<MarketSnap> for Document {
+    fn from(snap: MarketSnap) -> Self {
+        let [comm_r_old, comm_r_new, comm_d_new] = [snap.old_r, snap.new_r, snap.new_d].map(Vec::from);
+        let (registered_proof, vanilla_proofs) = (snap.proof_type, decoded(snap.proofs));
+        let request = SubmitRequest {
+            proof_kind: 2,
+            registered_proof,
+            vanilla_proofs,
+            comm_r_old,
+            comm_r_new,
+            comm_d_new,
+            ..SubmitRequest::default()
+        };
+        Self::Request { request: Box::new(request), has_miner: false }
+    }
 }
 
 impl Spelling for Keys {
@@ -145,6 +218,8 @@ impl Keys {
             ("submit", self.submit.is_some()),
             ("Phase1Out", self.wrapped.is_some()),
             ("proof_kind", self.proof_kind.is_some()),
+            ("PoRep", self.market_porep.is_some()),
+            ("Snap", self.market_snap.is_some()),
             ("a sealed sector's vanilla_proofs", is_commit),
         ];
         let mut found = forms.into_iter().filter(|&(_, is_there)| is_there);
@@ -153,6 +228,19 @@ impl Keys {
         }
         if let Some(request) = self.submit {
             return request.0.into_document();
+        }
+        if let Some(snap) = self.market_snap {
+            return Ok(snap.into());
+        }
+        if let Some(porep) = self.market_porep {
+            let Document::Commit(commit) = porep.0.into_document()? else {
+                return Err("has no C1 output in PoRep".to_owned());
+            };
+            let (miner, sector) = match self.market_sector {
+                Some(MarketSector::Whole { miner, number }) => (Some(miner), Some(number)),
+                _ => (None, None),
+            };
+            return Ok(Document::Market { commit, miner, sector });
         }
         if let Some(Base64(content)) = self.wrapped {
             let (sector, size) = (number("SectorNum", &self.wrapped_sector)?, number("SectorSize", &self.sector_size)?);

@@ -42,7 +42,7 @@ impl Input {
     pub const MAX_BYTES: usize = document::MAX_BYTES;
 
     /// Reads a file's content: a C1 output as JSON, in its wrapper or as bincode; a `SubmitProofRequest` in
-    /// protobuf's JSON mapping; or the JSON list of a Snap's vanilla proofs.
+    /// protobuf's JSON mapping; a job of Curio's snark market; or the JSON list of a Snap's vanilla proofs.
     ///
     /// `miner` and `sector` replace what the file says. A file without a miner is taken to be miner 1000's.
     pub fn parse(bytes: &[u8], miner: Option<u64>, sector: Option<u64>) -> Result<Self> {
@@ -51,6 +51,12 @@ impl Input {
                 request.miner_id = miner.unwrap_or(if has_miner { request.miner_id } else { DEFAULT_MINER });
                 Self::from_fields(*request, sector)
             }
+            Document::Market { commit, miner: own, sector: number } => Self::from_commit(
+                Document::Commit(commit),
+                miner.or(own).unwrap_or(DEFAULT_MINER),
+                sector.or(number),
+                None,
+            ),
             Document::SnapProofs(proofs) => Ok(Snap::from_proofs(&proofs)?.into()),
             document => Self::from_commit(document, miner.unwrap_or(DEFAULT_MINER), sector, None),
         }
@@ -146,6 +152,11 @@ impl Input {
         self.vanilla().partitions()
     }
 
+    /// The memory that it holds.
+    pub(crate) fn bytes(&self) -> usize {
+        self.vanilla().bytes()
+    }
+
     pub(super) fn vanilla(&self) -> &dyn Vanilla {
         match &*self.proofs {
             Proofs::PoRep(porep) => &**porep,
@@ -166,8 +177,7 @@ impl Input {
     /// The sector is `sector`, or else the wrapper's, or else `fallback`.
     fn from_commit(document: Document, miner: u64, sector: Option<u64>, fallback: Option<u64>) -> Result<Self> {
         let owner = || {
-            let missing =
-                || Error::Input("the C1 output comes without a SectorNum; give its sector's number (--sector)".into());
+            let missing = || Error::Input("the C1 output comes without a SectorNum; give its sector's number".into());
             sector.or(fallback).map(|sector| (prover_id(miner), sector)).ok_or_else(missing)
         };
         match document {
@@ -181,7 +191,7 @@ impl Input {
                 }
                 Self::from_commit(inner, miner, sector.or(number), fallback)?.of_size("SectorSize", size)
             }
-            Document::Request { .. } | Document::SnapProofs(_) => {
+            Document::Request { .. } | Document::Market { .. } | Document::SnapProofs(_) => {
                 Err(Error::Input("what should be a C1 output is another kind of input; send C1's result".to_owned()))
             }
         }

@@ -148,6 +148,11 @@ impl FromStr for SectorSize {
     }
 }
 
+/// A circuit as Curio's daemon spells it, such as `wpost-32g`.
+pub fn circuit_name(kind: Kind, size: SectorSize) -> String {
+    format!("{}-{}", ["porep", "snap", "wpost", "winning"][kind as usize], size.short_name())
+}
+
 /// By their numbers on the chain.
 #[rustfmt::skip]
 pub(super) const SEAL_TYPES: [RegisteredSealProof; 20] = {
@@ -172,7 +177,7 @@ pub(super) const UPDATE_TYPES: [RegisteredUpdateProof; 5] = {
 
 /// By their numbers on the chain.
 #[rustfmt::skip]
-pub(crate) const POST_TYPES: [RegisteredPoStProof; 15] = {
+pub const POST_TYPES: [RegisteredPoStProof; 15] = {
     use RegisteredPoStProof::*;
     [
         StackedDrgWinning2KiBV1, StackedDrgWinning8MiBV1, StackedDrgWinning512MiBV1, StackedDrgWinning32GiBV1,

@@ -1,6 +1,7 @@
 //! Filecoin's proofs: their inputs, Filecoin's own verifier, and samples.
 
 mod document;
+mod faults;
 mod gadgets;
 mod input;
 mod kind;
@@ -11,6 +12,8 @@ mod post;
 pub(crate) mod published;
 mod request;
 pub(crate) mod sample;
+#[cfg(any(test, feature = "cli"))]
+pub(crate) mod sizes;
 mod snap;
 pub(crate) mod source;
 mod spelling;
@@ -24,11 +27,12 @@ mod wire;
 
 pub use input::Input;
 pub(crate) use kind::POST_TYPES;
+pub(crate) use kind::circuit_name;
 pub use kind::{Kind, SectorSize, prover_id};
 pub(crate) use porep::aggregate::write_test_key as write_test_aggregation_key;
 pub(crate) use porep::aggregate::{Aggregator, key_path as aggregation_key_path};
 pub use request::SubmitRequest;
 pub use sample::sample;
 pub(crate) use source::{circuit, layout, parameter_files};
-pub use verify::verify;
 pub(crate) use verify::verify_allowing;
+pub use verify::{verify, verify_with};

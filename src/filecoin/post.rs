@@ -4,7 +4,6 @@
 //! to each sector, and repeats the last one to fill the partition. Winning gives each of its one sector's
 //! leaves a slot.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -15,6 +14,7 @@ use filecoin_proofs::{PoStType, SectorShapeBase};
 use filecoin_proofs_api::RegisteredPoStProof;
 use storage_proofs_post::fallback::{PublicParams, generate_leaf_challenge, get_challenge_index};
 
+use super::faults::Faults;
 use super::gadgets::merkle::{Climber, Path, Position, Tree};
 use super::gadgets::poseidon::BINARY;
 use super::gadgets::{Discard, Sink, inputs, values};
@@ -98,7 +98,7 @@ pub struct Sector {
     encoded: Vec<u8>,
 }
 
-/// A decoded [`Sector`], whose paths have the right shape, open the right leaves and name its root.
+/// A decoded [`Sector`], whose paths have the right shape and name its root.
 pub struct Opened {
     pub number: u64,
     pub comm_r: Scalar,
@@ -118,9 +118,6 @@ impl Slot {
         &self.sector.paths[self.range.clone()]
     }
 }
-
-/// The first problem of each bad sector.
-type Faults = BTreeMap<u64, String>;
 
 /// A PoSt request.
 #[derive(Clone)]
@@ -157,32 +154,29 @@ impl PoSt {
         }
         let is_nameless = |proof: &[u8]| proof.len() < size_of::<u64>() || proof.iter().all(|&byte| byte == 0);
         let nameless: Vec<_> = (0..count).filter(|&index| is_nameless(&proofs[index])).collect();
-        if !nameless.is_empty() {
-            return Err(Error::Input(format!(
-                "the vanilla proofs at positions {nameless:?} are empty or zeroed, and name no sector; generate them \
-                 again, or declare their sectors skipped"
-            )));
-        }
         // One that is cut inside its commitment fails its check, with the other bad sectors.
         let sector = |encoded: Vec<u8>| {
             let head = wire::from_bincode(&encoded).or_else(|_| wire::from_bincode(&encoded).map(|n| (n, [0; 32])));
             head.map(|(number, comm_r)| Sector { number, comm_r, encoded }).map_err(Error::Internal)
         };
-        let sectors: Vec<_> = proofs.into_iter().map(sector).collect::<Result<_>>()?;
+        let sectors: Vec<_> =
+            proofs.into_iter().filter(|proof| !is_nameless(proof)).map(sector).collect::<Result<_>>()?;
         if let Some([before, after]) = sectors.array_windows().find(|[before, after]| before.number >= after.number) {
             return Err(Error::Input(format!(
                 "sector {} follows sector {}, and no verifier would accept that; send each sector once, in ascending order",
                 after.number, before.number
             )));
         }
-        Ok(Self {
-            scheme,
-            randomness,
-            prover,
-            first_partition: partition.unwrap_or(0) as usize,
-            sectors,
-            last_slot: Arc::default(),
-        })
+        let first_partition = partition.unwrap_or(0) as usize;
+        let post = Self { scheme, randomness, prover, first_partition, sectors, last_slot: Arc::default() };
+        if nameless.is_empty() {
+            return Ok(post);
+        }
+        // It cannot be proved, so its other sectors are checked now, and one error lists them all.
+        let mut faults = Faults::new(post.scheme.kind);
+        post.write_slots_noting(&mut Discard, 0..post.filled(), &mut faults)?;
+        post.acquit(&mut faults);
+        Err(faults.with_nameless(&nameless))
     }
 
     /// A slot's sector, and its place among that sector's slots. Slots count across this request's partitions.
@@ -196,7 +190,8 @@ impl PoSt {
         self.scheme.challenged(self.randomness, self.sectors[sector].number, position)
     }
 
-    fn open(&self, sector: usize) -> Result<Opened, String> {
+    /// Also tells whether it opens the challenged leaves. That is no fault of the sector's, so it comes apart.
+    fn open(&self, sector: usize) -> Result<(Opened, bool), String> {
         let named = |problem| format!("its proof {problem}");
         let proof: SectorProof = wire::from_bincode(&self.sectors[sector].encoded).map_err(named)?;
         let (leaves, Some(openings)) = (self.challenged(sector), proof.openings.0.first()) else {
@@ -208,13 +203,14 @@ impl PoSt {
         let [comm_r, comm_c, comm_r_last] =
             [proof.comm_r, openings.comm_c, openings.comm_r_last].map(|node| wire::scalar(&node).map_err(named));
         let comm_r_last = comm_r_last?;
-        let paths = openings.paths.0.iter().zip(leaves).enumerate().map(|(index, (path, leaf))| {
+        let paths = openings.paths.0.iter().enumerate().map(|(index, path)| {
             let path = path.path(Tree::Replica(self.scheme.size.depth()));
-            (path.and_then(|path| path.expect(leaf, comm_r_last).map(|()| path)))
+            (path.and_then(|path| path.expect(path.index, comm_r_last).map(|()| path)))
                 .map_err(|problem| format!("path {index} {problem}"))
         });
-        let paths = paths.collect::<Result<_, _>>()?;
-        Ok(Opened { number: proof.number, comm_r: comm_r?, comm_c: comm_c?, comm_r_last, paths })
+        let paths: Vec<_> = paths.collect::<Result<_, _>>()?;
+        let is_challenged = paths.iter().map(|path| path.index).eq(leaves);
+        Ok((Opened { number: proof.number, comm_r: comm_r?, comm_c: comm_c?, comm_r_last, paths }, is_challenged))
     }
 
     /// Decodes some slots, and leaves out those whose sectors it adds to `faults`.
@@ -223,13 +219,18 @@ impl PoSt {
         for (index, place) in slots.map(|slot| self.locate(slot)) {
             let number = self.sectors[index].number;
             let sector = match decoded.last() {
-                _ if faults.contains_key(&number) => continue,
+                _ if faults.is_bad(number) => continue,
                 Some(last) if last.sector.number == number => Ok(last.sector.clone()),
-                _ => self.open(index).map(Arc::new),
+                _ => self.open(index).map(|(opened, is_challenged)| {
+                    if !is_challenged {
+                        faults.misled(index);
+                    }
+                    Arc::new(opened)
+                }),
             };
             match sector {
                 Ok(sector) => decoded.push(Slot { sector, range: place * paths..(place + 1) * paths }),
-                Err(problem) => drop(faults.insert(number, problem)),
+                Err(problem) => faults.bad(number, problem),
             }
         }
         decoded
@@ -237,15 +238,42 @@ impl PoSt {
 
     /// All the slots of a partition.
     pub fn slots(&self, partition: usize) -> Result<Vec<Slot>> {
-        let (mut faults, count) = (Faults::new(), self.scheme.slots());
+        let (mut faults, count) = (Faults::new(self.scheme.kind), self.scheme.slots());
         let slots = self.decode(partition * count..(partition + 1) * count, &mut faults);
-        verdict(faults).map(|()| slots)
+        faults.verdict().map(|()| slots)
     }
 
     /// The variables of `FallbackPoStCircuit` for some slots. It goes on after a bad sector, to find them all.
     fn write_slots<S: Sink>(&self, sink: &mut S, slots: Range<usize>) -> Result<()> {
-        let (mut faults, mut climber) = (Faults::new(), Climber::default());
-        for group in self.decode(slots, &mut faults).chunks(self.scheme.grouping().0) {
+        let mut faults = Faults::new(self.scheme.kind);
+        self.write_slots_noting(sink, slots, &mut faults)?;
+        self.acquit(&mut faults);
+        faults.verdict()
+    }
+
+    /// Clears each bad sector whose proof holds as one of another size or kind.
+    fn acquit(&self, faults: &mut Faults) {
+        let Self { scheme: Scheme { kind, size, .. }, randomness, prover, .. } = *self;
+        faults.acquit(|number| {
+            let sector = &self.sectors[self.sectors.binary_search_by_key(&number, |sector| sector.number).ok()?];
+            let others =
+                SectorSize::ALL.iter().flat_map(|size| [size.winning_type(), size.window_type()].map(Scheme::new));
+            others
+                .filter(|other| (other.kind, other.size) != (kind, size))
+                .find(|other| {
+                    let (scheme, sectors, mut faults) = (other.clone(), vec![sector.clone()], Faults::new(other.kind));
+                    let alone =
+                        Self { scheme, randomness, prover, first_partition: 0, sectors, last_slot: Arc::default() };
+                    alone.write_slots_noting(&mut Discard, 0..alone.filled(), &mut faults).is_ok()
+                        && !faults.is_bad(number)
+                })
+                .map(|other| (other.kind, other.size))
+        });
+    }
+
+    fn write_slots_noting<S: Sink>(&self, sink: &mut S, slots: Range<usize>, faults: &mut Faults) -> Result<()> {
+        let mut climber = Climber::default();
+        for group in self.decode(slots, faults).chunks(self.scheme.grouping().0) {
             if sink.stopped() {
                 return Err(Error::Cancelled);
             }
@@ -257,28 +285,23 @@ impl PoSt {
                 sink.values(&[comm_r_last, comm_c]);
                 sink.public(comm_r);
                 if commitments.write(sink, nth) != comm_r {
-                    faults.entry(number).or_insert_with(|| "its comm_r is not the hash of its roots".to_owned());
+                    faults.bad(number, "its comm_r is not the hash of its roots".to_owned());
                 }
                 for (index, path) in slot.paths().iter().enumerate() {
                     sink.value(path.leaf);
                     if let Err(problem) = climber.write(sink, nth * slot.range.len() + index, path, Position::Own) {
-                        faults.entry(number).or_insert_with(|| format!("path {} {problem}", slot.range.start + index));
+                        faults.bad(number, format!("path {} {problem}", slot.range.start + index));
                     }
                 }
             }
         }
-        verdict(faults)
+        Ok(())
     }
 
     /// The slots that are not padding.
     fn filled(&self) -> usize {
         self.sectors.len() * self.scheme.slots_per_sector()
     }
-}
-
-fn verdict(faults: Faults) -> Result<()> {
-    let Some((number, problem)) = faults.first_key_value() else { return Ok(()) };
-    Err(Error::BadSectors { sectors: faults.keys().copied().collect(), reason: format!("sector {number}: {problem}") })
 }
 
 impl Vanilla for PoSt {
@@ -323,7 +346,7 @@ impl Vanilla for PoSt {
         let (mut inputs, mut leaves) = (Vec::with_capacity(slots * (1 + paths)), Vec::new());
         for (index, place) in (partition * slots..(partition + 1) * slots).map(|slot| self.locate(slot)) {
             let Sector { number, comm_r, .. } = &self.sectors[index];
-            let bad = |problem| Error::BadSectors { sectors: vec![*number], reason: format!("its comm_r {problem}") };
+            let bad = |problem| Error::Input(format!("the comm_r of sector {number} {problem}"));
             if place == 0 {
                 leaves = self.challenged(index);
             }

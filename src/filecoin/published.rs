@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
 use super::kind::SectorSize;
+use crate::config::crates;
 use crate::error::{Error, Result};
 use crate::groth16::params::ParamFile;
 use crate::sys::files::Stamp;
@@ -52,10 +53,17 @@ pub fn digest_of(path: &Path, mut file: &File) -> Result<Digest> {
 /// Decides on a key that is not the published one. Where it may be used, it gets one warning.
 pub fn admit_test_key(path: &Path, size: SectorSize, is_allowed: bool) -> Result<()> {
     static WARNED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    if size.is_real() && !is_allowed {
+    let is_forbidden = crates::require_published_keys()?;
+    if is_forbidden || (size.is_real() && !is_allowed) {
+        let test = if is_forbidden {
+            "unset FIL_PROOFS_VERIFY_PRODUCTION_PARAMS"
+        } else {
+            "set RINGPROVER_TEST_PARAMETERS=allow"
+        };
         let problem = format!(
             "it is not the key that Filecoin has published, so the network would reject its proofs; remove it and run \
-             `lotus fetch-params {size}`, or for a test, set RINGPROVER_TEST_PARAMETERS=allow"
+             {}, or for a test, {test}",
+            fetch_command(size)
         );
         return Err(Error::Parameters { path: path.to_owned(), problem });
     }
@@ -68,10 +76,20 @@ pub fn admit_test_key(path: &Path, size: SectorSize, is_allowed: bool) -> Result
     Ok(())
 }
 
+fn fetch_command(size: SectorSize) -> String {
+    format!("`ringprover params fetch` or `lotus fetch-params {size}`")
+}
+
+/// The name under which a file of this name is published on IPFS.
+pub fn cid_for(path: &Path) -> Option<&'static str> {
+    let name = path.file_name()?.to_str()?;
+    Some(&PARAMETERS.get(name).or_else(|| SRS_PARAMETERS.get(name))?.cid)
+}
+
 /// Opens one of Filecoin's key files. If it is missing, the error says where to get it.
 pub fn open(path: &Path, size: SectorSize) -> Result<File> {
     File::open(path).map_err(|error| {
-        let fetch = format!("download it with `lotus fetch-params {size}`");
+        let fetch = format!("download it with {}", fetch_command(size));
         let problem = match error.kind() {
             io::ErrorKind::NotFound if size.is_real() => {
                 format!("not found; {fetch}, or point FIL_PROOFS_PARAMETER_CACHE at its folder")
@@ -90,7 +108,8 @@ pub fn open(path: &Path, size: SectorSize) -> Result<File> {
 pub fn verifying_key(path: &Path, size: SectorSize, is_allowed: bool) -> Result<VerifyingKey<Bls12>> {
     let mut bytes = Vec::new();
     open(path, size)?.read_to_end(&mut bytes).map_err(|error| Error::io(path, "read it", &error))?;
-    if size.is_real() && !matches(path, blake2b_simd::blake2b(&bytes).as_bytes()) {
+    if (size.is_real() || crates::require_published_keys()?) && !matches(path, blake2b_simd::blake2b(&bytes).as_bytes())
+    {
         admit_test_key(path, size, is_allowed)?;
     }
     VerifyingKey::read(&bytes[..]).map_err(|error| Error::damaged(path, format!("it is no verifying key ({error})")))

@@ -1,6 +1,8 @@
 //! Filecoin's own verifier.
 
 use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::path::Path;
 
 use bellperson::groth16::aggregate::AggregateProof;
 use bellperson::groth16::{Proof, VerifyingKey, prepare_verifying_key, verify_proof};
@@ -15,15 +17,15 @@ use super::porep::aggregate::Aggregator;
 use super::post::PoSt;
 use super::vanilla::Vanilla;
 use super::{published, source};
-use crate::config::Config;
+use crate::config::{Config, crates};
 use crate::error::{Error, Result};
+use crate::sys::files::resolved;
 
 const PROOF_BYTES: usize = 192;
 
 /// Whether Filecoin's verifier accepts `proof` for what `input` claims.
 ///
-/// Filecoin's crates take the `.vk` file from the folder that `FIL_PROOFS_PARAMETER_CACHE` named when
-/// the process first used them, and keep it. A non-interactive PoRep may be aggregated or not.
+/// The `.vk` file is in the folder that their settings name, and Filecoin's crates keep it once they have read it. A non-interactive PoRep may be aggregated or not.
 ///
 /// # Errors
 /// If the key is missing or damaged, or the proof has the wrong length. At 32 and 64 GiB also if Filecoin has not
@@ -32,19 +34,44 @@ pub fn verify(input: &Input, proof: &[u8]) -> Result<bool> {
     verify_allowing(input, proof, Config::test_parameters_from_env()?)
 }
 
+/// [`verify`], with the parameter folder and the rule for test keys of `config`.
+///
+/// Filecoin's crates cannot be given a second folder. For one that is not theirs, or if they cannot run, the proof goes to bellperson's verifier,
+/// which their calls end in, with the public inputs that this crate computes.
+///
+/// # Errors
+/// As [`verify`].
+pub fn verify_with(config: &Config, input: &Input, proof: &[u8]) -> Result<bool> {
+    verify_in(&config.parameter_dir, input, proof, config.test_parameters)
+}
+
 /// [`verify`], with `test_parameters` in place of that variable.
 pub fn verify_allowing(input: &Input, proof: &[u8], test_parameters: bool) -> Result<bool> {
-    let dir = parameter_cache_dir();
+    verify_in(&crates::parameter_dir()?.unwrap_or(Config::default().parameter_dir), input, proof, test_parameters)
+}
+
+fn verify_in(dir: &Path, input: &Input, proof: &[u8], test_parameters: bool) -> Result<bool> {
+    // They also take an exclusive lock on the key, which NFS refuses.
+    let can_lock =
+        |file: &Path| File::open(file).is_ok_and(|file| !matches!(file.try_lock(), Err(TryLockError::Error(_))));
+    let key_file = source::circuit(input.kind(), input.size(), dir).parameters().with_extension("vk");
+    let is_theirs =
+        crates::require_usable().is_ok() && resolved(dir) == resolved(&parameter_cache_dir()) && can_lock(&key_file);
+    let inputs = || (0..input.partitions()).map(|at| input.vanilla().public_inputs(at)).collect::<Result<Vec<_>>>();
     // The crates would write a missing key into the folder, and would not name a damaged one.
-    let key_file = source::circuit(input.kind(), input.size(), &dir).parameters().with_extension("vk");
     let vk = published::verifying_key(&key_file, input.size(), test_parameters)?;
     let (partitions, expected) = (input.partitions(), input.partitions() * PROOF_BYTES);
-    if matches!(&*input.proofs, Proofs::PoRep(porep) if porep.scheme.is_non_interactive()) && proof.len() != expected {
-        Aggregator::open(&dir, input.size(), partitions, test_parameters)?;
-        let mut rest = proof;
-        let count = AggregateProof::<Bls12>::read(&mut rest).map(|aggregate| aggregate.tmipp.gipa.nproofs as usize);
-        if count.ok() != Some(partitions.next_power_of_two()) || !rest.is_empty() {
+    if let Proofs::PoRep(porep) = &*input.proofs
+        && porep.scheme.is_non_interactive()
+        && proof.len() != expected
+    {
+        let (aggregator, mut rest) = (Aggregator::open(dir, input.size(), partitions, test_parameters)?, proof);
+        let is_whole = |it: &AggregateProof<Bls12>| it.tmipp.gipa.nproofs as usize == partitions.next_power_of_two();
+        let Some(aggregate) = AggregateProof::read(&mut rest).ok().filter(|it| is_whole(it) && rest.is_empty()) else {
             return Ok(false);
+        };
+        if !is_theirs {
+            return Ok(aggregator.verifies(&vk, porep.public.comm_r, &aggregate, &inputs()?));
         }
     } else if proof.len() != expected {
         return Err(Error::Input(format!(
@@ -58,6 +85,7 @@ pub fn verify_allowing(input: &Input, proof: &[u8], test_parameters: bool) -> Re
     }
 
     let verdict = match &*input.proofs {
+        _ if !is_theirs => verify_partitions(&vk, proof, &inputs()?),
         Proofs::PoRep(porep) => verify_porep(porep, &vk, proof),
         Proofs::PoSt(post) => verify_post(post, &vk, proof),
         Proofs::Snap(snap) => {
@@ -65,8 +93,10 @@ pub fn verify_allowing(input: &Input, proof: &[u8], test_parameters: bool) -> Re
             update::verify_empty_sector_update_proof(snap.scheme.size.update_type(), proof, old, new, data)
         }
     };
-    verdict
-        .map_err(|error| Error::Input(format!("Filecoin's verifier cannot judge the proof ({error:#}); check its key")))
+    verdict.map_err(|error| Error::Parameters {
+        path: key_file,
+        problem: format!("Filecoin's verifier cannot judge the proof with it ({error:#})"),
+    })
 }
 
 fn verify_porep(porep: &PoRep, vk: &VerifyingKey<Bls12>, proof: &[u8]) -> anyhow::Result<bool> {

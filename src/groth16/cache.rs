@@ -74,7 +74,7 @@ fn tidy(cache_dir: &Path) {
     let is_ours = |path: &PathBuf| {
         let ending = path.extension().unwrap_or_default();
         ["circuit", "derived", "deriving", "rejected"].iter().any(|ours| ending == *ours)
-            || path.ends_with("demo-parameters")
+            || ["demo-parameters", "lotus-calls"].iter().any(|folder| path.ends_with(folder))
             || (ending == "json" && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"card-")))
     };
     let entries = fs::read_dir(cache_dir).into_iter().flatten().flatten().map(|entry| entry.path());

@@ -8,10 +8,10 @@ use blstrs::Scalar;
 use parking_lot::Mutex;
 
 use super::job::{CircuitSource, Statement};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unwinding};
 use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::{Compiled, Shape};
-use crate::r1cs::synth::{Synthesis, erase, write_witness};
+use crate::r1cs::synth::{Synthesis, erase, path_of_row, write_witness};
 use crate::r1cs::witness::{Span, WitnessWriter};
 use crate::sys::progress::Report;
 
@@ -30,6 +30,20 @@ where
 /// A circuit, whose values are not needed, and its parameter file.
 pub fn source(circuit: impl Circuit<Scalar> + Clone + Send + 'static, parameters: PathBuf) -> Arc<dyn CircuitSource> {
     Arc::new(Source { circuit: maker(circuit), parameters })
+}
+
+/// A whole witness, of which any variable may be a value.
+pub fn span(shape: Shape) -> Span {
+    Span { inputs: shape.inputs - 1, aux: shape.aux, values: shape.aux }
+}
+
+/// Runs the caller's code, whose errors and panics are the caller's.
+fn blamed<T>(circuit: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    match unwinding(work) {
+        Ok(Err(Error::Input(problem))) => Err(Error::Input(format!("{circuit}: {problem}"))),
+        Ok(result) => result,
+        Err(text) => Err(Error::Input(format!("{circuit} panicked in its own code: {text}"))),
+    }
 }
 
 /// Gives a fresh copy of a circuit, since synthesis consumes it.
@@ -55,7 +69,7 @@ impl CircuitSource for Source {
     }
 
     fn compile(&self, report: Report) -> Result<Compiled> {
-        compile((self.circuit)(), report)
+        blamed("the circuit", || compile((self.circuit)(), report))
     }
 }
 
@@ -80,11 +94,26 @@ impl Statement for Custom {
     }
 
     fn spans(&self, shape: Shape) -> Vec<Span> {
-        vec![Span { inputs: shape.inputs - 1, aux: shape.aux, values: shape.aux }]
+        vec![span(shape)]
     }
 
     fn synthesize(&self, partition: usize, _span: usize, writer: &mut WitnessWriter) -> Result<()> {
-        write_witness(self.circuits[partition](), writer)
+        blamed(&self.name_partition(partition), || {
+            write_witness(self.circuits[partition](), writer).and_then(|()| writer.check())
+        })
+    }
+
+    fn may_spawn(&self) -> bool {
+        true
+    }
+
+    fn name_partition(&self, partition: usize) -> String {
+        format!("circuit {partition} of the request")
+    }
+
+    fn name_row(&self, partition: usize, row: usize) -> String {
+        let path = unwinding(|| path_of_row(self.circuits[partition](), row)).ok().flatten();
+        path.map_or_else(|| format!("constraint {row}"), |path| format!("constraint {row}, {path:?}"))
     }
 
     fn public_inputs(&self, _partition: usize) -> Result<Option<Vec<Scalar>>> {

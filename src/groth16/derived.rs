@@ -5,6 +5,7 @@
 //! Version 1 is for [`Offsets::boolean`]. Version 2 holds any others.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -43,6 +44,11 @@ pub fn path(cache_dir: &Path, parameters: &ParamFile, circuit: &Compiled) -> Pat
     if second.exists() { second } else { first.path(cache_dir) }
 }
 
+/// How the names of the derived keys of a verifying key begin.
+pub fn name_prefix(vk_digest: &[u8]) -> String {
+    format!("key-{}-", hex::encode(&vk_digest[..16]))
+}
+
 /// What a derived key belongs to, which also fixes its name and its layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Binding {
@@ -68,8 +74,8 @@ impl Binding {
 
     /// The key's place in a cache.
     pub fn path(&self, cache_dir: &Path) -> PathBuf {
-        let (key, circuit) = (hex::encode(&self.vk_digest[..16]), hex::encode(&self.circuit_digest[..8]));
-        cache_dir.join(format!("key-{key}-{circuit}{}.derived", if self.offsets.is_some() { "-v2" } else { "" }))
+        let (key, circuit) = (name_prefix(&self.vk_digest), hex::encode(&self.circuit_digest[..8]));
+        cache_dir.join(format!("{key}{circuit}{}.derived", if self.offsets.is_some() { "-v2" } else { "" }))
     }
 
     /// The file's first bytes.
@@ -121,8 +127,17 @@ pub struct DerivedFile {
 impl DerivedFile {
     /// Opens the file, and checks that it is whole and belongs to these parameters and this circuit.
     pub fn open(path: &Path, parameters: &ParamFile, circuit: &Compiled) -> Result<Self> {
+        Self::of(files::open_trusted(path), path, parameters, circuit)
+    }
+
+    /// The same for a file from anyone, whose points must then be checked.
+    pub fn open_foreign(path: &Path, parameters: &ParamFile, circuit: &Compiled) -> Result<Self> {
+        Self::of(File::open(path), path, parameters, circuit)
+    }
+
+    fn of(file: io::Result<File>, path: &Path, parameters: &ParamFile, circuit: &Compiled) -> Result<Self> {
         let failed = |error| Error::io(path, "read the derived key", &error);
-        let file = files::open_trusted(path).map_err(failed)?;
+        let file = file.map_err(failed)?;
         let (mut header, length) = ([0; HEADER_BYTES], file.metadata().map_err(failed)?.len());
         file.read_exact_at(&mut header[..HEADER_BYTES.min(length as usize)], 0).map_err(failed)?;
         let offsets = header.strip_prefix(VERSION_2).and_then(<[u8]>::first_chunk).copied();

@@ -50,7 +50,7 @@ pub trait CircuitSource: Send + Sync {
 ///
 /// The engine runs every check, then synthesises and proves each partition, verifies it against
 /// [`public_inputs`](Self::public_inputs), and calls [`finish`](Self::finish). Checks and spans run on
-/// several threads at once. When one fails with [`BadSectors`](crate::Error::BadSectors), the other
+/// several threads at once. When one finds the input at fault, the other
 /// checks, or the other spans of that partition, still run, and their failures are merged.
 pub trait Statement: Send + Sync {
     /// The circuit of every partition.
@@ -78,6 +78,21 @@ pub trait Statement: Send + Sync {
 
     /// Writes one span of one partition.
     fn synthesize(&self, partition: usize, span: usize, writer: &mut WitnessWriter) -> Result<()>;
+
+    /// Whether [`synthesize`](Self::synthesize) may start threads or rayon's tasks, which then get all the engine's CPUs.
+    fn may_spawn(&self) -> bool {
+        false
+    }
+
+    /// A partition, for a message.
+    fn name_partition(&self, partition: usize) -> String {
+        format!("partition {partition}")
+    }
+
+    /// A row of a partition, for a message.
+    fn name_row(&self, _partition: usize, row: usize) -> String {
+        format!("constraint {row}")
+    }
 
     /// What a verifier would take as a partition's inputs, without the constant one. `None` where only
     /// the witness defines them.

@@ -2,6 +2,8 @@
 
 mod check;
 pub mod derive;
+pub mod import;
+pub mod inventory;
 pub mod setup;
 #[cfg(test)]
 mod tests;
@@ -74,10 +76,11 @@ fn require_test_folder(dir: &Path) -> Result<()> {
     Err(Error::Input(format!("{} {found}, and test keys never go there; use a folder of their own", dir.display())))
 }
 
-/// The keys for real sectors in the parameter folder that the settings refuse, each as the error that a job would get.
+/// The keys in the parameter folder that the settings refuse, each as the error that a job would get.
 pub fn refused_keys(config: &Config) -> Vec<Error> {
     let (dir, allowed) = (&config.parameter_dir, config.test_parameters);
-    let sizes = SectorSize::ALL.iter().filter(|size| size.is_real());
+    let is_strict = crate::config::crates::require_published_keys().unwrap_or(true);
+    let sizes = SectorSize::ALL.iter().filter(|size| size.is_real() || is_strict);
     let sources = sizes.flat_map(|&size| Kind::ALL.iter().map(move |&kind| filecoin::circuit(kind, size, dir)));
     let lists = sources.filter_map(|source| source.admit(&source.open().ok()?, allowed).err());
     // `setup porep 2KiB` writes a SnarkPack key too, which only matters beside a real sector's files.
@@ -88,11 +91,38 @@ pub fn refused_keys(config: &Config) -> Vec<Error> {
 
 /// Compiles the circuit and derives its key from the parameter file, both into the cache, and tells where the key is.
 pub fn derive_key(config: &Config, (kind, size): (Kind, SectorSize), report: Report) -> Result<PathBuf> {
-    let source = filecoin::circuit(kind, size, &config.parameter_dir);
+    derive_for(config, &*filecoin::circuit(kind, size, &config.parameter_dir), report)
+}
+
+/// The same for any circuit.
+pub fn derive_for(config: &Config, source: &dyn CircuitSource, report: Report) -> Result<PathBuf> {
     let parameters = source.open()?;
     let backend = first_backend(config)?;
+    let (circuit, offsets) = compiled(config, source, report)?;
+    let terms = derive::Terms { memory: config.memory, ..derive::Terms::default() };
+    derive::derive_with(terms, &*backend, &parameters, (&circuit, &offsets), &config.cache_dir, report)
+}
+
+/// Checks anyone's derived key against the parameter file, puts it in the cache, and tells where.
+pub fn import_key(config: &Config, (kind, size): (Kind, SectorSize), file: &Path, report: Report) -> Result<PathBuf> {
+    let source = filecoin::circuit(kind, size, &config.parameter_dir);
+    let (parameters, backend) = (source.open()?, first_backend(config)?);
     let (circuit, offsets) = compiled(config, &*source, report)?;
-    derive::derive(&*backend, &parameters, (&circuit, &offsets), &config.cache_dir, report)
+    let import = || import::import(&*backend, &parameters, (&circuit, &offsets), (file, &config.cache_dir), report);
+    backend::cpu::Pool::start("rp-import", 0)?.install(import)
+}
+
+/// Whether `setup` has made test keys in a folder.
+pub fn is_test_folder(dir: &Path) -> bool {
+    dir.join(WARNING_FILE).exists()
+}
+
+/// The published files that proving a circuit needs, each with its name on IPFS and its digest.
+pub fn published_files(kind: Kind, size: SectorSize, dir: &Path) -> Vec<(PathBuf, &'static str, [u8; 16])> {
+    let [lists, key] = parameter_files(kind, size, dir);
+    let files =
+        [key].into_iter().chain((kind == Kind::PoRep).then(|| filecoin::aggregation_key_path(dir))).chain([lists]);
+    files.filter_map(|file| Some((file.clone(), published::cid_for(&file)?, published::digest_for(&file)?))).collect()
 }
 
 /// A circuit, and the offsets for its derived key.
@@ -103,7 +133,8 @@ fn compiled(config: &Config, source: &dyn CircuitSource, report: Report) -> Resu
     Ok((circuit, offsets))
 }
 
-fn first_backend(config: &Config) -> Result<Arc<dyn Arithmetic>> {
+/// The first card, or the CPU.
+pub fn first_backend(config: &Config) -> Result<Arc<dyn Arithmetic>> {
     backend::open_as(config, |device| device as _)?
         .into_iter()
         .next()

@@ -167,6 +167,16 @@ impl Compiled {
         self.instances.iter().map(own).collect::<Option<_>>().expect("an item for each variable")
     }
 
+    /// The host memory that it takes.
+    pub fn heap_bytes(&self) -> u64 {
+        let matrices = self.blocks.iter().flat_map(|block| &block.matrices).map(|matrix| {
+            let code_bytes = if matches!(matrix.codes, Codes::Narrow(_)) { 2 } else { 4 };
+            4 * matrix.starts.len() + (4 + code_bytes) * matrix.columns.len()
+        });
+        let imports = self.instances.iter().map(|instance| 4 * instance.imports.len());
+        (matrices.chain(imports).sum::<usize>() + size_of_val(&self.coefficients[..])) as u64
+    }
+
     /// What A and B take on a card, or a little more.
     pub fn matrix_bytes(&self) -> usize {
         let bytes = |matrix: &Matrix| 4 * matrix.starts.len() + 8 * matrix.columns.len() + matrix.columns.len() / 16;

@@ -23,13 +23,26 @@ pub fn write_witness(synthesis: Synthesis, writer: &mut WitnessWriter) -> Result
     if writer.stopped() {
         return Err(Error::Cancelled);
     }
-    result.map_err(|error| Error::Input(format!("the circuit's witness cannot be computed: {error}")))
+    result.map_err(|error| Error::Input(format!("its witness cannot be computed: {error}")))
 }
 
 /// Runs a circuit's gadgets into a recorder, without asking for any value.
 pub(super) fn record(synthesis: Synthesis, recorder: &mut Recorder, on_rows: &(dyn Fn(usize) + Sync)) -> Result<()> {
     synthesis(&mut Synthesizer::with(Mode::Record(recorder, on_rows)))
-        .map_err(|error| Error::Input(format!("the circuit cannot be recorded: {error}")))
+        .map_err(|error| Error::Input(format!("it cannot be recorded: {error}")))
+}
+
+/// The namespaces and the annotation of a row, joined by slashes. The rows for the inputs have none.
+pub fn path_of_row(synthesis: Synthesis, row: usize) -> Option<String> {
+    let mut search = Search { rows_before: row, path: Vec::new(), found: None };
+    synthesis(&mut Synthesizer::with(Mode::Search(&mut search))).ok()?;
+    search.found
+}
+
+struct Search {
+    rows_before: usize,
+    path: Vec<String>,
+    found: Option<String>,
 }
 
 /// Records a circuit's rows or writes its witness. The choice is made at run time, so that a circuit's
@@ -44,6 +57,7 @@ enum Mode<'a> {
     /// With a function that is told the number of rows now and then.
     Record(&'a mut Recorder, &'a (dyn Fn(usize) + Sync)),
     Witness(&'a mut (dyn Sink + Send)),
+    Search(&'a mut Search),
 }
 
 /// A [`WitnessWriter`] without its lifetime.
@@ -85,6 +99,7 @@ impl ConstraintSystem<Scalar> for Synthesizer<'_> {
     {
         match &mut self.mode {
             Mode::Record(recorder, _) => recorder.private(),
+            Mode::Search(_) => {}
             Mode::Witness(sink) => {
                 if !sink.private(value()?) {
                     return Err(std::io::Error::from(std::io::ErrorKind::Interrupted).into());
@@ -103,13 +118,14 @@ impl ConstraintSystem<Scalar> for Synthesizer<'_> {
     {
         match &mut self.mode {
             Mode::Record(recorder, _) => recorder.public(),
+            Mode::Search(_) => {}
             Mode::Witness(sink) => sink.public(value()?),
         }
         self.inputs += 1;
         Ok(Variable(Index::Input(self.inputs - 1)))
     }
 
-    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, a: LA, b: LB, c: LC)
+    fn enforce<A, AR, LA, LB, LC>(&mut self, name: A, a: LA, b: LB, c: LC)
     where
         A: FnOnce() -> AR,
         AR: Into<String>,
@@ -123,22 +139,31 @@ impl ConstraintSystem<Scalar> for Synthesizer<'_> {
             if recorder.rows().is_multiple_of(1 << 16) {
                 on_rows(recorder.rows());
             }
+        } else if let Mode::Search(search) = &mut self.mode {
+            if search.rows_before == 0 {
+                search.found = Some([&search.path[..], &[name().into()]].concat().join("/"));
+            }
+            search.rows_before = search.rows_before.wrapping_sub(1);
         }
     }
 
-    fn push_namespace<NR, N>(&mut self, _: N)
+    fn push_namespace<NR, N>(&mut self, name: N)
     where
         NR: Into<String>,
         N: FnOnce() -> NR,
     {
-        if let Mode::Record(recorder, _) = &mut self.mode {
-            recorder.enter();
+        match &mut self.mode {
+            Mode::Record(recorder, _) => recorder.enter(),
+            Mode::Search(search) => search.path.push(name().into()),
+            Mode::Witness(_) => {}
         }
     }
 
     fn pop_namespace(&mut self) {
-        if let Mode::Record(recorder, _) = &mut self.mode {
-            recorder.leave();
+        match &mut self.mode {
+            Mode::Record(recorder, _) => recorder.leave(),
+            Mode::Search(search) => _ = search.path.pop(),
+            Mode::Witness(_) => {}
         }
     }
 

@@ -231,8 +231,8 @@ impl<'a> WitnessWriter<'a> {
         self.stopped
     }
 
-    /// Ends the span, which must have been written exactly.
-    pub fn finish(mut self) -> Result<()> {
+    /// Whether exactly the span has been written.
+    pub fn check(&self) -> Result<()> {
         if self.stopped {
             return Err(Error::Cancelled);
         }
@@ -243,6 +243,12 @@ impl<'a> WitnessWriter<'a> {
                 self.next, self.end
             )));
         }
+        Ok(())
+    }
+
+    /// Ends the span, which must have been written exactly.
+    pub fn finish(mut self) -> Result<()> {
+        self.check()?;
         if self.is_last {
             let Padding { copies, variables, values } = self.padding;
             let header = [self.aux_values.start, copies, variables, values];

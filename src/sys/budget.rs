@@ -1,10 +1,15 @@
 //! Byte reservations that return themselves.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-/// A number of bytes that are lent out, first come, first served.
+use crate::error::{Error, Result};
+
+/// A number of bytes that are lent out: by priority, and then in the order of asking.
 pub struct Budget {
     limit: u64,
     books: Mutex<Books>,
@@ -14,9 +19,10 @@ pub struct Budget {
 #[derive(Default)]
 struct Books {
     used: u64,
-    /// Each caller draws a ticket and waits until it is served.
+    /// Each caller draws a ticket, and waits until it is the first in line.
     tickets: u64,
-    serving: u64,
+    line: BTreeSet<(Reverse<u8>, u64)>,
+    is_closed: bool,
 }
 
 impl Budget {
@@ -26,19 +32,50 @@ impl Budget {
     }
 
     /// Waits until `bytes` fit, and tells whether it had to. More than the limit is lent when nothing else is.
-    pub fn reserve(self: &Arc<Self>, bytes: u64) -> (Reservation, bool) {
+    pub fn reserve(
+        self: &Arc<Self>,
+        bytes: u64,
+        priority: u8,
+        deadline: Option<Instant>,
+    ) -> Result<(Reservation, bool)> {
         let mut books = self.books.lock();
-        let ticket = books.tickets;
+        let (ticket, mut waited) = ((Reverse(priority), books.tickets), false);
         books.tickets += 1;
-        let mut waited = false;
-        while books.serving != ticket || (books.used > 0 && books.used + bytes > self.limit) {
+        books.line.insert(ticket);
+        let result = loop {
+            if books.is_closed {
+                break Err(Error::Cancelled);
+            } else if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                break Err(Error::Expired);
+            } else if books.line.first() == Some(&ticket) && self.fits(&books, bytes) {
+                books.used += bytes;
+                break Ok((Reservation { budget: self.clone(), bytes }, waited));
+            }
             waited = true;
-            self.changed.wait(&mut books);
-        }
-        books.serving += 1;
-        books.used += bytes;
+            match deadline {
+                Some(deadline) => _ = self.changed.wait_until(&mut books, deadline),
+                None => self.changed.wait(&mut books),
+            }
+        };
+        books.line.remove(&ticket);
         self.changed.notify_all();
-        (Reservation { budget: self.clone(), bytes }, waited)
+        result
+    }
+
+    /// Whether `bytes` would be lent at once.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        let books = self.books.lock();
+        books.line.is_empty() && self.fits(&books, bytes)
+    }
+
+    fn fits(&self, books: &Books, bytes: u64) -> bool {
+        books.used == 0 || books.used.saturating_add(bytes) <= self.limit
+    }
+
+    /// Refuses those who wait, and all who come later.
+    pub fn close(&self) {
+        self.books.lock().is_closed = true;
+        self.changed.notify_all();
     }
 
     /// The bytes that are lent out.
@@ -49,8 +86,7 @@ impl Budget {
     /// The callers that are waiting.
     #[cfg(test)]
     pub fn waiting(&self) -> u64 {
-        let books = self.books.lock();
-        books.tickets - books.serving
+        self.books.lock().line.len() as u64
     }
 }
 
@@ -81,16 +117,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_small_request_does_not_pass_a_large_one() {
+    fn a_small_request_does_not_pass_a_large_one_unless_it_has_priority() {
         let budget = Budget::new(100);
-        let (held, waited) = budget.reserve(60);
+        let (held, waited) = budget.reserve(60, 0, None).unwrap();
         assert!(!waited);
         let order = Mutex::new(Vec::new());
         thread::scope(|scope| {
-            for (place, bytes) in [(1, 500), (2, 10)] {
+            for (place, bytes, priority) in [(1, 500, 0), (2, 10, 0), (3, 100, 1)] {
                 let (budget, order) = (&budget, &order);
                 scope.spawn(move || {
-                    let (_reservation, waited) = budget.reserve(bytes);
+                    let (_reservation, waited) = budget.reserve(bytes, priority, None).unwrap();
                     order.lock().push((budget.used(), waited));
                 });
                 while budget.waiting() < place {
@@ -99,6 +135,6 @@ mod tests {
             }
             drop(held);
         });
-        assert_eq!((order.into_inner(), budget.used()), (vec![(500, true), (10, true)], 0));
+        assert_eq!((order.into_inner(), budget.used()), (vec![(100, true), (500, true), (10, true)], 0));
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -115,17 +115,18 @@ impl Metrics {
     }
 
     /// `bandwidth` has the present budget of each node that has one.
-    pub(crate) fn encode(&self, status: &Status, bandwidth: &[(u32, f64)]) -> String {
+    pub(crate) fn encode(&self, status: &Status, bandwidth: &[(u32, f64)], dropped_events: u64) -> String {
         let mut registry = Registry::default();
         let ours = registry.sub_registry_with_prefix("ringprover");
         self.register_counters(ours);
         register_status(ours, status);
+        ours.register("timeline_dropped_events", "Events that a slow reader missed", ConstCounter::new(dropped_events));
         let budgets = bandwidth.iter().map(|&(node, rate)| (label("node", node), rate as u64));
         ours.register("bandwidth_budget_bytes_per_second", "The governor's present budget", gauges(budgets));
         self.register_as_cuzk(registry.sub_registry_with_prefix("cuzk"), status);
         let mut text = String::new();
         encode(&mut text, &registry).expect("writing to a string cannot fail");
-        text
+        as_prometheus_text(&text)
     }
 
     fn register_counters(&self, to: &mut Registry) {
@@ -148,8 +149,6 @@ impl Metrics {
             status.queues.iter().map(count).sum::<usize>() as u64
         };
         for (name, help, value) in [
-            ("proofs_completed_total", "Jobs that gave a proof", status.completed),
-            ("proofs_failed_total", "Jobs that gave an error", status.failed),
             ("uptime_seconds", "Time since the engine started", status.uptime.as_secs()),
             ("queue_depth", "Jobs that have not begun", jobs(|queue| queue.pending)),
             ("running_jobs", "Jobs that have begun", jobs(|queue| queue.running)),
@@ -157,6 +156,8 @@ impl Metrics {
         ] {
             to.register(name, help, gauge(value));
         }
+        to.register("proofs_completed", "Jobs that gave a proof", ConstCounter::new(status.completed));
+        to.register("proofs_failed", "Jobs that gave an error", ConstCounter::new(status.failed));
         for (name, family) in [("proofs_completed", &self.proofs), ("proofs_failed", &self.failures)] {
             let counts = KINDS
                 .map(|(ours, theirs)| (label("proof_kind", theirs), family.get_or_create(&label("kind", ours)).get()));
@@ -164,6 +165,18 @@ impl Metrics {
         }
         to.register("proof_duration_seconds", "From submission to a verified proof", self.cuzk_latency.clone());
     }
+}
+
+/// The library writes OpenMetrics, which names a counter's family without its `_total`. cuzk has series of both names, so
+/// only Prometheus's own format can hold them.
+fn as_prometheus_text(open_metrics: &str) -> String {
+    let lines: Vec<_> = open_metrics.lines().collect();
+    let counter = |at: usize| lines.get(at)?.strip_prefix("# TYPE ")?.strip_suffix(" counter");
+    let rename = |(at, line): (usize, &&str)| match counter(at).or_else(|| counter(at + 1)) {
+        Some(name) => line.replacen(name, &format!("{name}_total"), 1) + "\n",
+        None => format!("{line}\n"),
+    };
+    lines.iter().enumerate().map(rename).collect()
 }
 
 fn register_status(to: &mut Registry, status: &Status) {
@@ -181,6 +194,13 @@ fn register_status(to: &mut Registry, status: &Status) {
     ] {
         to.register(name, help, gauge(value));
     }
+    let keys = status
+        .circuits
+        .iter()
+        .filter(|set| set.loaded && KINDS.iter().any(|(kind, _)| set.name.starts_with(&format!("{kind}-"))));
+    let keys = keys.filter(|set| set.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
+    let keys = keys.map(|set| (label("circuit", &set.name), u64::from(set.derived)));
+    to.register("derived_key", "1 if a loaded circuit proves with a derived key", gauges(keys));
     let queue = |kind| status.queues.iter().find(|queue| queue.kind == kind).cloned().unwrap_or_default();
     to.register(
         "queue_depth",

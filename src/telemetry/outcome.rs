@@ -2,12 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use blstrs::Scalar;
+
 use super::phase::Phase;
 
 /// A proof that has been verified.
 #[derive(Clone, Debug)]
 pub struct Proof {
     pub(crate) bytes: Vec<u8>,
+    pub(crate) public_inputs: Vec<Vec<Scalar>>,
     pub(crate) timings: Timings,
 }
 
@@ -22,13 +25,18 @@ impl Proof {
         self.bytes
     }
 
+    /// For each partition, the public inputs that it was verified against, without the constant one.
+    pub fn public_inputs(&self) -> &[Vec<Scalar>] {
+        &self.public_inputs
+    }
+
     /// Where the job's time went.
     pub fn timings(&self) -> &Timings {
         &self.timings
     }
 }
 
-/// Where a job's time went. Its stages overlap, so they do not add up to [`total`](Self::total).
+/// Where a job's time went. `queued`, `loading` and `working` add up to `total`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Timings {
@@ -36,10 +44,12 @@ pub struct Timings {
     pub partitions: usize,
     /// From submission to the result.
     pub total: Duration,
-    /// From submission until the first partition's synthesis began.
+    /// The time in which nothing was done for it: it waited for room, for a thread or for its turn on a card.
     pub queued: Duration,
     /// The part of the job's life in which its parameters were being loaded.
     pub loading: Duration,
+    /// The rest, in which some thread or card worked on it. The stages below overlap within it.
+    pub working: Duration,
     /// The time from each partition's first span to its last, summed.
     pub synthesis: Duration,
     /// The CPU time of all threads in checking the input and writing the witnesses.
@@ -84,6 +94,8 @@ pub struct Progress {
     pub partitions: usize,
     /// Those that have been proved and verified.
     pub proved: usize,
+    /// An estimate of the work that is done, which also moves within a partition. Only a proved job has 100.
+    pub percent: u8,
     /// Whether a partition has been begun.
     pub started: bool,
     /// Whether the result is there.

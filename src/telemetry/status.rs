@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::outcome::Progress;
+
 /// An engine at one moment.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -15,6 +17,8 @@ pub struct Status {
     pub circuits: Vec<CircuitStatus>,
     /// The unfinished jobs, for each kind that has some.
     pub queues: Vec<QueueStatus>,
+    /// The unfinished jobs, in the order in which they are served.
+    pub jobs: Vec<JobStatus>,
     /// The jobs that gave a proof.
     pub completed: u64,
     /// The jobs that gave an error, other than cancelled ones.
@@ -87,6 +91,22 @@ pub struct CircuitStatus {
     pub slots: usize,
     /// Those that hold no witness.
     pub free_slots: usize,
+}
+
+/// An unfinished job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// Its [id](crate::Job::id).
+    pub id: String,
+    /// As in [`QueueStatus::kind`].
+    pub kind: &'static str,
+    /// `low`, `normal`, `high` or `critical`.
+    pub priority: &'static str,
+    /// The time since it was submitted.
+    pub age: Duration,
+    /// How far it has come.
+    pub progress: Progress,
 }
 
 /// The unfinished jobs of one kind.

@@ -115,6 +115,8 @@ pub struct Timeline {
 struct Log {
     events: VecDeque<Arc<Event>>,
     subscribers: Vec<Sender<Arc<Event>>>,
+    /// The events that a subscriber had no room for.
+    dropped: u64,
 }
 
 impl Default for Timeline {
@@ -135,11 +137,20 @@ impl Timeline {
         let job = job.to_owned();
         let mut log = self.log.lock();
         let event = Arc::new(Event { at: self.start.elapsed(), name, job, detail });
-        log.subscribers.retain(|to| !matches!(to.try_send(event.clone()), Err(TrySendError::Disconnected(_))));
+        let Log { subscribers, dropped, .. } = &mut *log;
+        subscribers.retain(|to| {
+            let failure = to.try_send(event.clone()).err();
+            *dropped += u64::from(failure.as_ref().is_some_and(TrySendError::is_full));
+            failure.is_none_or(|failure| failure.is_full())
+        });
         if log.events.len() == CAPACITY {
             log.events.pop_front();
         }
         log.events.push_back(event);
+    }
+
+    pub(crate) fn dropped(&self) -> u64 {
+        self.log.lock().dropped
     }
 
     pub(crate) fn subscribe(&self) -> Subscription {

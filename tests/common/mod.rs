@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use filecoin_proofs_api::seal::{self, SealCommitPhase1Output};
 use filecoin_proofs_api::{ApiFeature, PaddedBytesAmount, RegisteredSealProof};
 use ringprover::Config;
-use ringprover::filecoin::{Kind, SectorSize, prover_id};
-use ringprover::internal::{make_test_parameters, parameter_files};
+use ringprover::filecoin::{Kind, prover_id};
+use ringprover::internal::share_test_parameters;
 
 /// The miner of every sector here.
 pub const MINER: u64 = 1000;
@@ -31,17 +31,9 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// A configuration whose parameter folder has the kind's 2 KiB files. They are made once, for all processes.
 pub fn config(kind: Kind) -> Config {
-    let lock = File::create(FOLDER.join(format!("{kind}.lock"))).unwrap();
-    lock.lock().unwrap();
-    let (config, done) = (Config::from_env().unwrap(), FOLDER.join(format!("parameters/{kind}.done")));
-    if !done.exists() {
-        // A run that was interrupted may have left some.
-        for file in parameter_files(kind, SectorSize::KiB2, &config.parameter_dir) {
-            let _ = fs::remove_file(file);
-        }
-        make_test_parameters(&config, (kind, SectorSize::KiB2), &config.parameter_dir, false, &|_, _, _| ()).unwrap();
-        File::create(done).unwrap();
-    }
+    LazyLock::force(&FOLDER);
+    let config = Config::from_env().unwrap();
+    share_test_parameters(&config, kind).unwrap();
     config
 }
 

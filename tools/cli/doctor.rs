@@ -10,17 +10,18 @@ use ringprover::internal::probe::{Survey, cpu_list};
 
 use crate::say;
 
-/// Fails only for a problem with which an engine would not start.
-pub fn run(json: bool) -> Result<ExitCode> {
+/// Unless it is `strict`, it fails only for a problem with which an engine would not start.
+pub fn run(json: bool, strict: bool) -> Result<ExitCode> {
     let survey = Survey::take(&Config::from_env()?)?;
     if json {
         say!("{}", serde_json::to_string_pretty(&survey)?)?;
     } else {
         show_machine(&survey)?;
         show_plan(&survey)?;
+        show_circuits(&survey)?;
         show_problems(&survey)?;
     }
-    Ok(ExitCode::from(u8::from(survey.problems.iter().any(|finding| finding.fatal))))
+    Ok(ExitCode::from(u8::from(survey.problems.iter().any(|finding| strict || finding.fatal))))
 }
 
 fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
@@ -46,10 +47,12 @@ fn show_machine(survey: &Survey) -> Result<()> {
         return Ok(());
     }
     table(
-        ["GPU", "name", "node", "memory", "cap"],
+        ["GPU", "name", "address", "node", "memory", "cap", "additions"],
         survey.gpus.iter().map(|gpu| {
             let [total, budget] = [gpu.total_bytes, gpu.budget_bytes].map(|bytes| ByteSize(bytes).to_string());
-            [gpu.ordinal.to_string(), gpu.name.clone(), gpu.node.to_string(), total, budget]
+            let choice = gpu.tuned.as_ref().map_or("not timed yet".to_owned(), |tuned| tuned.choice.clone());
+            let address = gpu.pci_address.clone().unwrap_or_default();
+            [gpu.ordinal.to_string(), gpu.name.clone(), address, gpu.node.to_string(), total, budget, choice]
         }),
     )
 }
@@ -60,11 +63,17 @@ fn show_plan(survey: &Survey) -> Result<()> {
         survey.nodes.iter().flat_map(|node| ["synth", "urgent-synth", "gpu", "urgent-gpu"].map(|role| (node.id, role)));
     table(
         ["node", "role", "threads", "CPUs"],
-        groups.filter_map(|group| {
-            let threads: Vec<_> = survey.threads.iter().filter(|thread| (thread.node, thread.role) == group).collect();
-            let cpus = cpu_list(threads.iter().flat_map(|thread| thread.cpus.clone()));
-            (!threads.is_empty()).then(|| [group.0.to_string(), group.1.to_owned(), threads.len().to_string(), cpus])
-        }),
+        groups
+            .filter_map(|group| {
+                let threads: Vec<_> =
+                    survey.threads.iter().filter(|thread| (thread.node, thread.role) == group).collect();
+                let cpus = cpu_list(threads.iter().flat_map(|thread| thread.cpus.clone()));
+                (!threads.is_empty())
+                    .then(|| [group.0.to_string(), group.1.to_owned(), threads.len().to_string(), cpus])
+            })
+            .chain(survey.pools.iter().map(|pool| {
+                ["any".to_owned(), pool.role.to_owned(), pool.threads.to_string(), cpu_list(pool.cpus.clone())]
+            })),
     )?;
 
     say!("Memory")?;
@@ -85,6 +94,23 @@ fn show_plan(survey: &Survey) -> Result<()> {
     table(
         ["variable", "origin", "value"],
         survey.settings.iter().map(|setting| [setting.name, setting.origin, &setting.value].map(str::to_owned)),
+    )
+}
+
+fn show_circuits(survey: &Survey) -> Result<()> {
+    if survey.circuits.is_empty() {
+        return Ok(());
+    }
+    say!("Circuits, each alone on {}", survey.planned_for)?;
+    table(
+        ["circuit", "fits", "video memory", "memory", "uploads a proof", "file", "derived key"],
+        survey.circuits.iter().map(|it| {
+            let [vram, host, uploads] =
+                [it.vram_bytes, it.host_bytes, it.uploaded_bytes_per_proof].map(|bytes| ByteSize(bytes).to_string());
+            let [fits, file, key] =
+                [it.fits, it.present, it.derived_key].map(|is| if is { "yes" } else { "no" }.to_owned());
+            [it.circuit.clone(), fits, vram, host, uploads, file, key]
+        }),
     )
 }
 

@@ -24,15 +24,29 @@ pub fn open(path: &Path) -> Result<Box<dyn Read>, BadUsage> {
 
 /// All of a file, or of stdin for `-`.
 pub fn read(path: &Path) -> Result<Vec<u8>, BadUsage> {
-    let too_long = || {
+    read_up_to(path, MAX_INPUT_BYTES)?.ok_or_else(|| {
         let (path, limit) = (path.display(), MAX_INPUT_BYTES >> 30);
         BadUsage(format!("{path} is longer than the limit of {limit} GiB; if it is indented JSON, remove the spaces"))
-    };
-    let length = fs::metadata(path).map_or(0, |found| found.len());
-    if length > MAX_INPUT_BYTES {
-        return Err(too_long());
+    })
+}
+
+/// A file of settings or figures, in whichever encoding its byte order mark names.
+pub fn read_text(path: &Path) -> Result<String, BadUsage> {
+    Ok(encoding_rs::UTF_8.decode(&read(path)?).0.into_owned())
+}
+
+/// `None` if it is longer than `limit`.
+pub fn read_up_to(path: &Path, limit: u64) -> Result<Option<Vec<u8>>, BadUsage> {
+    // Doubling the buffer for a pipe would ask for twice the limit.
+    const STEP: u64 = 32 << 20;
+    let (mut file, mut bytes) = (open(path)?, Vec::new());
+    let mut step = fs::metadata(path).map_or(0, |found| found.len()) + 1;
+    while bytes.len() as u64 <= limit && step <= STEP.max(limit + 1) {
+        bytes.reserve_exact(step as usize);
+        if (file.by_ref().take(step).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))? as u64) < step {
+            return Ok(Some(bytes).filter(|bytes| bytes.len() as u64 <= limit));
+        }
+        step = STEP;
     }
-    let mut bytes = Vec::with_capacity(length as usize);
-    open(path)?.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
-    if bytes.len() as u64 > MAX_INPUT_BYTES { Err(too_long()) } else { Ok(bytes) }
+    Ok(None)
 }

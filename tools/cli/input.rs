@@ -1,8 +1,10 @@
 //! Inputs: reading them, and `ringprover sample`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use ringprover::Error;
 use ringprover::filecoin::{self, Input, Kind, SectorSize};
 use ringprover::internal::{Variant, sample_variant, sample_window};
 
@@ -10,6 +12,9 @@ use super::failure::BadUsage;
 use super::files;
 use super::output::{Output, Spared};
 use super::terminal::with_bar;
+use crate::curio::messages::{self, SubmitProofRequest};
+use crate::curio::{remote, request};
+use crate::net::listen::Address;
 
 /// What a C1 output does not say about itself.
 #[derive(Clone, Copy, clap::Args)]
@@ -51,8 +56,30 @@ impl InputFile {
 
     pub fn parse(&self) -> Result<Input> {
         let Identity { miner, sector, unaggregated } = self.identity;
-        let input = Input::parse(&self.bytes, miner, sector).with_context(|| self.name.clone())?;
+        // The library's advice names no flags, since it has other callers.
+        let with_flags = |error| match error {
+            Error::Input(text) => Error::Input(
+                text.replace("its sector's number", "its sector's number with --sector")
+                    .replace("miner and sector", "miner and sector (--miner, --sector)"),
+            ),
+            other => other,
+        };
+        let input = Input::parse(&self.bytes, miner, sector).map_err(with_flags).with_context(|| self.name.clone())?;
         Ok(if unaggregated { input.unaggregated() } else { input })
+    }
+
+    /// Has the daemon at `address` prove it, as an input of this kind.
+    pub fn prove_at(self, address: &Address, kind: Kind) -> Result<Vec<u8>> {
+        let Identity { miner, sector, unaggregated } = self.identity;
+        let request = SubmitProofRequest {
+            request_id: self.name,
+            proof_kind: request::number_of(kind),
+            vanilla_proof: self.bytes,
+            file: Some(messages::InputFile { miner, sector }),
+            unaggregated,
+            ..Default::default()
+        };
+        Ok(remote::prove(address, request, Duration::ZERO)?)
     }
 }
 

@@ -1,18 +1,22 @@
 //! The command line.
 
+mod backlog;
 mod bench;
 mod closed;
+mod contention;
 mod demo;
 mod doctor;
 mod failure;
 mod files;
 mod input;
+mod limits;
 mod output;
 mod params;
 mod prove;
 mod self_test;
-mod serve;
+mod service;
 mod soak;
+mod status;
 mod terminal;
 mod tune;
 mod waterfall;
@@ -22,14 +26,16 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::host::log_queue;
 
 /// A fast Groth16 prover for Filecoin
 #[derive(Parser)]
 #[command(
     name = "ringprover",
-    version,
+    version = env!("BUILD_DESCRIPTION"),
     after_help = "Settings are environment variables, which `ringprover doctor` lists.\n\
         Exit codes: 0 done, 2 bad usage or bad input, 1 anything else."
 )]
@@ -42,7 +48,7 @@ struct Cli {
 enum Command {
     /// Seal, prove and verify a 2 KiB sector, and show where the time went
     Demo,
-    /// Prove an input
+    /// Prove an input, or a backlog of them
     Prove(prove::ProveArgs),
     /// Check a proof with Filecoin's own verifier
     Verify(prove::VerifyArgs),
@@ -50,7 +56,7 @@ enum Command {
     Sample(input::SampleArgs),
     /// Make insecure test parameters
     Setup(params::SetupArgs),
-    /// Check parameter files, or prepare them for proving
+    /// Fetch and check parameter files, and manage what is derived from them
     #[command(subcommand)]
     Params(params::Command),
     /// Measure proving, with one set of settings or many
@@ -64,11 +70,25 @@ enum Command {
         /// Print one JSON object instead of tables
         #[arg(long)]
         json: bool,
+        /// Exit with 1 for any problem, also one with which an engine would start
+        #[arg(long)]
+        strict: bool,
     },
+    /// Measure what memory traffic costs proving on this machine, and the reverse
+    Contention(contention::Args),
     /// Measure this machine, and print `export` lines for it
     Tune(tune::Args),
     /// Prove for a Curio cluster, in place of the cuzk daemon
-    Serve(serve::Args),
+    Serve(service::serve::Args),
+    /// Show a running daemon's cards, circuits and jobs
+    Status(status::Args),
+    /// Prove one stage for Damocles, as its external processor
+    Processor(service::processor::Args),
+    /// Join the Lotus miner in MINER_API_INFO, and prove for it
+    LotusWorker(service::lotus_worker::Args),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { dir: std::path::PathBuf },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Check the backend's arithmetic against bellperson's
@@ -76,24 +96,47 @@ enum Command {
     /// Time parsing, checking and synthesis on one core
     #[command(hide = true)]
     Witness(witness::Args),
-    /// Copy memory until stdin closes; `bench --neighbour` runs this
+    /// Copy memory, or only compute, until stdin closes; `bench --neighbour` runs this
     #[command(hide = true)]
-    Neighbour { threads: usize },
+    Neighbour {
+        threads: usize,
+        #[arg(long)]
+        compute: bool,
+    },
 }
 
 pub fn main() -> ExitCode {
     let started = Instant::now();
     let command = Cli::parse().command;
-    terminal::start_log(match command {
-        Command::Serve(_) => "error,ringprover=info",
-        // Each injected fault would be a warning.
-        Command::Soak(_) => "error",
-        _ => "error,ringprover=warn",
-    });
-    if !matches!(command, Command::Serve(_)) {
-        output::tidy_on_signals();
+    let start = || {
+        prepare(&command)?;
+        run(command, started)
+    };
+    // A panic has had its line.
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(start)).unwrap_or(Ok(ExitCode::FAILURE));
+    let code = outcome.unwrap_or_else(|error| failure::report(&error));
+    log_queue::flush();
+    code
+}
+
+fn prepare(command: &Command) -> Result<()> {
+    limits::prepare()?;
+    // For HTTPS. The default provider would bring in a second, much larger C library.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    if matches!(command, Command::Serve(_) | Command::Processor(_) | Command::LotusWorker(_)) {
+        terminal::filter_log("error,ringprover=info");
+        return Ok(log_queue::start()?);
     }
-    run(command, started).unwrap_or_else(|error| failure::report(&error))
+    // Each fault that a soak injects would be a warning.
+    terminal::filter_log(if matches!(command, Command::Soak(_)) { "error" } else { "error,ringprover=warn" });
+    output::tidy_on_signals();
+    if matches!(
+        command,
+        Command::Demo | Command::Verify(_) | Command::Sample(_) | Command::Setup(_) | Command::Params(_)
+    ) {
+        limits::start_shared_threads()?;
+    }
+    Ok(())
 }
 
 fn run(command: Command, started: Instant) -> Result<ExitCode> {
@@ -107,17 +150,22 @@ fn run(command: Command, started: Instant) -> Result<ExitCode> {
         Command::Bench(args) => bench::run(&args, started)?,
         Command::Soak(args) => return soak::run(&args),
         Command::Waterfall(args) => waterfall::run(args)?,
-        Command::Doctor { json } => return doctor::run(json),
+        Command::Doctor { json, strict } => return doctor::run(json, strict),
+        Command::Contention(args) => contention::run(&args)?,
         Command::Tune(args) => tune::run(args)?,
-        Command::Serve(args) => serve::run(args)?,
+        Command::Serve(args) => service::serve::run(args)?,
+        Command::Status(args) => status::run(&args)?,
+        Command::Processor(args) => service::processor::run(args)?,
+        Command::LotusWorker(args) => service::lotus_worker::run(args)?,
+        Command::ManPages { dir } => clap_mangen::generate_to(Cli::command(), dir)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "ringprover", &mut script);
-            std::io::stdout().write_all(&script)?;
+            std::io::stdout().write_all(&script).context("cannot write to stdout")?;
         }
         Command::SelfTest(args) => self_test::run(&args)?,
         Command::Witness(args) => witness::run(&args)?,
-        Command::Neighbour { threads } => bench::neighbour::run(threads)?,
+        Command::Neighbour { threads, compute } => bench::neighbour::run(threads, compute)?,
     }
     Ok(ExitCode::SUCCESS)
 }

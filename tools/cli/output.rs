@@ -108,6 +108,13 @@ impl Output {
         self.write_with(|out| out.write_all(bytes))
     }
 
+    /// A proof that cannot be saved is still a proof, and goes to the log.
+    pub fn write_proof(self, proof: &[u8], in_hex: bool) -> Result<()> {
+        let (hex, name) = (hex::encode(proof), self.name.clone());
+        let written = if in_hex { self.write(format!("{hex}\n").as_bytes()) } else { self.write(proof) };
+        written.inspect_err(|_| log::warn!("the proof for {} in hex: {hex}", name.display()))
+    }
+
     pub fn write_with(self, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let fill = |to: &mut dyn Write| {
             let mut out = BufWriter::with_capacity(1 << 20, to);

@@ -2,37 +2,45 @@
 
 use std::io::{self, Write};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use log::{Level, Log, Metadata, Record};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+
+use crate::host::log_queue;
+
+/// Without a terminal, how often long work says how far it is.
+const LOG_EVERY: Duration = Duration::from_secs(30);
 
 /// Draws nothing unless stderr is a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Writes one line above any bars. Text from a request cannot break the line, or pass for a timeline event.
 pub fn message(text: &str) {
-    let line = one_line(text) + "\n";
-    // There is nowhere to report a closed stderr.
-    let _ = BARS.suspend(|| io::stderr().write_all(line.as_bytes()));
+    if let Some(line) = log_queue::offer(one_line(text) + "\n") {
+        // There is nowhere to report a closed stderr.
+        let _ = BARS.suspend(|| io::stderr().write_all(line.as_bytes()));
+    }
 }
 
-fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     let text = text.replace("TIMELINE,", "TIMELINE;").replace("CUZK_TIMING:", "CUZK_TIMING;");
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Filters by `RUST_LOG`.
-struct Logger(env_logger::Logger);
+struct Logger(RwLock<Option<env_logger::Logger>>);
+
+static LOGGER: Logger = Logger(RwLock::new(None));
 
 impl Log for Logger {
+    /// The HTTP client's own log would show tokens.
     fn enabled(&self, metadata: &Metadata) -> bool {
-        self.0.enabled(metadata)
+        !metadata.target().starts_with("ureq") && self.0.read().as_ref().is_some_and(|filter| filter.enabled(metadata))
     }
 
     fn log(&self, record: &Record) {
-        if self.0.matches(record) {
+        if self.enabled(record.metadata()) {
             let level = if record.level() == Level::Warn { "warning" } else { record.level().as_str() };
             message(&format!("{}: {}", level.to_lowercase(), record.args()));
         }
@@ -41,11 +49,12 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// Sends the log to stderr, filtered by `RUST_LOG` or else by `filter`.
-pub fn start_log(filter: &str) {
+/// Sends the log to stderr, filtered by `RUST_LOG` or else by `filter`. A later call changes the filter.
+pub fn filter_log(filter: &str) {
     let logger = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or(filter)).build();
     log::set_max_level(logger.filter());
-    log::set_logger(Box::leak(Box::new(Logger(logger)))).expect("the log is started once");
+    *LOGGER.0.write() = Some(logger);
+    let _ = log::set_logger(&LOGGER);
 }
 
 /// One bar that follows the stages of some long work. It is erased on drop.
@@ -72,7 +81,7 @@ impl Bar {
             *shown = (stage.to_owned(), total > 0);
             let template = match total {
                 0 => "{spinner:.cyan} {msg} {elapsed:.dim}",
-                _ => "{spinner:.cyan} {msg} {bar:30.cyan/dim} {percent:>3}% {elapsed:.dim}",
+                _ => "{spinner:.cyan} {msg} {bar:30.cyan/dim} {percent:>3}% {elapsed:.dim}, {eta:.dim} left",
             };
             let style = ProgressStyle::with_template(template).expect("the template is valid");
             self.bar.set_style(style.progress_chars("━╸─"));
@@ -95,6 +104,23 @@ impl Drop for Bar {
 pub fn with_bar<T>(stage: &str, work: impl FnOnce(ringprover::Report) -> T) -> T {
     let bar = Bar::new(stage);
     work(&|stage, done, total| bar.report(stage, done, total))
+}
+
+/// The same for work that may take hours. Where no bar can be drawn, it writes a line for each stage and then now and then.
+pub fn with_progress<T>(stage: &str, work: impl FnOnce(ringprover::Report) -> T) -> T {
+    let (bar, told) = (Bar::new(stage), Mutex::new((Vec::<String>::new(), Instant::now())));
+    work(&|stage, done, total| {
+        bar.report(stage, done, total);
+        let (stages, time) = &mut *told.lock();
+        let is_new = !stages.iter().any(|known| known == stage);
+        if bar.bar.is_hidden() && (is_new || time.elapsed() >= LOG_EVERY) {
+            stages.extend(is_new.then(|| stage.to_owned()));
+            *time = Instant::now();
+            message(
+                &(100 * done).checked_div(total).map_or(stage.to_owned(), |percent| format!("{stage}: {percent}%")),
+            );
+        }
+    })
 }
 
 /// Prints a line of results. Unlike `println!`, it fails without a panic when stdout is closed.

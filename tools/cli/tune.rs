@@ -4,119 +4,183 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringprover::internal::probe::{Bus, Survey, Topology, Trial, field_products, median, open_backends};
-use ringprover::{Bandwidth, Config};
+use procfs::CurrentSI;
+use ringprover::internal::probe::{
+    Bus, Effect, Neighbour, Survey, Topology, Trial, Tuned, Workload, median, open_backends, process_cpus, rounds,
+};
+use ringprover::{BackendKind, Bandwidth, Config};
 
 use super::input::{Identity, InputFile};
-use super::output::Spared;
+use super::output::{Output, Spared};
 use super::terminal::Bar;
 use crate::say;
 
-/// Fewer threads are preferred if they come this near to the best.
-const GOOD_ENOUGH: f64 = 0.95;
-/// A default is only given up for a gain of this much.
-const WORTHWHILE: f64 = 1.02;
 /// What [`Bus`] takes, with some to spare.
 const BUS_BYTES: u64 = 3 << 30;
+/// If other programs keep this share of the CPUs busy, times say more about them than about a setting.
+const BUSY: f64 = 0.15;
+/// The rounds that the time is divided for. Long partitions make fewer.
+const ROUNDS: u32 = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An input to prove, so that the GPU workers are measured too. Its parameters must be there
+    /// An input to prove. A card's workers and threads are only tuned with one
     #[arg(value_name = "INPUT")]
     input: Option<PathBuf>,
 
-    /// The most time to measure for, loading the input's parameters aside
+    /// About how long to measure, loading aside. It makes at least three rounds
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=100))]
     seconds: u64,
+
+    /// Also write the cards, their timings and the advice to FILE, to send to the project
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 
     #[command(flatten)]
     identity: Identity,
 }
 
 /// A setting's value, and the measurement behind it.
+#[derive(serde::Serialize)]
 struct Advice {
     variable: &'static str,
-    value: String,
+    default: &'static str,
+    /// A value that is surely better.
+    better: Option<String>,
     reason: String,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let mut config = ringprover::internal::measuring_config()?;
-    Spared::inputs(&args.input).and_timeline(&config)?;
+    let spared = Spared::inputs(&args.input).and_timeline(&config)?;
+    let report = args.report.as_ref().map(|path| Output::create(path, &spared)).transpose()?;
     let input = args.input.map(|path| InputFile::read(&path, args.identity)?.parse()).transpose()?;
-    config.synth_threads = None;
-    let (survey, time) = (Survey::take(&config)?, Duration::from_secs(args.seconds));
-    let step = (time / 50).min(Duration::from_millis(500));
+    (config.synth_threads, config.cpu_threads, config.gpu_workers, config.bandwidth) = (None, None, 2, Bandwidth::Auto);
+    let (bar, others, time) = (Bar::new("timing the cards"), Others::watch(), Duration::from_secs(args.seconds));
+    let tuned = open_backends(&config)?.iter().map(|card| Ok(card.tune()?)).collect::<Result<Vec<_>>>()?;
+    let cards: Vec<_> = tuned.into_iter().flatten().collect();
 
-    let bar = Bar::new("measuring the cores");
-    let mut advice = vec![synthesis_threads(&survey, step)];
-    bar.report("measuring memory and uploads", 0, 0);
-    advice.push(bandwidth(&config, &survey, 2 * step)?);
-    if let Some(input) = input {
-        bar.report("proving", 0, 0);
-        config.gpu_workers = 2;
-        advice.push(workers(&mut Trial::start(config.clone(), input)?, &config, time / 2)?);
+    bar.report("measuring", 0, 0);
+    let mut advice = Vec::new();
+    if config.backend == BackendKind::Cuda {
+        advice.extend(bandwidth(&config, time / 4)?);
+    }
+    if config.backend == BackendKind::Cpu || input.is_some() {
+        advice.extend(threads(&config, &Workload::new(input, &config)?, time * 3 / 4)?);
     }
     drop(bar);
-    advice
-        .iter()
-        .try_for_each(|Advice { variable, value, reason }| say!("# {reason}\nexport RINGPROVER_{variable}={value}"))
-}
-
-/// SMT siblings and a cgroup's CPU quota both make threads that add nothing.
-fn synthesis_threads(survey: &Survey, step: Duration) -> Advice {
-    let cpus: Vec<_> =
-        survey.threads.iter().filter(|thread| thread.role == "synth").map(|thread| thread.cpus[0]).collect();
-    let mut counts: Vec<_> = (1..=8).map(|eighths| (cpus.len() * eighths).div_ceil(8)).collect();
-    counts.dedup();
-    let rates: Vec<_> = counts.iter().map(|&count| (count, field_products(&cpus[..count], step))).collect();
-    let best = rates.iter().map(|&(_, rate)| rate).fold(0.0, f64::max);
-    let (count, rate) = rates.into_iter().find(|&(_, rate)| rate >= GOOD_ENOUGH * best).unwrap_or((cpus.len(), best));
-    let reason = format!(
-        "{count} of {} threads make {:.0} M field products a second; the best is {:.0} M.",
-        cpus.len(),
-        rate / 1e6,
-        best / 1e6
-    );
-    Advice { variable: "SYNTH_THREADS", value: count.to_string(), reason }
-}
-
-/// The governor stays on unless uploads are indifferent to the writers.
-fn bandwidth(config: &Config, survey: &Survey, step: Duration) -> Result<Advice> {
-    let advice = |value: &str, reason| Advice { variable: "BANDWIDTH", value: value.to_owned(), reason };
-    let backend = open_backends(config)?.swap_remove(0);
-    if survey.memory_budget_bytes < BUS_BYTES {
-        return Ok(advice("auto", "There is too little memory to measure its bandwidth.".to_owned()));
+    let busy = others.and_then(Others::share).filter(|&share| share > BUSY);
+    advice.iter_mut().for_each(|advice| _ = advice.better.take_if(|_| busy.is_some()));
+    if let Some(output) = report {
+        let (program, cpus) = (env!("CARGO_PKG_VERSION"), process_cpus().len());
+        let json =
+            serde_json::json!({"version": 1, "program": program, "cpus": cpus, "cards": cards, "advice": advice});
+        output.write(format!("{json:#}\n").as_bytes())?;
     }
-    let bus = Bus::new(backend, &Topology::of_process(false).nodes)?;
-    let written = format!("A node writes {:.1} GB/s", bus.write_rate / 1e9);
-    if !bus.has_card() {
-        return Ok(advice("off", format!("{written}, and without a card there are no uploads to protect.")));
-    }
-    let upload = |writers, mode| bus.run(writers, 0, mode, step).map(|figures| figures.upload.unwrap_or(0.0) / 1e9);
-    let all = bus.cpus.len();
-    let (quiet, off, auto) = (upload(0, Bandwidth::Off)?, upload(all, Bandwidth::Off)?, upload(all, Bandwidth::Auto)?);
-    let reason = format!(
-        "{written}. Uploads reach {quiet:.1} GB/s alone, {off:.1} beside {all} writers, and {auto:.1} with the governor."
-    );
-    Ok(advice(if off * WORTHWHILE >= quiet { "off" } else { "auto" }, reason))
+    print(&cards, &advice, busy)
 }
 
-/// Alternates between two workers and one for as long as another round fits in `time`.
-fn workers(trial: &mut Trial, config: &Config, time: Duration) -> Result<Advice> {
-    let (start, mut times, mut rounds) = (Instant::now(), [Vec::new(), Vec::new()], 0);
-    while rounds == 0 || (rounds < 10 && start.elapsed() / rounds * (rounds + 1) < time) {
-        for workers in [2, 1] {
-            let mut config = config.clone();
-            config.gpu_workers = workers;
-            times[workers - 1].push(trial.measure(&config, 2)?.seconds_per_partition);
+fn print(cards: &[Tuned], advice: &[Advice], busy: Option<f64>) -> Result<()> {
+    for Tuned { card, choice, milliseconds, .. } in cards {
+        say!(
+            "# {} adds points as {choice}, which is now in the cache. The times in ms: {milliseconds:.1?}",
+            card.escape_debug()
+        )?;
+    }
+    for Advice { variable, default, better, reason } in advice {
+        say!("# {reason}\nexport {variable}={}", better.as_deref().unwrap_or(default))?;
+    }
+    match busy {
+        Some(share) => say!(
+            "# Other programs kept {:.0}% of the CPUs busy, so these are only the defaults. Tune again when it is quiet.",
+            100.0 * share
+        ),
+        None if advice.iter().all(|advice| advice.better.is_none()) => {
+            say!("# The defaults are right for this machine.")
         }
-        rounds += 1;
+        None => Ok(()),
     }
-    // Noise must not decide, so one worker has to win every round.
-    let one_wins = rounds >= 3 && times[0].iter().zip(&times[1]).all(|(one, two)| one * WORTHWHILE < *two);
-    let [one, two] = times.map(|mut times| median(&mut times));
+}
+
+/// The governor stays on unless it costs the writers time and gains the uploads none.
+fn bandwidth(config: &Config, time: Duration) -> Result<Option<Advice>> {
+    if Survey::of_machine(config)?.memory_budget_bytes < BUS_BYTES {
+        return Ok(None);
+    }
+    let bus = Bus::new(open_backends(config)?.swap_remove(0), &Topology::of_process(false).nodes)?;
+    let cases = [(0, Bandwidth::Off), (bus.cpus.len(), Bandwidth::Off), (bus.cpus.len(), Bandwidth::Auto)];
+    let mut samples = [(); 3].map(|()| (Vec::new(), Vec::new()));
+    rounds(time, || {
+        cases.iter().zip(&mut samples).try_for_each(|(&(writers, mode), (uploads, written))| {
+            let figures = bus.run(writers, (Neighbour::Compute, 0), mode, time / (3 * ROUNDS))?;
+            uploads.extend(figures.upload);
+            written.push(figures.writers);
+            anyhow::Ok(())
+        })
+    })?;
+    let [quiet, off, auto] = &samples;
+    let (harm, price) = (Effect::of(&quiet.0, &off.0), Effect::of(&off.1, &auto.1));
+    let better = (price.is_slower() && !harm.is_slower() && !harm.is_unclear()).then(|| "off".to_owned());
+    let [quiet, off, auto] = samples.map(|(mut uploads, _)| median(&mut uploads) / 1e9);
     let reason =
-        format!("A partition takes {two:.3} s with two workers and {one:.3} s with one, in {rounds} round(s).");
-    Ok(Advice { variable: "GPU_WORKERS", value: if one_wins { "1" } else { "2" }.to_owned(), reason })
+        format!("Uploads reach {quiet:.1} GB/s alone, {off:.1} beside writers, and {auto:.1} with the governor.");
+    Ok(Some(Advice { variable: "RINGPROVER_BANDWIDTH", default: "auto", better, reason }))
+}
+
+/// Tries half as many of each kind of thread, which is better where SMT siblings or memory hold them back.
+fn threads(config: &Config, workload: &Workload, time: Duration) -> Result<Vec<Advice>> {
+    let half = |count: usize| count.div_ceil(2).to_string();
+    let mut trials = vec![Trial::start(config.clone(), workload)?];
+    let mut changes = vec![("RINGPROVER_GPU_WORKERS", "2", half(2))];
+    changes.push(match config.backend {
+        BackendKind::Cpu => ("RINGPROVER_CPU_THREADS", "auto", half(std::thread::available_parallelism()?.get())),
+        _ => ("RINGPROVER_SYNTH_THREADS", "auto", half(trials[0].synthesis_threads())),
+    });
+    let mut configs = vec![config.clone(); 1 + changes.len()];
+    changes.iter().zip(&mut configs[1..]).try_for_each(|((name, _, value), config)| config.set(name, value))?;
+    // The CPU backend's pool has its size from the start, so the last change needs an engine of its own.
+    if config.backend == BackendKind::Cpu {
+        trials[0].rest();
+        trials.push(Trial::start(configs[2].clone(), workload)?);
+    }
+
+    let (mut seconds, mut idle, step) = ([(); 3].map(|()| Vec::new()), Vec::new(), time / (4 * ROUNDS));
+    rounds(time, || {
+        for (case, config) in configs.iter().enumerate() {
+            let own = (case / 2).min(trials.len() - 1);
+            trials.iter_mut().enumerate().filter(|(at, _)| *at != own).for_each(|(_, trial)| trial.rest());
+            let figures = trials[own].measure(config, step)?;
+            seconds[case].push(figures.seconds_per_partition);
+            idle.extend((case == 0).then_some(figures.gpu_idle));
+        }
+        anyhow::Ok(())
+    })?;
+    let (usual, busy) = (median(&mut seconds[0].clone()), 100.0 * (1.0 - median(&mut idle)));
+    let advice = |((variable, default, value), times): ((_, _, String), &Vec<f64>)| {
+        let (effect, name) = (Effect::of(times, &seconds[0]), workload.name());
+        let reason = format!(
+            "A partition of {name} takes {usual:.3} s, {busy:.0}% of it in arithmetic. With {value}: {effect}."
+        );
+        Advice { variable, default, better: effect.is_faster().then_some(value), reason }
+    };
+    Ok(changes.into_iter().zip(&seconds[1..]).map(advice).collect())
+}
+
+/// The CPU time of other programs on this process's CPUs, in ticks, from some moment on.
+struct Others(Instant, f64);
+
+impl Others {
+    fn watch() -> Option<Self> {
+        let (machine, own) =
+            (procfs::KernelStats::current().ok()?, procfs::process::Process::myself().ok()?.stat().ok()?);
+        let times = process_cpus().into_iter().filter_map(|cpu| machine.cpu_time.get(cpu));
+        let busy: u64 = times.map(|time| time.user + time.nice + time.system).sum();
+        Some(Self(Instant::now(), busy as f64 - (own.utime + own.stime) as f64))
+    }
+
+    /// The share of those CPUs that they have taken since.
+    fn share(self) -> Option<f64> {
+        let ticks = self.0.elapsed().as_secs_f64() * procfs::ticks_per_second() as f64;
+        Some((Self::watch()?.1 - self.1) / ticks / process_cpus().len() as f64)
+    }
 }

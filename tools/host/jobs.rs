@@ -1,125 +1,110 @@
-//! The daemon's jobs: who waits for each, which requests are the same job, and results until they expire.
+//! The host's jobs: those that wait for the engine, who wants each, and results until they expire.
 //!
-//! Curio sends different requests under one id, so only a request that is identical in every field joins a job.
+//! A waiting job is data. For each urgency, one thread gives the engine the best one that it has room for.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::{Hash, Hasher};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{Receiver, Sender, bounded};
-use parking_lot::Mutex;
-use ringprover::filecoin::{Input, Kind, SubmitRequest};
-use ringprover::{Error, Priority, Proof, Request, internal};
-use sha2::{Digest, Sha256};
+use parking_lot::{Condvar, Mutex};
+use ringprover::filecoin::{Input, Kind};
+use ringprover::{Engine, Error, Priority, Proof, Request, internal};
 
+use super::job::Job;
 use super::prover::Prover;
-use crate::net::grpc::{Code, Status};
-use crate::net::limits::{JOBS, Lease, RESULTS};
 
-/// A request's id is cut to this many bytes.
-const ID_BYTES: usize = 200;
+/// The unfinished jobs of each [`class`].
+const JOBS: usize = 2048;
+/// Those of one priority that the engine has at once. That fills any batch, and keeps the engine's searches short.
+const IN_ENGINE: usize = 64;
+/// What is kept of finished jobs.
+const RESULT_BYTES: usize = 16 << 20;
+/// The engine frees a job's room a moment after its end, so a feeder that finds none looks again this soon.
+const RETRY: Duration = Duration::from_millis(5);
 
-/// A request whose kind is known.
-#[derive(Hash)]
+/// A request, whatever its protocol.
 pub struct Order {
-    pub request_id: String,
+    /// The caller's name for it. Untrusted.
+    pub label: String,
     pub kind: Kind,
     pub priority: Priority,
-    pub payload: SubmitRequest,
+    /// A request joins an unfinished job that has the same.
+    pub digest: [u8; 32],
+    pub arrived: Instant,
+    /// A request that cannot be read becomes a job that has failed.
+    pub input: Result<Input, Error>,
+    /// Whatever counts its bytes, which is held until the engine has the input.
+    pub held: Box<dyn Send>,
 }
 
-impl Order {
-    fn digest(&self) -> [u8; 32] {
-        struct Sha(Sha256);
-        impl Hasher for Sha {
-            fn write(&mut self, bytes: &[u8]) {
-                self.0.update(bytes);
-            }
-            fn finish(&self) -> u64 {
-                unreachable!("only the whole digest is taken")
-            }
-        }
-        let mut hasher = Sha(Sha256::new());
-        self.hash(&mut hasher);
-        hasher.0.finalize().into()
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the prover is stopping")]
+    Stopping,
+    #[error("{JOBS} jobs are unfinished; send this one later")]
+    Full,
+}
+
+/// The priority that a kind has unless its caller says otherwise.
+pub fn priority_of(kind: Kind) -> Priority {
+    match kind {
+        Kind::Winning => Priority::Critical,
+        Kind::Window => Priority::High,
+        _ => Priority::Normal,
     }
 }
 
-pub struct Outcome {
-    pub result: Result<Proof, Error>,
-    /// From the request's arrival.
-    pub total: Duration,
+/// Which of the engine's three queues a priority uses.
+fn class(priority: Priority) -> usize {
+    usize::from(priority >= Priority::High) + usize::from(priority >= Priority::Critical)
 }
 
-pub struct Job {
-    pub id: String,
-    pub kind: Kind,
-    priority: Priority,
-    digest: [u8; 32],
-    arrived: Instant,
-    /// The engine's side, from when it has taken the job until the end.
-    running: Mutex<Option<Arc<ringprover::Job>>>,
-    outcome: OnceLock<Outcome>,
-    /// Disconnects when the outcome is there.
-    pub ended: Receiver<()>,
-}
-
-impl Job {
-    pub fn outcome(&self) -> Option<&Outcome> {
-        self.outcome.get()
-    }
-
-    pub fn in_engine(&self) -> Option<Arc<ringprover::Job>> {
-        self.running.lock().clone()
-    }
-}
+/// A job's place in line. The least is first.
+type Place = (Reverse<Priority>, u64);
 
 /// An unfinished job.
 struct Open {
     job: Arc<Job>,
-    /// Those who want its result. A `SubmitProof` never leaves.
+    digest: [u8; 32],
     callers: usize,
-    _ending: Sender<()>,
+    waiting: Option<(Input, Box<dyn Send>)>,
 }
 
 #[derive(Default)]
 struct Table {
-    by_id: HashMap<String, Arc<Job>>,
-    /// By digest.
-    open: HashMap<[u8; 32], Open>,
-    /// With the time at which each ended.
-    finished: VecDeque<(Instant, Arc<Job>)>,
-    /// The threads of ordinary and of urgent jobs. A cancelled job's may still be waiting for the engine's queue.
-    threads: [usize; 2],
+    open: BTreeMap<Place, Open>,
+    by_digest: HashMap<[u8; 32], Place>,
+    by_id: HashMap<String, (Arc<Job>, Place)>,
+    /// With the time at which each ended, and its bytes.
+    finished: VecDeque<(Instant, usize, String)>,
+    finished_bytes: usize,
+    serial: u64,
+    is_draining: bool,
     is_closed: bool,
 }
 
 impl Table {
     fn expire(&mut self, keep: Duration) {
-        let mut excess = self.finished.len().saturating_sub(RESULTS);
-        while let Some((_, job)) = self.finished.pop_front_if(|(ended, _)| excess > 0 || ended.elapsed() >= keep) {
-            excess = excess.saturating_sub(1);
-            self.by_id.remove(&job.id);
+        while let Some((_, bytes, id)) =
+            self.finished.pop_front_if(|(ended, ..)| self.finished_bytes > RESULT_BYTES || ended.elapsed() >= keep)
+        {
+            self.finished_bytes -= bytes;
+            self.by_id.remove(&id);
         }
     }
 
-    fn open_mut(&mut self, job: &Job) -> Option<&mut Open> {
-        self.open.get_mut(&job.digest).filter(|open| std::ptr::eq(&*open.job, job))
+    fn of_class(&self, wanted: usize) -> impl Iterator<Item = (&Place, &Open)> {
+        self.open.iter().filter(move |(_, open)| class(open.job.priority) == wanted)
     }
 
-    /// Ends a job, unless it has ended.
-    fn finish(&mut self, job: &Job, result: Result<Proof, Error>) -> bool {
-        if job.outcome.set(Outcome { result, total: job.arrived.elapsed() }).is_err() {
-            return false;
-        }
-        if let Some(running) = job.running.lock().take() {
-            running.cancel();
-        }
-        self.finished.extend(self.open.remove(&job.digest).map(|open| (Instant::now(), open.job)));
-        true
+    /// The first waiting job of a class, and whether the engine can take it now.
+    fn next(&self, class: usize, engine: &Engine) -> Option<(Place, bool)> {
+        let (&place, open, input) =
+            self.of_class(class).find_map(|(place, open)| Some((place, open, &open.waiting.as_ref()?.0)))?;
+        let ahead = self.open.range((place.0, 0)..place).count();
+        Some((place, ahead < IN_ENGINE && internal::has_room(engine, input, open.job.priority)))
     }
 }
 
@@ -127,124 +112,173 @@ pub struct Jobs {
     prover: Arc<Prover>,
     keep: Duration,
     table: Mutex<Table>,
+    changed: Condvar,
 }
 
 impl Jobs {
-    pub fn new(prover: Arc<Prover>, keep: Duration) -> Arc<Self> {
-        Arc::new(Self { prover, keep, table: Mutex::default() })
+    /// A finished job can be found for `keep`.
+    pub fn start(prover: Arc<Prover>, keep: Duration) -> std::io::Result<Arc<Self>> {
+        let jobs = Arc::new(Self { prover, keep, table: Mutex::default(), changed: Condvar::new() });
+        for class in 0..3 {
+            let own = Arc::clone(&jobs);
+            thread::Builder::new().name("feeder".to_owned()).spawn(move || own.feed(class))?;
+        }
+        Ok(jobs)
     }
 
-    /// Starts a job or joins its twin, and counts one more caller for it. `lease` is held until the engine has the input.
-    pub fn admit(self: &Arc<Self>, order: Order, lease: Option<Lease>) -> Result<Arc<Job>, Status> {
-        let (arrived, digest) = (Instant::now(), order.digest());
+    /// Makes a job or joins its twin.
+    pub fn admit(self: &Arc<Self>, order: Order) -> Result<Caller, Refusal> {
+        let Order { label, kind, priority, digest, arrived, input, held } = order;
+        let caller = |job: &Arc<Job>, place| Caller { job: Arc::clone(job), place, jobs: Some(Arc::clone(self)) };
         let mut table = self.table.lock();
         table.expire(self.keep);
-        if let Some(open) = table.open.get_mut(&digest) {
-            open.callers += 1;
-            return Ok(Arc::clone(&open.job));
+        if let Some(&place) = table.by_digest.get(&digest)
+            && let Some(twin) = table.open.get_mut(&place)
+        {
+            twin.callers += 1;
+            return Ok(caller(&twin.job, place));
         }
-        if table.is_closed {
-            return Err(Code::Unavailable.because("the daemon is stopping"));
+        if table.is_closed || (table.is_draining && priority_of(kind) < Priority::High) {
+            return Err(Refusal::Stopping);
         }
-        let class = usize::from(order.priority >= Priority::High);
-        if table.threads[class] >= JOBS {
-            return Err(Code::ResourceExhausted.because(format!("{JOBS} jobs are unfinished; send this one later")));
+        if table.of_class(class(priority)).count() >= JOBS {
+            return Err(Refusal::Full);
         }
-        let (id, (ending, ended)) = (new_id(&order.request_id), bounded(0));
-        let Order { kind, priority, payload, .. } = order;
-        let (running, outcome) = (Mutex::default(), OnceLock::new());
-        let job = Arc::new(Job { id, kind, priority, digest, arrived, running, outcome, ended });
-
-        let (jobs, own) = (Arc::clone(self), Arc::clone(&job));
-        let run = move || {
-            let result = catch_unwind(AssertUnwindSafe(|| jobs.prove(&own, payload, lease)));
-            let result = result.unwrap_or_else(|_| Err(Error::Internal("the job's thread panicked".to_owned())));
-            let mut table = jobs.table.lock();
-            table.threads[class] -= 1;
-            table.finish(&own, result);
-            drop(table);
-            log_outcome(&own);
-        };
-        let spawned = thread::Builder::new().name("job".to_owned()).spawn(run);
-        spawned.map_err(|error| Code::ResourceExhausted.because(format!("cannot start a thread: {error}")))?;
-        table.threads[class] += 1;
-        table.by_id.insert(job.id.clone(), Arc::clone(&job));
-        table.open.insert(digest, Open { job: Arc::clone(&job), callers: 1, _ending: ending });
-        Ok(job)
+        table.serial += 1;
+        let (job, place) = (Job::new(&label, kind, priority, arrived), (Reverse(priority), table.serial));
+        let (error, waiting) = (input.as_ref().err().cloned(), input.ok().map(|input| (input, held)));
+        table.open.insert(place, Open { job: Arc::clone(&job), digest, callers: 1, waiting });
+        table.by_digest.insert(digest, place);
+        table.by_id.insert(job.id.clone(), (Arc::clone(&job), place));
+        drop(table);
+        self.changed.notify_all();
+        if let Some(error) = error {
+            self.prover.wait_for_engine().inspect(|engine| internal::count_refusal(engine, kind, &error));
+            self.finish(place, Err(&error));
+        }
+        Ok(caller(&job, place))
     }
 
-    fn prove(&self, job: &Job, payload: SubmitRequest, lease: Option<Lease>) -> Result<Proof, Error> {
-        let input = Input::from_request(payload);
-        let engine = self.prover.wait_for_engine().filter(|_| job.outcome().is_none()).ok_or(Error::Cancelled)?;
-        let running = input.and_then(|input| engine.submit(Request::from(input).priority(job.priority).id(&job.id)));
-        let running = Arc::new(running.inspect_err(|error| internal::count_refusal(&engine, job.kind, error))?);
-        drop((engine, lease));
-
-        // `finish` sets the outcome before it looks here, so one of the two sides sees the other.
-        *job.running.lock() = Some(Arc::clone(&running));
-        if job.outcome().is_some() {
-            job.running.lock().take();
-            return Err(Error::Cancelled);
-        }
-        running.wait()
-    }
-
-    /// Takes one caller off a job. The last to leave cancels it.
-    pub fn leave(&self, job: &Job) {
+    fn feed(self: &Arc<Self>, class: usize) {
+        let Some(engine) = self.prover.wait_for_engine() else { return };
         let mut table = self.table.lock();
-        let Some(open) = table.open_mut(job) else { return };
-        open.callers -= 1;
-        if open.callers == 0 {
-            table.finish(job, Err(Error::Cancelled));
+        while !table.is_closed {
+            match table.next(class, &engine) {
+                None => self.changed.wait(&mut table),
+                Some((_, false)) => _ = self.changed.wait_for(&mut table, RETRY),
+                Some((place, true)) => {
+                    let open = table.open.get_mut(&place).expect("it was just found");
+                    let (job, (input, _held)) = (Arc::clone(&open.job), open.waiting.take().expect("it waits"));
+                    parking_lot::MutexGuard::unlocked(&mut table, || self.submit(&engine, place, &job, input));
+                }
+            }
         }
+    }
+
+    fn submit(self: &Arc<Self>, engine: &Engine, place: Place, job: &Job, input: Input) {
+        let submit = || engine.submit(Request::from(input).priority(job.priority).id(&job.id));
+        match internal::unwinding(submit).unwrap_or_else(|text| Err(Error::Internal(text))) {
+            Ok(running) => {
+                let (running, jobs) = (Arc::new(running), Arc::clone(self));
+                *job.running.lock() = Some(Arc::clone(&running));
+                internal::when_ended(&running, move |result| _ = jobs.finish(place, result.as_ref()));
+                // `finish` sets the outcome before it looks at `running`, so one of the two sides sees the other.
+                if job.outcome().is_some() {
+                    job.running.lock().take();
+                }
+            }
+            Err(error) => {
+                internal::count_refusal(engine, job.kind, &error);
+                self.finish(place, Err(&error));
+            }
+        }
+    }
+
+    /// Ends a job, and tells whether it was unfinished.
+    fn finish(&self, place: Place, result: Result<&Proof, &Error>) -> bool {
+        self.finish_if(place, result, |_| true)
+    }
+
+    fn finish_if(&self, place: Place, result: Result<&Proof, &Error>, ends: impl FnOnce(&mut Open) -> bool) -> bool {
+        let mut table = self.table.lock();
+        let ends = table.open.get_mut(&place).is_some_and(ends);
+        let Some(Open { job, digest, .. }) = ends.then(|| table.open.remove(&place)).flatten() else { return false };
+        job.end(result);
+        let bytes = job.outcome().map_or(0, |outcome| outcome.bytes());
+        table.by_digest.remove(&digest);
+        table.finished.push_back((Instant::now(), bytes, job.id.clone()));
+        table.finished_bytes += bytes;
+        table.expire(self.keep);
+        drop(table);
+
+        let running = job.running.lock().take();
+        running.inspect(|running| _ = running.cancel());
+        self.changed.notify_all();
+        job.log_outcome();
+        job.tell_watchers();
+        true
     }
 
     pub fn find(&self, id: &str) -> Option<Arc<Job>> {
         let mut table = self.table.lock();
         table.expire(self.keep);
-        table.by_id.get(id).cloned()
+        table.by_id.get(id).map(|(job, _)| Arc::clone(job))
     }
 
-    /// Whether the job was unfinished.
-    pub fn cancel(&self, job: &Job) -> bool {
-        self.table.lock().finish(job, Err(Error::Cancelled))
+    /// Tells whether there was such a job, and it was unfinished.
+    pub fn cancel(&self, id: &str) -> bool {
+        let place = self.table.lock().by_id.get(id).map(|&(_, place)| place);
+        place.is_some_and(|place| self.finish(place, Err(&Error::Cancelled)))
     }
 
-    pub fn cancel_all(&self) {
-        self.unfinished().iter().for_each(|job| _ = self.cancel(job));
-    }
-
+    /// In the order in which they are served.
     pub fn unfinished(&self) -> Vec<Arc<Job>> {
         self.table.lock().open.values().map(|open| Arc::clone(&open.job)).collect()
     }
 
-    /// The unfinished jobs that go before this one.
-    pub fn position(&self, job: &Job) -> usize {
-        let is_ahead = |other: &&Arc<Job>| (other.priority, job.arrived) > (job.priority, other.arrived);
-        self.unfinished().iter().filter(is_ahead).count()
+    /// Admits only PoSts from now on.
+    pub fn drain(&self) {
+        self.table.lock().is_draining = true;
     }
 
-    /// Admits no more jobs.
+    pub fn is_draining(&self) -> bool {
+        self.table.lock().is_draining
+    }
+
+    /// Admits no more jobs, and cancels the unfinished ones.
     pub fn close(&self) {
+        self.drain();
         self.table.lock().is_closed = true;
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.table.lock().is_closed
+        self.changed.notify_all();
+        self.unfinished().iter().for_each(|job| _ = self.cancel(&job.id));
     }
 }
 
-/// Clients use a request's id again, also after a restart. The random part makes a job's id name that job for ever.
-fn new_id(request_id: &str) -> String {
-    let stem = &request_id[..request_id.floor_char_boundary(ID_BYTES)];
-    format!("{}~{:016x}", if stem.is_empty() { "job" } else { stem }, rand::random::<u64>())
+/// One who wants a job's result. When the last is dropped, the job is cancelled.
+pub struct Caller {
+    pub job: Arc<Job>,
+    place: Place,
+    jobs: Option<Arc<Jobs>>,
 }
 
-fn log_outcome(job: &Job) {
-    let Some(Outcome { result, total }) = job.outcome() else { return };
-    match result {
-        Ok(_) => log::info!("job {:?} was proved in {:.2} s", job.id, total.as_secs_f64()),
-        Err(Error::Cancelled) => log::info!("job {:?} was cancelled", job.id),
-        Err(error) => log::warn!("job {:?} failed: {error}", job.id),
+impl Caller {
+    /// The unfinished jobs that go before it.
+    pub fn position(&self) -> usize {
+        self.jobs.as_ref().map_or(0, |jobs| jobs.table.lock().open.range(..self.place).count())
+    }
+
+    /// Wants the job until it ends.
+    pub fn stay(mut self) {
+        self.jobs = None;
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        let is_last = |open: &mut Open| {
+            open.callers -= 1;
+            open.callers == 0
+        };
+        self.jobs.as_ref().inspect(|jobs| _ = jobs.finish_if(self.place, Err(&Error::Cancelled), is_last));
     }
 }

@@ -1,10 +1,11 @@
-//! The daemon's engine, which starts after the sockets have opened.
+//! The host's engine, which starts after the sockets have opened.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use log::Level;
 use parking_lot::{Condvar, Mutex};
 use ringprover::filecoin::{Kind, SectorSize};
 use ringprover::{Config, Engine, internal};
@@ -27,6 +28,7 @@ enum State {
 pub struct Prover {
     state: Mutex<State>,
     changed: Condvar,
+    config: OnceLock<Config>,
     /// WinningPoSt's parameter files that could not be loaded at the start, and have not been since.
     unloaded: Mutex<Vec<PathBuf>>,
 }
@@ -39,14 +41,22 @@ impl Prover {
             file.exists().then_some((size, file))
         };
         let winning: Vec<_> = SectorSize::ALL.iter().filter_map(if_there).collect();
-        internal::refused_keys(&config).iter().for_each(|refusal| log::error!("{refusal}"));
-        let engine = Arc::new(Engine::start(config)?);
+        self.config.get_or_init(|| config.clone());
+        let engine = Arc::new(Engine::start(config.clone())?);
         self.advance(State::Running { engine: Arc::clone(&engine), is_ready: false });
         for (size, file) in winning {
             if let Err(error) = engine.preload(Kind::Winning, size, &|_, _, _| ()) {
                 log::warn!("WinningPoSt at {size} is not ready: {error}");
                 self.unloaded.lock().push(file);
             }
+        }
+        for finding in internal::probe::of_files(&config) {
+            log::log!(
+                if finding.stops_proofs { Level::Error } else { Level::Warn },
+                "{}; {}",
+                finding.problem,
+                finding.remedy
+            );
         }
         for &id in circuits {
             engine.preload(id.0, id.1, &|_, _, _| ()).with_context(|| format!("cannot preload {id}"))?;
@@ -55,15 +65,10 @@ impl Prover {
         Ok(())
     }
 
-    /// Ends the engine, unless a load that is under way still holds it.
     pub fn stop(&self) {
         let engine = self.engine();
         self.advance(State::Stopped);
-        // Other threads hold it for a moment, to read its status.
-        for _ in (0..100).take_while(|_| engine.as_ref().is_some_and(|engine| Arc::strong_count(engine) > 1)) {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        engine.and_then(Arc::into_inner).into_iter().for_each(stop);
+        engine.into_iter().for_each(stop);
     }
 
     fn advance(&self, next: State) {
@@ -97,14 +102,21 @@ impl Prover {
         unloaded.is_empty() && status.devices.iter().any(|device| device.in_service)
     }
 
-    pub fn metrics(&self) -> String {
-        self.engine().map_or_else(|| "# EOF\n".to_owned(), |engine| engine.metrics())
+    /// For each loaded circuit that lacks a derived key, what that costs and how to get one.
+    pub fn advice(&self) -> Vec<String> {
+        let Some((engine, config)) = self.engine().zip(self.config.get()) else { return Vec::new() };
+        let lacking = engine.status().circuits.into_iter().filter(|circuit| circuit.loaded && !circuit.derived);
+        let advice = |CircuitId(kind, size)| internal::probe::missing_key(config, kind, size);
+        let findings = lacking.filter_map(|circuit| advice(circuit.name.parse().ok()?));
+        findings.map(|finding| format!("{}; {}", finding.problem, finding.remedy)).collect()
     }
 }
 
 /// Ends an engine before the process does. A load of parameters that nobody needs any more is not waited for.
-pub fn stop(engine: Engine) {
+pub fn stop(engine: Arc<Engine>) {
     if engine.status().circuits.iter().any(|circuit| !circuit.loaded) {
         std::mem::forget(engine);
+    } else {
+        engine.shutdown(Duration::ZERO);
     }
 }

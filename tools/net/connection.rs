@@ -1,45 +1,45 @@
-//! One client's connection. Its thread only moves bytes and keeps time, and each call is answered on another.
+//! One client's connection. Its thread only moves bytes and keeps time, and each call is handled on another.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::task::Wake;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{Sender, bounded};
 use parking_lot::Mutex;
 use prost::bytes::Bytes;
+use ringprover::internal::unwinding;
 use socket2::Socket;
 
-use super::grpc::{self, Call, Code, PREFIX_BYTES, Service, Status};
+use super::grpc::{self, Answer, Call, Code, PREFIX_BYTES, Pending, Service, Status};
 use super::http2::{Event, Head, Session, StreamId};
-use super::limits::{CALLS, CREDIT_BYTES, FREE_BYTES, Lease, Pool, STREAMS};
+use super::incoming::Incoming;
+use super::limits::{CALLS, FREE_BYTES, Lease, Pools, RETRY};
 use super::poll::Waker;
 
-const GRPC_HEADERS: [(&str, &str); 2] = [(":status", "200"), ("content-type", "application/grpc")];
+const GRPC_HEADERS: [(&str, &str); 3] =
+    [(":status", "200"), ("content-type", "application/grpc"), ("grpc-accept-encoding", "identity")];
 const IO_BYTES: usize = 128 << 10;
-/// How often a call that lacks credit asks again.
-const RETRY: Duration = Duration::from_millis(20);
+/// How long calls that were on their way are still taken after a client has been given notice.
+const NOTICE: Duration = Duration::from_millis(250);
 /// How long a closing connection may take to deliver its last answers.
 const LINGER: Duration = Duration::from_secs(2);
 
 /// What all connections share.
 pub struct Shared {
     service: Arc<dyn Service>,
-    ordinary: Arc<Pool>,
-    urgent: Arc<Pool>,
+    pools: Pools,
     calls: AtomicUsize,
+    message_bytes: usize,
     stall: Duration,
 }
 
 impl Shared {
-    /// A quarter of `buffer_bytes` is kept for urgent requests.
-    pub fn new(service: Arc<dyn Service>, buffer_bytes: usize, stall: Duration) -> Arc<Self> {
-        let (ordinary, urgent) = (Pool::new(buffer_bytes - buffer_bytes / 4), Pool::new(buffer_bytes / 4));
-        Arc::new(Self { service, ordinary, urgent, calls: AtomicUsize::new(0), stall })
+    pub fn new(service: Arc<dyn Service>, buffer_bytes: usize, message_bytes: usize, stall: Duration) -> Arc<Self> {
+        Arc::new(Self { service, pools: Pools::new(buffer_bytes), calls: AtomicUsize::new(0), message_bytes, stall })
     }
 }
 
@@ -59,20 +59,39 @@ impl Drop for Ticket {
     }
 }
 
-type Answer = Result<Vec<u8>, Status>;
+/// How soon a connection is to end. It only ever gets sooner.
+#[derive(Clone, Copy)]
+pub enum Farewell {
+    /// Its client gets notice as soon as it has made a call.
+    AfterACall = 1,
+    /// Its client gets notice now. Open calls go on.
+    Notice,
+    /// It delivers the answers that it has, and closes.
+    Close,
+}
+
+/// What a call's handler returned.
+type Handled = Result<Box<dyn Pending>, Status>;
 
 /// How other threads reach a connection.
 pub struct Link {
     waker: Waker,
-    answers: Mutex<Vec<(StreamId, Answer)>>,
-    closing: AtomicBool,
+    handled: Mutex<Vec<(StreamId, Handled)>>,
+    farewell: AtomicU8,
+    is_gone: AtomicBool,
     idle_since: Mutex<Option<Instant>>,
 }
 
 impl Link {
     pub fn new() -> io::Result<Arc<Self>> {
         let idle_since = Mutex::new(Some(Instant::now()));
-        Ok(Arc::new(Self { waker: Waker::new()?, answers: Mutex::default(), closing: false.into(), idle_since }))
+        Ok(Arc::new(Self {
+            waker: Waker::new()?,
+            handled: Mutex::default(),
+            farewell: 0.into(),
+            is_gone: false.into(),
+            idle_since,
+        }))
     }
 
     /// Since when it has had no call to answer.
@@ -80,9 +99,18 @@ impl Link {
         *self.idle_since.lock()
     }
 
-    /// Has the connection deliver what it can, and close.
-    pub fn close(&self) {
-        self.closing.store(true, SeqCst);
+    pub fn bid(&self, farewell: Farewell) {
+        self.farewell.fetch_max(farewell as u8, SeqCst);
+        self.waker.wake();
+    }
+
+    fn has_bid(&self, farewell: Farewell) -> bool {
+        self.farewell.load(SeqCst) >= farewell as u8
+    }
+}
+
+impl Wake for Link {
+    fn wake(self: Arc<Self>) {
         self.waker.wake();
     }
 }
@@ -97,42 +125,9 @@ struct Stream {
 
 enum Stage {
     Receiving(Incoming),
-    /// Dropping the sender tells the handler that nobody waits for it.
-    Running {
-        _attention: Sender<()>,
-    },
+    Handling,
+    Waiting(Box<dyn Pending>),
     Answered,
-}
-
-/// A request on its way in.
-struct Incoming {
-    path: String,
-    /// With the prefix, as are the two lengths.
-    bytes: Vec<u8>,
-    length: Option<usize>,
-    granted: usize,
-    lease: Option<Lease>,
-}
-
-impl Incoming {
-    fn extend(&mut self, data: &[u8]) -> Result<(), Status> {
-        self.bytes.extend_from_slice(data);
-        if let (None, Some(prefix)) = (self.length, self.bytes.first_chunk()) {
-            self.length = Some(PREFIX_BYTES + grpc::message_length(prefix)?);
-        }
-        if self.length.is_some_and(|length| self.bytes.len() > length) {
-            return Err(Code::InvalidArgument.because("the call holds more than one message"));
-        }
-        Ok(())
-    }
-
-    /// The next step of credit, once it is due. Steps grow with what has arrived, so a client that stalls
-    /// holds at most three times what it sent.
-    fn wanted(&self) -> Option<usize> {
-        let missing = self.length?.checked_sub(self.granted).filter(|&missing| missing > 0)?;
-        let step = self.bytes.len().min(CREDIT_BYTES);
-        (self.granted < self.bytes.len() + step).then_some(missing.min(step))
-    }
 }
 
 struct Connection {
@@ -141,13 +136,23 @@ struct Connection {
     session: Session,
     /// In order of age, so that the oldest request gets credit first.
     streams: BTreeMap<StreamId, Stream>,
+    has_had_a_call: bool,
+    /// When the client was given notice, and whether it has then been told that no more calls are taken.
+    notice: Option<(Instant, bool)>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // A pending answer holds the link, so none may be left in it.
+        self.link.is_gone.store(true, SeqCst);
+        drop(std::mem::take(&mut *self.link.handled.lock()));
+    }
 }
 
 /// Serves a connection until either side ends it. Calls that are still open are then dropped.
 pub fn serve(mut socket: Socket, shared: Arc<Shared>, link: Arc<Link>) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    let session = Session::new(STREAMS, FREE_BYTES as u32)?;
-    let mut connection = Connection { shared, link, session, streams: BTreeMap::new() };
+    let mut connection = Connection::new(shared, link)?;
     let (mut input, mut output) = (vec![0; IO_BYTES], Vec::new());
     let mut written_at = Instant::now();
     let mut close_by = None;
@@ -159,11 +164,10 @@ pub fn serve(mut socket: Socket, shared: Arc<Shared>, link: Arc<Link>) -> io::Re
         }
         connection.handle_events()?;
         connection.collect_answers()?;
-        if close_by.is_none() && connection.link.closing.load(SeqCst) {
-            connection.session.go_away()?;
-            close_by = Some(Instant::now() + LINGER);
+        let mut timeout = connection.keep_time()?.min(connection.take_leave()?);
+        if connection.link.has_bid(Farewell::Close) {
+            close_by.get_or_insert(Instant::now() + LINGER);
         }
-        let mut timeout = connection.keep_time()?;
 
         connection.session.send(&mut output, IO_BYTES)?;
         // Sending closes the streams that it ends.
@@ -194,10 +198,42 @@ fn retry_later(error: io::Error) -> io::Result<()> {
 }
 
 impl Connection {
+    fn new(shared: Arc<Shared>, link: Arc<Link>) -> io::Result<Self> {
+        let session = Session::server(CALLS as u32, FREE_BYTES as u32)?;
+        Ok(Self { shared, link, session, streams: BTreeMap::new(), has_had_a_call: false, notice: None })
+    }
+
+    /// Sends HTTP/2's two GOAWAYs as they fall due. Returns how soon it must run again.
+    fn take_leave(&mut self) -> io::Result<Duration> {
+        let is_due = self.link.has_bid(if self.has_had_a_call { Farewell::AfterACall } else { Farewell::Notice });
+        if is_due && self.notice.is_none() {
+            self.session.give_notice()?;
+            self.notice = Some((Instant::now(), false));
+        }
+        if let Some((since, is_final @ false)) = &mut self.notice {
+            if since.elapsed() < NOTICE && !self.link.has_bid(Farewell::Close) {
+                return Ok(NOTICE.saturating_sub(since.elapsed()));
+            }
+            *is_final = true;
+            self.session.go_away()?;
+        }
+        Ok(Duration::MAX)
+    }
+
     fn handle_events(&mut self) -> io::Result<()> {
         for event in self.session.events() {
             let (id, outcome) = match event {
+                Event::Request(id, head)
+                    if head.method != "POST" || !head.content_type.starts_with("application/grpc") =>
+                {
+                    self.session.answer(
+                        id,
+                        &[(":status", "415"), ("grpc-status", "3"), ("grpc-message", "this port speaks gRPC only")],
+                    )?;
+                    continue;
+                }
                 Event::Request(id, head) => (id, self.open(id, head)),
+                Event::Response(_) => continue,
                 Event::Data(id, data) => (id, self.extend(id, &data)),
                 Event::End(id) => (id, self.dispatch(id)),
                 Event::Closed(id) => {
@@ -216,9 +252,8 @@ impl Connection {
 
     fn open(&mut self, id: StreamId, head: Head) -> Result<(), Status> {
         let (now, ticket) = (Instant::now(), Ticket::take(&self.shared));
-        let refusal = if head.method != "POST" || !head.content_type.starts_with("application/grpc") {
-            Some(Code::InvalidArgument.because("this port speaks gRPC only"))
-        } else if !self.shared.service.has_method(&head.path) {
+        self.has_had_a_call = true;
+        let refusal = if !self.shared.service.has_method(&head.path) {
             Some(Code::Unimplemented.because(format!("there is no method {}", head.path)))
         } else if ticket.is_none() {
             Some(Code::ResourceExhausted.because(format!("{CALLS} calls are open already")))
@@ -226,7 +261,7 @@ impl Connection {
             None
         };
         let deadline = grpc::parse_timeout(&head.timeout).and_then(|timeout| now.checked_add(timeout));
-        let incoming = Incoming { path: head.path, bytes: Vec::new(), length: None, granted: FREE_BYTES, lease: None };
+        let incoming = Incoming::new(head.path);
         self.streams.insert(id, Stream { ticket, deadline, moved: now, stage: Stage::Receiving(incoming) });
         refusal.map_or(Ok(()), Err)
     }
@@ -239,26 +274,30 @@ impl Connection {
         if !incoming.lease.as_ref().is_some_and(Lease::overdraws) {
             *moved = Instant::now();
         }
-        incoming.extend(data)
+        incoming.extend(data, self.shared.message_bytes)
     }
 
     /// Hands a whole request to a thread of its own.
     fn dispatch(&mut self, id: StreamId) -> Result<(), Status> {
         let Some(stream) = self.streams.get_mut(&id) else { return Ok(()) };
         let Stage::Receiving(incoming) = &mut stream.stage else { return Ok(()) };
-        if incoming.length != Some(incoming.bytes.len()) {
+        if !incoming.is_whole() {
             return Err(Code::InvalidArgument.because("the call ends before its message does"));
         }
-        let (attention, dropped) = bounded(0);
+        let waker = Arc::clone(&self.link).into();
         let message = Bytes::from(std::mem::take(&mut incoming.bytes)).split_off(PREFIX_BYTES);
-        let call = Call { path: std::mem::take(&mut incoming.path), message, lease: incoming.lease.take(), dropped };
-        stream.stage = Stage::Running { _attention: attention };
+        let call = Call { path: std::mem::take(&mut incoming.path), message, lease: incoming.lease.take(), waker };
+        stream.stage = Stage::Handling;
 
         let (service, link, ticket) = (Arc::clone(&self.shared.service), Arc::clone(&self.link), stream.ticket.clone());
         let handler = move || {
-            let answer = catch_unwind(AssertUnwindSafe(|| service.call(call)))
+            let answer = unwinding(|| service.call(call))
                 .unwrap_or_else(|_| Err(Code::Internal.because("the call's handler panicked; see the daemon's log")));
-            link.answers.lock().push((id, answer));
+            let mut handled = link.handled.lock();
+            if !link.is_gone.load(SeqCst) {
+                handled.push((id, answer));
+            }
+            drop(handled);
             link.waker.wake();
             drop(ticket);
         };
@@ -267,8 +306,15 @@ impl Connection {
     }
 
     fn collect_answers(&mut self) -> io::Result<()> {
-        let answers = std::mem::take(&mut *self.link.answers.lock());
-        answers.into_iter().try_for_each(|(id, answer)| self.answer(id, answer))
+        let handled = std::mem::take(&mut *self.link.handled.lock());
+        for (id, handled) in handled {
+            match (handled, self.streams.get_mut(&id)) {
+                (Ok(pending), Some(Stream { stage: stage @ Stage::Handling, .. })) => *stage = Stage::Waiting(pending),
+                (Ok(_), _) => {}
+                (Err(status), _) => self.answer(id, Err(status))?,
+            }
+        }
+        Ok(())
     }
 
     /// Does nothing if the stream has been answered or closed meanwhile.
@@ -283,32 +329,36 @@ impl Connection {
             }
             Err(status) => {
                 let (code, message) = ((status.code as u8).to_string(), status.header_value());
-                self.session.answer(id, &[GRPC_HEADERS, [("grpc-status", &code), ("grpc-message", &message)]].concat())
+                self.session
+                    .answer(id, &[&GRPC_HEADERS[..], &[("grpc-status", &code), ("grpc-message", &message)]].concat())
             }
         }
     }
 
-    /// Gives credit, and ends calls that are late or stalled. Returns how soon it must run again.
+    /// Gives credit, sends the answers that are there, and ends calls that are late or stalled. Returns how soon it must run again.
     fn keep_time(&mut self) -> io::Result<Duration> {
         let (now, shared) = (Instant::now(), &self.shared);
         let mut timeout = shared.stall.min(LINGER) / 2;
-        let mut failed = Vec::new();
+        let (mut ready, mut failed) = (Vec::new(), Vec::new());
         for (&id, stream) in &mut self.streams {
             if let Stage::Receiving(incoming) = &mut stream.stage
                 && let Some(wanted) = incoming.wanted()
             {
-                let lease = incoming.lease.get_or_insert_with(|| {
-                    let is_urgent = shared.service.is_urgent(&incoming.path, &incoming.bytes[PREFIX_BYTES..]);
-                    if is_urgent { shared.urgent.lease() } else { shared.ordinary.lease() }
-                });
-                if lease.grow(wanted) {
-                    incoming.granted += wanted;
+                if incoming.grant(wanted, |path, start| shared.pools.0[shared.service.urgency(path, start)].lease()) {
                     self.session.grant(id, wanted as i32)?;
                 } else {
                     timeout = timeout.min(RETRY);
                 }
                 // Waiting for credit is no fault of the client's.
                 stream.moved = now;
+            }
+            if let Stage::Waiting(pending) = &mut stream.stage {
+                match pending.look() {
+                    Ok(answer) => ready.push((id, answer)),
+                    Err(due) => {
+                        timeout = timeout.min(due.map_or(Duration::MAX, |due| due.saturating_duration_since(now)))
+                    }
+                }
             }
             let is_stalled = now - stream.moved > shared.stall;
             match (&stream.stage, stream.deadline) {
@@ -326,7 +376,8 @@ impl Connection {
                 _ => {}
             }
         }
-        failed.into_iter().try_for_each(|(id, status)| self.answer(id, Err(status)))?;
+        let failed = failed.into_iter().map(|(id, status)| (id, Err(status)));
+        ready.into_iter().chain(failed).try_for_each(|(id, answer)| self.answer(id, answer))?;
         Ok(timeout)
     }
 }
@@ -349,11 +400,11 @@ mod tests {
         fn has_method(&self, path: &str) -> bool {
             path == "/"
         }
-        fn is_urgent(&self, _: &str, _: &[u8]) -> bool {
-            false
+        fn urgency(&self, _: &str, _: &[u8]) -> usize {
+            0
         }
-        fn call(&self, call: Call) -> Answer {
-            Ok(call.message.to_vec())
+        fn call(&self, call: Call) -> Handled {
+            Ok(Box::new(call.message.to_vec()))
         }
     }
 
@@ -374,7 +425,7 @@ mod tests {
     fn connect(bytes: &[u8]) -> (UnixStream, Arc<Shared>, thread::JoinHandle<io::Result<()>>) {
         let (mut client, server) = UnixStream::pair().unwrap();
         client.write_all(bytes).unwrap();
-        let shared = Shared::new(Arc::new(Echo), 1 << 20, Duration::from_secs(600));
+        let shared = Shared::new(Arc::new(Echo), 1 << 20, 1 << 20, Duration::from_secs(600));
         let own = Arc::clone(&shared);
         (client, shared, thread::spawn(move || serve(server.into(), own, Link::new()?)))
     }

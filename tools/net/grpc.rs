@@ -1,11 +1,11 @@
 //! gRPC's unary calls: their framing, their status, and what a service is.
 
-use std::time::Duration;
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
-use crossbeam::channel::Receiver;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::limits::{Lease, MESSAGE_BYTES};
+use super::limits::Lease;
 
 /// A flag for compression, and a big-endian length.
 pub const PREFIX_BYTES: usize = 5;
@@ -13,7 +13,6 @@ pub const PREFIX_BYTES: usize = 5;
 /// The status codes that the daemon uses, with gRPC's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
-    Cancelled = 1,
     InvalidArgument = 3,
     DeadlineExceeded = 4,
     NotFound = 5,
@@ -54,8 +53,23 @@ pub struct Call {
     pub message: prost::bytes::Bytes,
     /// The message's share of the receive buffers, if it is large.
     pub lease: Option<Lease>,
-    /// Disconnects when the caller is gone or its deadline has passed.
-    pub dropped: Receiver<()>,
+    /// Has its connection look at a [`Pending`] answer again.
+    pub waker: Waker,
+}
+
+/// An encoded message, or why there is none.
+pub type Answer = Result<Vec<u8>, Status>;
+
+/// An answer that takes no thread while it is not there. It is dropped when the caller is gone.
+pub trait Pending: Send {
+    /// The answer, or else any time at which to look again without a wake-up.
+    fn look(&mut self) -> Result<Answer, Option<Instant>>;
+}
+
+impl Pending for Vec<u8> {
+    fn look(&mut self) -> Result<Answer, Option<Instant>> {
+        Ok(Ok(std::mem::take(self)))
+    }
 }
 
 /// What answers calls.
@@ -63,21 +77,22 @@ pub trait Service: Send + Sync + 'static {
     /// Whether there is such a method.
     fn has_method(&self, path: &str) -> bool;
 
-    /// Whether a message that starts with these bytes must not wait behind ordinary ones.
-    fn is_urgent(&self, path: &str, start: &[u8]) -> bool;
+    /// Which of the [`Pools`](super::limits::Pools) a message that starts with these bytes waits in.
+    fn urgency(&self, path: &str, start: &[u8]) -> usize;
 
-    /// Returns the encoded answer. Each call has a thread of its own, so this may block.
-    fn call(&self, call: Call) -> Result<Vec<u8>, Status>;
+    /// Each call has a thread of its own until this returns.
+    fn call(&self, call: Call) -> Result<Box<dyn Pending>, Status>;
 }
 
 /// The length that a message's prefix announces, if the daemon takes such a message.
-pub fn message_length(&[compressed, length @ ..]: &[u8; PREFIX_BYTES]) -> Result<usize, Status> {
+pub fn message_length(&[compressed, length @ ..]: &[u8; PREFIX_BYTES], limit: usize) -> Result<usize, Status> {
     let length = u32::from_be_bytes(length) as usize;
     if compressed != 0 {
         return Err(Code::Unimplemented.because("the message is compressed; turn the client's compression off"));
     }
-    if length > MESSAGE_BYTES {
-        let message = format!("the message has {length} bytes, and the limit is {MESSAGE_BYTES}");
+    if length > limit {
+        let message =
+            format!("the message has {length} bytes, and the limit is {limit}; raise the daemon's --max-message");
         return Err(Code::ResourceExhausted.because(message));
     }
     Ok(length)
@@ -109,9 +124,9 @@ mod tests {
 
     #[test]
     fn the_prefix_alone_decides_on_length() {
-        assert_eq!(message_length(&[0, 0x10, 0, 0, 0]), Ok(256 << 20));
-        assert_eq!(message_length(&[0, 0x10, 0, 0, 1]).unwrap_err().code, Code::ResourceExhausted);
-        assert_eq!(message_length(&[1, 0, 0, 0, 1]).unwrap_err().code, Code::Unimplemented);
+        assert_eq!(message_length(&[0, 0x10, 0, 0, 0], 256 << 20), Ok(256 << 20));
+        assert_eq!(message_length(&[0, 0x10, 0, 0, 1], 256 << 20).unwrap_err().code, Code::ResourceExhausted);
+        assert_eq!(message_length(&[1, 0, 0, 0, 1], 1).unwrap_err().code, Code::Unimplemented);
     }
 
     #[test]

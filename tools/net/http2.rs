@@ -1,4 +1,4 @@
-//! The server's end of an HTTP/2 connection, as a safe wrapper round libnghttp2. It does no I/O:
+//! Either end of an HTTP/2 connection, as a safe wrapper round libnghttp2. It does no I/O:
 //! bytes go in, and events and bytes come out.
 #![allow(unsafe_code)]
 
@@ -16,25 +16,29 @@ pub type StreamId = i32;
 pub enum Event {
     /// It opened a stream.
     Request(StreamId, Head),
-    /// It sent part of a request's body.
+    /// It sent the headers or the trailers of a response.
+    Response(Head),
+    /// It sent part of a body.
     Data(StreamId, Vec<u8>),
-    /// It ended the request.
+    /// It ended its side of the stream.
     End(StreamId),
     /// The stream is over, in good order or by a reset.
     Closed(StreamId),
 }
 
-/// The headers of a request that gRPC looks at. All others are dropped as they arrive.
+/// The headers that gRPC looks at. All others are dropped as they arrive.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Head {
     pub method: String,
     pub path: String,
     pub content_type: String,
     pub timeout: String,
+    pub status: String,
+    pub message: String,
 }
 
 /// Header values are cut to this length.
-const MAX_VALUE_BYTES: usize = 256;
+const MAX_VALUE_BYTES: usize = 4096;
 /// The connection's window only paces the socket. Memory is bounded by each stream's.
 const CONNECTION_WINDOW: i32 = 32 << 20;
 const MAX_FRAME_BYTES: u32 = 1 << 20;
@@ -51,7 +55,7 @@ struct State {
 struct Body {
     bytes: Vec<u8>,
     sent: usize,
-    trailer: (&'static str, &'static str),
+    trailer: Option<(&'static str, &'static str)>,
 }
 
 /// One connection's protocol state.
@@ -63,7 +67,16 @@ pub struct Session {
 
 impl Session {
     /// A peer may open `streams` streams, and send `window` bytes on each before it needs a [`grant`](Self::grant).
-    pub fn new(streams: u32, window: u32) -> io::Result<Self> {
+    pub fn server(streams: u32, window: u32) -> io::Result<Self> {
+        Self::new(true, streams, window)
+    }
+
+    /// It takes a response of up to `window` bytes.
+    pub fn client(window: u32) -> io::Result<Self> {
+        Self::new(false, 0, window)
+    }
+
+    fn new(is_server: bool, streams: u32, window: u32) -> io::Result<Self> {
         let mut session = Self { raw: ptr::null_mut(), state: Box::into_raw(Box::default()) };
         let (mut callbacks, mut option) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: each object is used only if it was made, and the session copies both before they are
@@ -78,7 +91,8 @@ impl Session {
                 nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, Some(on_frame_sent));
                 nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, Some(on_close));
                 nghttp2_option_set_no_auto_window_update(option, 1);
-                check(nghttp2_session_server_new2(&mut session.raw, callbacks, session.state.cast(), option))
+                let new = if is_server { nghttp2_session_server_new2 } else { nghttp2_session_client_new2 };
+                check(new(&mut session.raw, callbacks, session.state.cast(), option))
             });
             nghttp2_option_del(option);
             nghttp2_session_callbacks_del(callbacks);
@@ -146,11 +160,23 @@ impl Session {
         body: Vec<u8>,
         trailer: (&'static str, &'static str),
     ) -> io::Result<()> {
-        self.state().bodies.insert(stream, Body { bytes: body, sent: 0, trailer });
+        self.state().bodies.insert(stream, Body { bytes: body, sent: 0, trailer: Some(trailer) });
         let headers: Vec<_> = headers.iter().copied().map(header).collect();
         let source = nghttp2_data_provider2 { source: nghttp2_data_source { fd: 0 }, read_callback: Some(read_body) };
         // SAFETY: the session is live, and it copies the headers and the provider.
         check(unsafe { nghttp2_submit_response2(self.raw, stream, headers.as_ptr(), headers.len(), &source) })
+    }
+
+    /// Opens a stream, and sends a whole request on it.
+    pub fn request(&mut self, headers: &[(&str, &str)], body: Vec<u8>) -> io::Result<()> {
+        let headers: Vec<_> = headers.iter().copied().map(header).collect();
+        let source = nghttp2_data_provider2 { source: nghttp2_data_source { fd: 0 }, read_callback: Some(read_body) };
+        // SAFETY: the session is live, and it copies the headers and the provider. It reads the body only in `send`.
+        let stream = unsafe {
+            nghttp2_submit_request2(self.raw, ptr::null(), headers.as_ptr(), headers.len(), &source, ptr::null_mut())
+        };
+        self.state().bodies.insert(stream, Body { bytes: body, sent: 0, trailer: None });
+        check(stream)
     }
 
     /// Abandons a stream.
@@ -159,7 +185,13 @@ impl Session {
         check(unsafe { nghttp2_submit_rst_stream(self.raw, 0, stream, NGHTTP2_CANCEL) })
     }
 
-    /// Tells the peer to open no more streams. Those that are open go on.
+    /// Asks the peer to open no more streams, and still takes those that are on their way.
+    pub fn give_notice(&mut self) -> io::Result<()> {
+        // SAFETY: the session is live.
+        check(unsafe { nghttp2_submit_shutdown_notice(self.raw) })
+    }
+
+    /// Takes no more streams. Those that are open go on.
     pub fn go_away(&mut self) -> io::Result<()> {
         // SAFETY: the session is live, and an empty payload may be null.
         check(unsafe {
@@ -247,6 +279,8 @@ unsafe extern "C" fn on_header(
         b":path" => &mut head.path,
         b"content-type" => &mut head.content_type,
         b"grpc-timeout" => &mut head.timeout,
+        b"grpc-status" => &mut head.status,
+        b"grpc-message" => &mut head.message,
         _ => return 0,
     };
     *field = String::from_utf8_lossy(value).into_owned();
@@ -275,9 +309,11 @@ unsafe extern "C" fn on_frame_received(
 ) -> c_int {
     // SAFETY: the callbacks' contract, and every variant of the union starts with `hd`.
     let (state, header) = unsafe { (&mut *state.cast::<State>(), (*frame).hd) };
-    // SAFETY: the frame's type says that `headers` is the variant.
-    if u32::from(header.type_) == NGHTTP2_HEADERS && unsafe { (*frame).headers.cat } == NGHTTP2_HCAT_REQUEST {
-        state.events.push(Event::Request(header.stream_id, std::mem::take(&mut state.head)));
+    if u32::from(header.type_) == NGHTTP2_HEADERS {
+        let head = std::mem::take(&mut state.head);
+        // SAFETY: the frame's type says that `headers` is the variant.
+        let is_request = unsafe { (*frame).headers.cat } == NGHTTP2_HCAT_REQUEST;
+        state.events.push(if is_request { Event::Request(header.stream_id, head) } else { Event::Response(head) });
     }
     if ends_stream(header) {
         state.events.push(Event::End(header.stream_id));
@@ -294,7 +330,10 @@ unsafe extern "C" fn on_frame_sent(
     // SAFETY: the callbacks' contract, and every variant of the union starts with `hd`.
     unsafe {
         let header = (*frame).hd;
-        if ends_stream(header) && nghttp2_session_get_stream_remote_close(session, header.stream_id) == 0 {
+        if ends_stream(header)
+            && nghttp2_session_check_server_session(session) != 0
+            && nghttp2_session_get_stream_remote_close(session, header.stream_id) == 0
+        {
             return nghttp2_submit_rst_stream(session, 0, header.stream_id, NGHTTP2_NO_ERROR);
         }
     }
@@ -328,11 +367,10 @@ unsafe extern "C" fn read_body(
     unsafe { ptr::copy_nonoverlapping(rest.as_ptr(), out, count) };
     body.sent += count;
     if is_last {
-        let trailer = header(body.trailer);
         // SAFETY: the callbacks' contract. Submitting copies the trailer and runs no callback.
         unsafe {
-            *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
-            if nghttp2_submit_trailer(session, stream, &trailer, 1) != 0 {
+            *flags |= NGHTTP2_DATA_FLAG_EOF | body.trailer.map_or(0, |_| NGHTTP2_DATA_FLAG_NO_END_STREAM);
+            if body.trailer.is_some_and(|trailer| nghttp2_submit_trailer(session, stream, &header(trailer), 1) != 0) {
                 return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE as isize;
             }
         }

@@ -1,25 +1,34 @@
 //! What clients may make the daemon hold.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 
-/// The longest message, which is the longest that Curio sends.
-pub const MESSAGE_BYTES: usize = 256 << 20;
-/// Open connections. One more replaces the one that has been idle longest.
-pub const CONNECTIONS: usize = 256;
-/// Open calls on one connection.
-pub const STREAMS: u32 = 256;
-/// Open calls in all.
-pub const CALLS: usize = 2048;
-/// Unfinished jobs of each urgency.
-pub const JOBS: usize = 1024;
-/// Finished jobs that are remembered.
-pub const RESULTS: usize = 4096;
-/// A call may send this much without credit. A whole WinningPoSt fits, so it never waits for any.
-pub const FREE_BYTES: usize = 256 << 10;
+/// Open calls, in all and on one connection. Curio has one, so a PoSt must get through however many others wait on it.
+pub const CALLS: usize = 4096;
+/// A call may send this much without credit, which is enough to tell how urgent it is.
+pub const FREE_BYTES: usize = 8 << 10;
 /// The largest step in which credit is given as a message arrives. A length prefix alone reserves nothing.
 pub const CREDIT_BYTES: usize = 4 << 20;
+/// How often a request that lacks room asks again.
+pub const RETRY: Duration = Duration::from_millis(20);
+
+/// The open connections that a port may have. Each takes two descriptors, and the rest are for files, cards and scrapes.
+pub fn connections() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (descriptors.saturating_sub(160) / 2).clamp(4, 256) as usize
+}
+
+/// A [`Pool`] for each urgency, from the lowest to the highest, so that no request waits for a lesser one's room.
+pub struct Pools(pub [Arc<Pool>; 4]);
+
+impl Pools {
+    pub fn new(bytes: usize) -> Self {
+        Self([2, 10, 3, 1].map(|sixteenths| Pool::new(bytes / 16 * sixteenths)))
+    }
+}
 
 /// A number of bytes that requests share while they arrive and wait for the engine.
 ///
@@ -63,6 +72,14 @@ impl Lease {
     /// Whether others may be waiting for its end.
     pub fn overdraws(&self) -> bool {
         self.overdraws
+    }
+
+    /// Waits until it has `bytes` more.
+    pub fn wait_for(mut self, bytes: usize) -> Self {
+        while !self.grow(bytes) {
+            std::thread::sleep(RETRY);
+        }
+        self
     }
 
     /// Takes `bytes` more, if they can be had now.

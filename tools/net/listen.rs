@@ -1,8 +1,8 @@
 //! Addresses, and who may connect to them.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -11,11 +11,16 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
+use ringprover::internal;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
+use super::handover;
 use super::poll::Waker;
 
 const BACKLOG: i32 = 1024;
+const CONNECTING: Duration = Duration::from_secs(10);
+/// How long a daemon that is stopping leaves a client to any successor that shares its socket.
+const COURTESY: Duration = Duration::from_millis(100);
 
 /// Where to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +35,21 @@ impl Address {
         match self {
             Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
             Self::Unix(_) => true,
+        }
+    }
+
+    /// The same for all its spellings.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Tcp(address) => address.to_string(),
+            Self::Unix(path) => internal::resolved(path).display().to_string(),
+        }
+    }
+
+    pub fn connect(&self) -> io::Result<Socket> {
+        match self {
+            Self::Tcp(address) => tuned(TcpStream::connect_timeout(address, CONNECTING)?.into()),
+            Self::Unix(path) => Ok(UnixStream::connect(path)?.into()),
         }
     }
 }
@@ -71,23 +91,50 @@ fn is_allowed(allow: &[IpNet], peer: IpAddr) -> bool {
     if allow.is_empty() { peer.is_loopback() } else { allow.iter().any(|network| network.contains(&peer)) }
 }
 
-/// A listening socket. A unix socket's file is removed on drop.
+/// A listening socket.
 pub struct Listener {
     socket: Socket,
     address: Address,
     allow: Vec<IpNet>,
+    /// The unix socket's file that it made, which is removed on drop unless another has taken its name.
+    file: Option<(u64, u64)>,
+    is_inherited: bool,
 }
 
 impl Listener {
+    /// A daemon that is stopping at this address hands it over.
     pub fn bind(address: &Address, allow: &[IpNet]) -> Result<Self> {
+        handover::claim(&address.identity());
         let bound = match address {
             Address::Tcp(address) => bind_tcp(*address),
             Address::Unix(path) => bind_unix(path),
         };
-        let socket = bound.with_context(|| format!("cannot listen on {address}"))?;
+        let mut listener = Self::of(bound.with_context(|| format!("cannot listen on {address}"))?, allow, false)?;
+        listener.file = listener.present_file();
+        Ok(listener)
+    }
+
+    /// The socket that systemd has passed, if it has.
+    pub fn inherited(allow: &[IpNet]) -> Result<Option<Self>> {
+        let mut passed = listenfd::ListenFd::from_env();
+        let socket = match passed.take_tcp_listener(0) {
+            Ok(socket) => socket.map(Socket::from),
+            Err(_) => passed.take_unix_listener(0).context("LISTEN_FDS names no listening socket")?.map(Socket::from),
+        };
+        socket.map(|socket| Self::of(socket, allow, true)).transpose()
+    }
+
+    fn of(socket: Socket, allow: &[IpNet], is_inherited: bool) -> Result<Self> {
         socket.set_nonblocking(true)?;
-        let address = socket.local_addr()?.as_socket().map_or_else(|| address.clone(), Address::Tcp);
-        Ok(Self { socket, address, allow: allow.to_vec() })
+        let local = socket.local_addr()?;
+        let path = || Address::Unix(local.as_pathname().unwrap_or(Path::new("")).to_owned());
+        let address = local.as_socket().map_or_else(path, Address::Tcp);
+        Ok(Self { socket, address, allow: allow.to_vec(), file: None, is_inherited })
+    }
+
+    fn present_file(&self) -> Option<(u64, u64)> {
+        let Address::Unix(path) = &self.address else { return None };
+        fs::symlink_metadata(path).ok().map(|file| (file.dev(), file.ino()))
     }
 
     /// The address, with the port that the system chose for port 0.
@@ -95,9 +142,9 @@ impl Listener {
         &self.address
     }
 
-    /// Waits for a client. `None` after a wake-up, a refusal or a passing failure.
-    pub fn accept(&self, waker: &Waker) -> Option<Socket> {
-        self.try_accept(waker).unwrap_or_else(|error| {
+    /// Waits for a client for some time. `None` after that, a wake-up, a refusal or a passing failure.
+    pub fn accept(&self, waker: &Waker, timeout: Duration, is_stopping: bool) -> Option<Socket> {
+        self.try_accept(waker, timeout, is_stopping).unwrap_or_else(|error| {
             log::warn!("cannot accept a connection on {}: {error}", self.address);
             // A lack of descriptors would fail the next try at once.
             std::thread::sleep(Duration::from_millis(100));
@@ -105,33 +152,53 @@ impl Listener {
         })
     }
 
-    fn try_accept(&self, waker: &Waker) -> io::Result<Option<Socket>> {
-        waker.wait(&self.socket, false, Duration::MAX)?;
+    /// The clients that closing it would cut off. Those of an inherited socket wait for the next daemon.
+    pub fn last_clients(&self, waker: &Waker) -> Vec<Socket> {
+        let next = || (!self.is_inherited).then(|| self.accept(waker, Duration::ZERO, false))?;
+        std::iter::from_fn(next).take(BACKLOG as usize).collect()
+    }
+
+    fn try_accept(&self, waker: &Waker, timeout: Duration, is_stopping: bool) -> io::Result<Option<Socket>> {
+        if !waker.wait(&self.socket, false, timeout)? {
+            return Ok(None);
+        }
+        if is_stopping && self.is_inherited {
+            std::thread::sleep(COURTESY);
+        }
         let (socket, peer) = match self.socket.accept() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             accepted => accepted?,
         };
-        if let Some(peer) = peer.as_socket() {
-            if !is_allowed(&self.allow, peer.ip()) {
+        match peer.as_socket() {
+            Some(peer) if !is_allowed(&self.allow, peer.ip()) => {
                 log::warn!("refused a connection from {peer}, which --allow does not cover");
-                return Ok(None);
+                Ok(None)
             }
-            socket.set_tcp_nodelay(true)?;
-            // A call may be silent for half an hour, so only probes can tell that its machine is gone.
-            let probes = TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
-            socket.set_tcp_keepalive(&probes)?;
+            Some(_) => tuned(socket).map(Some),
+            None => Ok(Some(socket)),
         }
-        Ok(Some(socket))
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Address::Unix(path) = &self.address {
+        if let Address::Unix(path) = &self.address
+            && self.file.is_some()
+            && self.file == self.present_file()
+        {
             // The next daemon replaces a file that is left behind.
             let _ = fs::remove_file(path);
         }
     }
+}
+
+fn tuned(socket: Socket) -> io::Result<Socket> {
+    socket.set_tcp_nodelay(true)?;
+    // A call may be silent for half an hour, so only probes can tell that the other machine is gone.
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)),
+    )?;
+    Ok(socket)
 }
 
 fn bind_tcp(address: SocketAddr) -> Result<Socket> {
@@ -153,6 +220,7 @@ fn bind_unix(path: &Path) -> Result<Socket> {
             Err(error) => return Err(error.into()),
         }
     }
+    path.parent().map(internal::make_folder).transpose()?;
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     socket.bind(&SockAddr::unix(path)?)?;
     // Nobody can connect before `listen`, so the file is never open to others.

@@ -5,19 +5,34 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use socket2::Socket;
 
-use super::connection::{self, Link, Shared};
-use super::limits::CONNECTIONS;
+use super::connection::{self, Farewell, Link, Shared};
+use super::handover::Offer;
+use super::limits;
 use super::listen::Listener;
 use super::poll::Waker;
 
+/// How often an address that is on offer looks for a successor.
+const LOOK: Duration = Duration::from_millis(10);
+
+/// How long after a notice a call may still be on its way.
+const LAST_CALLS: Duration = Duration::from_secs(1);
+
 /// A thread that hands each new connection to a function. Dropping it closes the listening socket.
 pub struct Acceptor {
-    stop: Arc<(AtomicBool, Waker)>,
+    signals: Arc<Signals>,
+    address: String,
     thread: Option<JoinHandle<()>>,
+}
+
+struct Signals {
+    offer: Mutex<Option<Offer>>,
+    is_stopped: AtomicBool,
+    waker: Waker,
 }
 
 impl Acceptor {
@@ -25,23 +40,39 @@ impl Acceptor {
         listener: Listener,
         mut take: impl FnMut(Socket) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
-        let stop = Arc::new((AtomicBool::new(false), Waker::new()?));
-        let signal = Arc::clone(&stop);
+        let signals = Arc::new(Signals { offer: Mutex::default(), is_stopped: false.into(), waker: Waker::new()? });
+        let (own, address, shown) = (Arc::clone(&signals), listener.address().identity(), listener.address().clone());
+        let mut take = move |socket| {
+            take(socket).unwrap_or_else(|error| log::warn!("turned a connection to {shown} away: {error}"))
+        };
         let thread = thread::Builder::new().name("accept".to_owned()).spawn(move || {
-            while !signal.0.load(SeqCst) {
-                if let Some(Err(error)) = listener.accept(&signal.1).map(&mut take) {
-                    log::warn!("turned a connection to {} away: {error}", listener.address());
-                }
+            let mut successor = None;
+            while !own.is_stopped.load(SeqCst) && successor.is_none() {
+                let is_stopping = own.offer.lock().is_some();
+                let timeout = if is_stopping { LOOK } else { Duration::MAX };
+                listener.accept(&own.waker, timeout, is_stopping).into_iter().for_each(&mut take);
+                successor = own.offer.lock().as_ref().and_then(Offer::claimed);
             }
+            let last = listener.last_clients(&own.waker);
+            drop((listener, own.offer.lock().take(), successor));
+            last.into_iter().for_each(take);
         })?;
-        Ok(Self { stop, thread: Some(thread) })
+        Ok(Self { signals, address, thread: Some(thread) })
+    }
+
+    /// Goes on accepting until another daemon asks for the address. If it cannot be offered, it is given up now.
+    pub fn offer(&self) {
+        let offer = Offer::make(&self.address).ok();
+        self.signals.is_stopped.store(offer.is_none(), SeqCst);
+        *self.signals.offer.lock() = offer;
+        self.signals.waker.wake();
     }
 }
 
 impl Drop for Acceptor {
     fn drop(&mut self) {
-        self.stop.0.store(true, SeqCst);
-        self.stop.1.wake();
+        self.signals.is_stopped.store(true, SeqCst);
+        self.signals.waker.wake();
         // A panic has been reported where it happened.
         let _ = self.thread.take().map(JoinHandle::join);
     }
@@ -51,6 +82,7 @@ impl Drop for Acceptor {
 #[derive(Default)]
 pub struct Connections {
     open: Mutex<Vec<(Arc<Link>, JoinHandle<()>)>>,
+    noticed: Mutex<Option<Instant>>,
 }
 
 impl Connections {
@@ -58,14 +90,17 @@ impl Connections {
     pub fn add(&self, socket: Socket, shared: &Arc<Shared>) -> io::Result<()> {
         let mut open = self.open.lock();
         open.retain(|(_, thread)| !thread.is_finished());
-        if open.len() >= CONNECTIONS {
+        if open.len() >= limits::connections() {
             let idle = open.iter().enumerate().filter_map(|(index, (link, _))| Some((link.idle_since()?, index)));
-            let (_, oldest) = idle.min().ok_or_else(|| io::Error::other(format!("{CONNECTIONS} others are busy")))?;
+            let (_, oldest) = idle.min().ok_or_else(|| io::Error::other(format!("{} others are busy", open.len())))?;
             let (link, thread) = open.swap_remove(oldest);
-            link.close();
+            link.bid(Farewell::Close);
             let _ = thread.join();
         }
         let link = Link::new()?;
+        if self.noticed.lock().is_some() {
+            link.bid(Farewell::AfterACall);
+        }
         let (shared, own_link) = (Arc::clone(shared), Arc::clone(&link));
         let thread = thread::Builder::new().name("connection".to_owned()).spawn(move || {
             if let Err(error) = connection::serve(socket, shared, own_link) {
@@ -76,10 +111,23 @@ impl Connections {
         Ok(())
     }
 
+    /// Asks every client to make its next call on a new connection. Later ones are asked after their first call.
+    pub fn give_notice(&self) {
+        let open = self.open.lock();
+        *self.noticed.lock() = Some(Instant::now());
+        open.iter().for_each(|(link, _)| link.bid(Farewell::Notice));
+    }
+
+    /// Whether no call is open or on its way. A client that has had time to heed the notice is not waited for.
+    pub fn are_quiet(&self) -> bool {
+        let is_late = self.noticed.lock().is_some_and(|time| time.elapsed() > LAST_CALLS);
+        self.open.lock().iter().all(|(link, thread)| thread.is_finished() || (is_late && link.idle_since().is_some()))
+    }
+
     /// Delivers the last answers, and closes every connection.
     pub fn close(&self) {
         let open = std::mem::take(&mut *self.open.lock());
-        open.iter().for_each(|(link, _)| link.close());
+        open.iter().for_each(|(link, _)| link.bid(Farewell::Close));
         open.into_iter().for_each(|(_, thread)| drop(thread.join()));
     }
 }

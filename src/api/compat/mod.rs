@@ -42,7 +42,7 @@ use parking_lot::Mutex;
 use storage_proofs_core::parameter_cache::parameter_cache_dir;
 
 use super::engine::Engine;
-use crate::config::Config;
+use crate::config::{Config, crates};
 use crate::filecoin::{self, Input, Kind, SectorSize, published};
 
 /// The shared engine, for preloading parameters or reading metrics.
@@ -76,6 +76,7 @@ fn prove(input: crate::error::Result<Input>) -> anyhow::Result<Vec<u8>> {
 
 /// Refuses a verifying key for a real sector that Filecoin has not published, before Filecoin's own code uses it.
 fn require_key(kind: Kind, size: SectorSize) -> crate::error::Result<()> {
+    crates::require_usable()?;
     if size.is_real() {
         let file = filecoin::circuit(kind, size, &parameter_cache_dir()).parameters().with_extension("vk");
         published::verifying_key(&file, size, Config::test_parameters_from_env()?)?;

@@ -12,7 +12,7 @@ use filecoin_proofs_api::{
 use rayon::prelude::*;
 
 use super::{prove, require_key};
-use crate::error::Error;
+use crate::error::{Error, unwinding};
 use crate::filecoin::{Input, Kind, POST_TYPES, SectorSize};
 
 /// Proves a WinningPoSt from its sector's files.
@@ -116,17 +116,37 @@ fn from_files(
     replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
     prover_id: ProverId,
 ) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
-    let (proof_type, sectors) = (type_of(replicas)?, replicas.keys().copied().collect::<Vec<_>>());
+    let proof_type = type_of(replicas)?;
+    whole(expected, proof_type, randomness, prover_id, &read_sectors(proof_type, randomness, replicas, prover_id)?)
+}
+
+/// Each sector's vanilla proof, from its files.
+#[doc(hidden)]
+pub fn read_sectors(
+    proof_type: RegisteredPoStProof,
+    randomness: &ChallengeSeed,
+    replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
+    prover_id: ProverId,
+) -> anyhow::Result<Vec<Vec<u8>>> {
     exact(randomness)?;
-    let challenges = generate_fallback_sector_challenges(proof_type, randomness, &sectors, prover_id)?;
-    // A sector that cannot be read sends its number alone. It then fails its check, and is listed with any damaged ones.
-    let read = |(&sector, replica): (&SectorId, &PrivateReplicaInfo)| {
-        generate_single_vanilla_proof(proof_type, sector, replica, &challenges[&sector]).unwrap_or_else(|error| {
-            log::warn!("{sector} cannot be read: {error:#}");
-            [&u64::from(sector).to_le_bytes()[..], &[1]].concat()
-        })
+    crate::config::crates::require_usable()?;
+    let sectors: Vec<_> = replicas.keys().copied().collect();
+    let challenges = unwinding(|| generate_fallback_sector_challenges(proof_type, randomness, &sectors, prover_id))
+        .map_err(Error::Input)??;
+    let read = |(&sector, replica)| {
+        let read = unwinding(|| generate_single_vanilla_proof(proof_type, sector, replica, &challenges[&sector]));
+        read.and_then(|read| read.map_err(|error| format!("{error:#}")))
+            .unwrap_or_else(|problem| unreadable(sector.into(), &problem))
     };
-    whole(expected, proof_type, randomness, prover_id, &replicas.par_iter().map(read).collect::<Vec<_>>())
+    Ok(replicas.par_iter().map(read).collect())
+}
+
+/// What stands for the vanilla proof of a sector that cannot be read: its number alone, which then fails its check and
+/// is listed with any damaged ones.
+#[doc(hidden)]
+pub fn unreadable(sector: u64, problem: &str) -> Vec<u8> {
+    log::warn!("sector {sector} cannot be read: {problem}");
+    [&sector.to_le_bytes()[..], &[1]].concat()
 }
 
 /// The one proof type of some replicas. That field is private, but it is the first that they hash.

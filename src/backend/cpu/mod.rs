@@ -16,7 +16,7 @@ pub mod vector;
 
 use std::sync::Arc;
 
-use blstrs::{Fp, Fp2, Scalar};
+use blstrs::{Fp, Fp2, G1Projective, Scalar};
 use rayon::prelude::*;
 
 use self::fixed::Generator;
@@ -29,6 +29,7 @@ use super::arithmetic::{Arithmetic, Encoding, Points};
 use super::contract::{Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource};
 use super::fault::Result;
 use crate::groth16::domain::{reorder, size_inverse};
+use crate::groth16::params::G1_BYTES;
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
 
@@ -91,6 +92,11 @@ impl Arithmetic for Cpu {
     fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
         self.g2.multiples(&self.pool, scalars, out, Fp2::encode);
         Ok(())
+    }
+
+    fn g1_sum(&self, native: &[u8], scalars: &[Scalar]) -> Result<G1Projective> {
+        let points: Vec<_> = native.chunks_exact(G1_BYTES).map(point::Point::from_native).collect();
+        Ok(self.pool.install(|| msm::msm(&points, scalars)))
     }
 
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {

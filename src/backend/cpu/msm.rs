@@ -63,15 +63,21 @@ fn chunk<F: Base>(points: &[Point<F>], scalars: &[Scalar]) -> F::Group {
 }
 
 /// The sum of each point times one digit of its scalar. Digit `d` has bucket `|d| - 1`.
+fn window<F: Base>(points: &[Point<F>], scalars: &[Signed], index: usize, width: usize) -> F::Group {
+    let mut buckets = Vec::with_capacity((1 << (width - 1)) + BATCH);
+    pages::advise(&mut buckets);
+    buckets.resize(1 << (width - 1), Point::default());
+    fill(&mut buckets, points, scalars.iter().map(|scalar| scalar.digit(index, width)));
+    weigh(&buckets)
+}
+
+/// Adds each point to bucket `|d| - 1` of its digit `d`, or subtracts it if that is negative.
 ///
 /// Points are read in order, and a batch adds at most one to each bucket. The few that find theirs taken are
 /// sorted and summed afterwards, which also keeps the cost even when many digits are equal.
-fn window<F: Base>(points: &[Point<F>], scalars: &[Signed], index: usize, width: usize) -> F::Group {
-    let buckets = 1usize << (width - 1);
-    // The buckets, and behind them the batch's points.
-    let mut slots = Vec::with_capacity(buckets + BATCH);
-    pages::advise(&mut slots);
-    slots.resize(buckets, Point::default());
+pub fn fill<F: Base>(slots: &mut Vec<Point<F>>, points: &[Point<F>], digits: impl Iterator<Item = i32>) {
+    // Behind the buckets lie the batch's points.
+    let buckets = slots.len();
     let (mut taken, mut targets) = (vec![0u64; buckets.div_ceil(64)], Vec::with_capacity(BATCH));
     let (mut batch, mut crowded) = (Batch::default(), Vec::new());
     let mut flush = |slots: &mut Vec<_>, targets: &mut Vec<usize>| {
@@ -79,8 +85,7 @@ fn window<F: Base>(points: &[Point<F>], scalars: &[Signed], index: usize, width:
         batch.finish(slots);
         slots.truncate(buckets);
     };
-    for ((point, scalar), position) in points.iter().zip(scalars).zip(0u32..) {
-        let digit = scalar.digit(index, width);
+    for ((point, digit), position) in points.iter().zip(digits).zip(0u32..) {
         let Some(bucket) = (digit.unsigned_abs() as usize).checked_sub(1) else { continue };
         let (word, bit) = (&mut taken[bucket / 64], 1 << (bucket % 64));
         if *word & bit != 0 {
@@ -92,11 +97,11 @@ fn window<F: Base>(points: &[Point<F>], scalars: &[Signed], index: usize, width:
         targets.push(bucket);
         slots.push(point.signed(digit < 0));
         if targets.len() == BATCH {
-            flush(&mut slots, &mut targets);
+            flush(slots, &mut targets);
             taken.fill(0);
         }
     }
-    flush(&mut slots, &mut targets);
+    flush(slots, &mut targets);
 
     crowded.sort_unstable_by_key(|&(bucket, _)| bucket);
     let runs: Vec<_> = crowded.chunk_by(|left, right| left.0 == right.0).collect();
@@ -108,9 +113,12 @@ fn window<F: Base>(points: &[Point<F>], scalars: &[Signed], index: usize, width:
         }
     }
     runs.iter().zip(summer.finish()).for_each(|(entries, sum)| slots[entries[0].0 as usize] = sum);
+}
 
+/// The sum of each bucket times its number from 1.
+pub fn weigh<F: Base>(buckets: &[Point<F>]) -> F::Group {
     let (mut running, mut weighted) = (F::Group::identity(), F::Group::identity());
-    for sum in slots.iter().rev().skip_while(|sum| sum.is_identity()) {
+    for sum in buckets.iter().rev().skip_while(|sum| sum.is_identity()) {
         F::accumulate(&mut running, sum);
         weighted += &running;
     }

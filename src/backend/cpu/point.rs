@@ -11,8 +11,8 @@ use crate::groth16::params::{G1_BYTES, G2_BYTES};
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Point<F> {
-    pub(super) x: F,
-    pub(super) y: F,
+    pub x: F,
+    pub y: F,
 }
 
 /// The field of a group's coordinates.

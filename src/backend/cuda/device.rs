@@ -12,17 +12,19 @@ use ff::Field;
 use parking_lot::Mutex;
 
 use super::choice;
+use super::driver::queue::{Marks, Queue};
 use super::driver::transfer::Channels;
 use super::driver::{Buffer, Card, Image, Stream};
 use super::key::CardKey;
-use super::msm::Msm;
 use super::msm::multiples::{Tables, send_scalars};
+use super::msm::results::{Results, total};
+use super::msm::{Msm, Scalars};
 use super::ntt::Ntt;
 use super::ntt::group_fft::CardPoints;
 use super::plan::budget::{Budget, DRIVER_BYTES};
 use super::plan::demand;
 use super::plan::memory::MemoryPlan;
-use super::plan::msm::Addition;
+use super::plan::msm::{Addition, Size, vector_bytes};
 use super::plan::options::CudaOptions;
 use super::plan::tables::MOST_CHANNELS;
 use super::stream::store::Stores;
@@ -31,6 +33,7 @@ use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySizes, Ke
 use crate::backend::fault::Result;
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
+use crate::telemetry::phase::Phase;
 
 /// The most that one copy of an upload probe moves.
 const PROBE_BYTES: usize = 64 << 20;
@@ -208,6 +211,25 @@ impl Arithmetic for CudaBackend {
 
     fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
         self.channels.with(|channel| self.tables.multiples::<G2Projective>(channel, scalars, Encoding::Standard, out))
+    }
+
+    fn g1_sum(&self, native: &[u8], scalars: &[Scalar]) -> Result<G1Projective> {
+        let (msm, count, stream) = (self.g1(0, false), scalars.len(), Stream::new(&self.card, false)?);
+        let [points, values, working] =
+            [native.len(), vector_bytes(count), msm.tuning.best_bytes(count)].map(|bytes| self.card.allocate(bytes));
+        let (points, values, working, mut results) = (points?, values?, working?, Results::new(&self.card)?);
+        self.channels.upload(points.at(0), native)?;
+        self.channels
+            .each(count, 32, |channel, range| send_scalars(channel, values.at(32 * range.start), &scalars[range]))?;
+        let (mut marks, mut pause) = (Marks::default(), || Ok(()));
+        let scalars = Scalars { may_repeat: false, ..Scalars::variables(values.at(0), None, Size::of(count)) };
+        let queue = &mut Queue::start(&stream, &mut marks, &mut pause);
+        let terms = msm.multiply(queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, *working, &mut results)?;
+        Ok(total(&terms[0], results.download(&stream)?))
+    }
+
+    fn copies_on_host(&self, points: usize) -> bool {
+        points > CardPoints::fitting(self.info.budget_bytes as usize)
     }
 
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {

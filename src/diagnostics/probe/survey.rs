@@ -2,17 +2,20 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
-use bytesize::ByteSize;
 use serde::Serialize;
 
-use crate::backend::contract::DeviceInfo;
+use super::forecast::{Forecast, forecasts};
+use crate::backend::contract::{Backend, DeviceInfo, Tuned};
+use crate::backend::cuda::plan::demand::imagine;
 use crate::config::{BackendKind, Config, Origin};
 use crate::engine::policy::order::Duty;
 use crate::engine::policy::plan::{Seat, ThreadPlan};
+use crate::engine::wide;
 use crate::error::Result;
-use crate::numa::bind::allowed_nodes;
-use crate::numa::topology::{Source, Topology, node_of_pci_device};
+use crate::numa::pin::allowance;
+use crate::numa::topology::{Source, Topology};
 use crate::sys::limit::Limits;
 
 /// The report of `ringprover doctor`. Its fields are the keys of the JSON.
@@ -28,6 +31,12 @@ pub struct Survey {
     pub nodes: Vec<NodeRow>,
     /// The engine's lasting threads.
     pub threads: Vec<ThreadRow>,
+    /// Its other threads.
+    pub pools: Vec<PoolRow>,
+    /// What Filecoin's circuits would take.
+    pub circuits: Vec<Forecast>,
+    /// The device that those are planned for: the one with the least memory.
+    pub planned_for: String,
     /// The cards.
     pub gpus: Vec<GpuRow>,
     /// The cap on host memory.
@@ -70,6 +79,14 @@ pub struct ThreadRow {
     pub cpus: Vec<usize>,
 }
 
+/// Threads that have no seat of their own, and run on any of the engine's CPUs.
+#[derive(Debug, Serialize)]
+pub struct PoolRow {
+    pub role: &'static str,
+    pub threads: usize,
+    pub cpus: Vec<usize>,
+}
+
 /// A card.
 #[derive(Debug, Serialize)]
 pub struct GpuRow {
@@ -80,6 +97,8 @@ pub struct GpuRow {
     pub node: u32,
     pub total_bytes: u64,
     pub budget_bytes: u64,
+    /// How it adds points, once that has been timed.
+    pub tuned: Option<Tuned>,
 }
 
 /// A setting.
@@ -99,33 +118,67 @@ pub struct Finding {
     pub problem: String,
     /// What to do.
     pub remedy: String,
+    /// Whether some proof would fail.
+    #[serde(skip)]
+    pub stops_proofs: bool,
+}
+
+impl Finding {
+    pub(super) fn of(problem: impl Into<String>, remedy: &str) -> Self {
+        Self { fatal: false, problem: problem.into(), remedy: remedy.to_owned(), stops_proofs: false }
+    }
+
+    pub(super) fn stopping(problem: String, remedy: &str) -> Self {
+        Self { stops_proofs: true, ..Self::of(problem, remedy) }
+    }
 }
 
 impl Survey {
-    /// Looks at the machine. It opens the backend, but starts no engine and changes nothing.
+    /// Looks at the machine and the files. It opens the backend, but starts no engine.
     pub fn take(config: &Config) -> Result<Self> {
-        let mut problems = Vec::new();
-        let devices: Vec<_> = match crate::backend::open(config) {
-            Ok(backends) => backends.iter().map(|backend| backend.info()).collect(),
-            Err(error) => {
-                let remedy = "put that right, or set RINGPROVER_BACKEND=cpu to prove without a card".to_owned();
-                problems.push(Finding { fatal: true, problem: error.to_string(), remedy });
-                vec![DeviceInfo::default()]
-            }
-        };
+        let mut survey = Self::of_machine(config)?;
+        survey.problems.extend(super::files::of_files(config));
+        Ok(survey)
+    }
+
+    /// The same without the files.
+    pub fn of_machine(config: &Config) -> Result<Self> {
+        let (mut problems, mask) = (Vec::new(), config.cpu_mask()?);
+        let imagined = config.like.map(|like| imagine(like, config.into()));
+        let backends = wide(&mask, || crate::backend::open(config))?.unwrap_or_else(|error| {
+            let remedy = "put that right, or set RINGPROVER_BACKEND=cpu to prove without a card";
+            problems.push(Finding { fatal: imagined.is_none(), ..Finding::stopping(error.to_string(), remedy) });
+            Vec::new()
+        });
+        let mut devices: Vec<_> = backends.iter().map(|backend| backend.info()).collect();
+        devices.resize(devices.len().max(1), DeviceInfo::default());
         let synthetic = config.synthetic.then(|| Topology::discover(Source::Synthetic)).flatten();
-        let plan = crate::engine::plan(
-            synthetic.unwrap_or_else(|| Topology::of_process(false)),
-            &devices,
-            config,
-            Limits::of_process(),
-        )?;
+        let topology = synthetic.unwrap_or_else(|| Topology::of_cpus(&mask, false));
+        let busy_cpus = mask.len().min(allowance().1);
+        let plan = crate::engine::plan(topology, &devices, config, Limits::of_process())?;
+        let smallest = backends.iter().min_by_key(|backend| backend.info().budget_bytes);
+        let (planned_for, circuits) = match (smallest.map(|backend| (backend.info(), backend)), &imagined) {
+            (Some((info, backend)), _) if info.ordinal.is_some() || imagined.is_none() => {
+                (info.to_string(), forecasts(config, &plan, &info, &|sizes, room| backend.plan(sizes, room)))
+            }
+            (_, Some((info, planner))) => (info.to_string(), forecasts(config, &plan, info, planner)),
+            _ => Default::default(),
+        };
         let limits = Limits::read(Path::new("/"));
         let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
 
-        let gpu = |(device, &home): (&DeviceInfo, &usize)| {
-            let DeviceInfo { ordinal, name, pci_address, total_bytes, budget_bytes, .. } = device.clone();
-            Some(GpuRow { ordinal: ordinal?, name, pci_address, node: plan.nodes[home].id, total_bytes, budget_bytes })
+        let gpu = |(backend, &home): (&Arc<dyn Backend>, &usize)| {
+            let DeviceInfo { ordinal, name, pci_address, total_bytes, budget_bytes, .. } = backend.info();
+            let tuned = backend.tuned();
+            Some(GpuRow {
+                ordinal: ordinal?,
+                name,
+                pci_address,
+                node: plan.nodes[home].id,
+                total_bytes,
+                budget_bytes,
+                tuned,
+            })
         };
         let setting = |setting: crate::config::Setting| {
             let origin = match setting.origin {
@@ -144,8 +197,11 @@ impl Survey {
             },
             backend: if config.backend == BackendKind::Cuda { "cuda" } else { "cpu" },
             nodes: nodes(&plan),
-            threads: threads(&plan, config.pin),
-            gpus: devices.iter().zip(&plan.homes).filter_map(gpu).collect(),
+            threads: threads(&plan, (!config.pin).then_some(&mask)),
+            pools: pools(config, &mask, busy_cpus),
+            circuits,
+            planned_for,
+            gpus: backends.iter().zip(&plan.homes).filter_map(gpu).collect(),
             memory_budget_bytes: plan.memory_bytes,
             queue_bytes: plan.queue_bytes,
             system_free_bytes: limits.system_free,
@@ -154,93 +210,17 @@ impl Survey {
             settings: config.settings().into_iter().map(setting).collect(),
             problems,
         };
-        survey.check_files(config);
         survey.check_machine(config, limits);
+        survey.check_threads(config, busy_cpus);
+        survey.check_circuits();
         Ok(survey)
     }
+}
 
-    fn warn(&mut self, problem: impl Into<String>, remedy: &str) {
-        self.problems.push(Finding { fatal: false, problem: problem.into(), remedy: remedy.to_owned() });
-    }
-
-    fn check_files(&mut self, config: &Config) {
-        for complaint in &config.unknown {
-            self.warn(complaint, "correct its name, or unset it");
-        }
-        let mut files = fs::read_dir(&config.parameter_dir).into_iter().flatten().flatten();
-        if !files.any(|file| file.path().extension().is_some_and(|ending| ending == "params")) {
-            self.warn(
-                format!("there is no parameter file in {}", config.parameter_dir.display()),
-                "point FIL_PROOFS_PARAMETER_CACHE at their folder, or run `lotus fetch-params`",
-            );
-        }
-        for refusal in crate::keys::refused_keys(config) {
-            self.warn(refusal.to_string(), "replace it with the published file");
-        }
-        let existing = config.cache_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
-        if let Err(error) = tempfile::tempfile_in(existing) {
-            self.warn(
-                format!(
-                    "the cache {} cannot be written ({error}), so each start compiles its circuits again",
-                    config.cache_dir.display()
-                ),
-                "set RINGPROVER_CACHE to a writable folder",
-            );
-        }
-    }
-
-    fn check_machine(&mut self, config: &Config, limits: Limits) {
-        let is_mask = self.topology == "mask";
-        if is_mask && config.synthetic {
-            self.warn("HWLOC_SYNTHETIC is ignored, as this build has no hwloc", "build with `--features hwloc`");
-        }
-        if is_mask && allowed_nodes().is_some_and(|nodes| nodes.len() > 1) {
-            self.warn(
-                "the machine has several NUMA nodes, which this build takes as one",
-                "build with `--features hwloc`",
-            );
-        }
-        if self.topology == "hwloc" && self.nodes.len() > 1 && allowed_nodes().is_none() {
-            self.warn("memory cannot be bound to nodes", "in a container, allow it with `--cap-add SYS_NICE`");
-        }
-        let bare: Vec<_> = self.nodes.iter().filter(|node| !node.has_memory).map(|node| node.id).collect();
-        if !bare.is_empty() {
-            self.warn(
-                format!("nodes {bare:?} have no memory for a ring, so their threads write to other nodes"),
-                "leave them out of RINGPROVER_NODES if that is slow",
-            );
-        }
-        let far = |gpu: &GpuRow| {
-            Some((gpu.ordinal, node_of_pci_device(gpu.pci_address.as_deref()?).filter(|&near| near != gpu.node)?))
-        };
-        for (gpu, near) in self.gpus.iter().filter_map(far).collect::<Vec<_>>() {
-            self.warn(
-                format!("GPU {gpu} is on node {near}, which is not in use, so uploads cross sockets"),
-                "add that node to RINGPROVER_NODES and to the CPU mask",
-            );
-        }
-        let cpus: usize = self.nodes.iter().map(|node| node.cpus.len()).sum();
-        if let Some(threads) = config.synth_threads.filter(|&threads| threads > cpus) {
-            self.warn(
-                format!("{threads} synthesis threads share {cpus} CPUs"),
-                "lower RINGPROVER_SYNTH_THREADS, or unset it",
-            );
-        }
-        if let Some(free) = limits.free().filter(|&free| free < self.memory_budget_bytes) {
-            let problem = format!(
-                "the memory cap is {} but only {} are free",
-                ByteSize(self.memory_budget_bytes),
-                ByteSize(free)
-            );
-            self.warn(problem, "lower RINGPROVER_MEMORY, or unset it");
-        }
-        if self.huge_pages.as_deref() == Some("never") {
-            self.warn(
-                "huge pages are off, so rings are slower to set up",
-                "write `madvise` to /sys/kernel/mm/transparent_hugepage/enabled",
-            );
-        }
-    }
+fn pools(config: &Config, mask: &[usize], busy_cpus: usize) -> Vec<PoolRow> {
+    let prover = (config.backend == BackendKind::Cpu).then(|| ("cpu-backend", config.cpu_threads.unwrap_or(busy_cpus)));
+    let pools = prover.into_iter().chain([("loading", busy_cpus.max(2)), ("keeper", 1)]);
+    pools.map(|(role, threads)| PoolRow { role, threads, cpus: mask.to_vec() }).collect()
 }
 
 fn nodes(plan: &ThreadPlan) -> Vec<NodeRow> {
@@ -261,23 +241,13 @@ fn nodes(plan: &ThreadPlan) -> Vec<NodeRow> {
         .collect()
 }
 
-fn threads(plan: &ThreadPlan, pinned: bool) -> Vec<ThreadRow> {
+fn threads(plan: &ThreadPlan, unpinned: Option<&Vec<usize>>) -> Vec<ThreadRow> {
     let row = |seat: &Seat, [ordinary, spare]: [&'static str; 2]| ThreadRow {
         name: seat.name.clone(),
         role: if matches!(seat.duty, Duty::Ordinary(_)) { ordinary } else { spare },
         node: plan.nodes[seat.node].id,
-        cpus: if pinned { seat.cpus.clone() } else { crate::numa::pin::process_cpus() },
+        cpus: unpinned.unwrap_or(&seat.cpus).clone(),
     };
     let synth = plan.synth.iter().map(|seat| row(seat, ["synth", "urgent-synth"]));
     synth.chain(plan.workers.iter().map(|seat| row(seat, ["gpu", "urgent-gpu"]))).collect()
-}
-
-/// CPUs as the kernel lists them, such as `0-3,8`.
-pub fn cpu_list(cpus: impl IntoIterator<Item = usize>) -> String {
-    let cpus: Vec<_> = cpus.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-    let runs = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
 }

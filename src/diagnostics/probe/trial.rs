@@ -1,34 +1,82 @@
-//! Compares settings on one running engine, a few partitions at a time.
+//! Compares settings and neighbours on one running engine, a few partitions at a time.
 //!
-//! Whole proofs would take too long for many settings. So the queue is kept full, and each measurement
-//! is a stretch of the timeline after the settings have changed.
+//! Whole proofs would take too long for many cases. So the queue is kept full, and each measurement
+//! is a stretch of the timeline after the case has changed.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use super::median;
+use tempfile::TempDir;
+
+use super::effect::median;
 use crate::api::engine::{Engine, Job};
 use crate::api::request::Request;
-use crate::config::Config;
+use crate::config::{BackendKind, Config};
+use crate::diagnostics::toy::{Mix, Toy, make_toy_parameters_on};
 use crate::engine::policy::priority::Priority;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::filecoin::Input;
 use crate::telemetry::phase::Phase;
 use crate::telemetry::timeline::{Event, Subscription};
 
 /// Partitions to keep queued for each device: more than its ring and workers hold.
 const BACKLOG: usize = 8;
+/// A stretch holds a whole proof, with the sweep that its partitions share, but no more than this many.
+const LONGEST_STRETCH: usize = 16;
+const POLL: Duration = Duration::from_millis(5);
 
-/// An engine that proves one input over and over.
-pub struct Trial {
+/// What a trial proves over and over.
+pub enum Workload {
+    /// A real input.
+    Input(Input),
+    /// A made-up circuit, whose test key is in a folder of its own.
+    StandIn(Toy, PathBuf, TempDir),
+}
+
+impl Workload {
+    /// The input, or else a stand-in that takes the backend a fraction of a second.
+    pub fn new(input: Option<Input>, config: &Config) -> Result<Self> {
+        if let Some(input) = input {
+            return Ok(Self::Input(input));
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from).next_power_of_two();
+        let blocks = if config.backend == BackendKind::Cuda { 1024 } else { (4 * cores).min(256) };
+        let folder = tempfile::tempdir().map_err(|error| Error::io(&std::env::temp_dir(), "use it", &error))?;
+        let toy = Toy::new(Mix::Fields, 1000, 1).repeated(blocks);
+        let [parameters, _] = make_toy_parameters_on(config, toy, &folder.path().join("stand-in"))?;
+        Ok(Self::StandIn(toy, parameters, folder))
+    }
+
+    /// For a report.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Input(input) => format!("{} {}", input.size(), input.kind()),
+            Self::StandIn(toy, ..) => format!("a stand-in circuit of {} variables", toy.span().aux),
+        }
+    }
+
+    fn partitions(&self) -> usize {
+        if let Self::Input(input) = self { input.partitions() } else { 1 }
+    }
+
+    fn request(&self) -> Request {
+        match self {
+            Self::Input(input) => Request::from(input.clone()).priority(Priority::Normal),
+            Self::StandIn(toy, parameters, _) => Request::circuits(vec![toy.with_values(rand::random())], parameters),
+        }
+    }
+}
+
+/// An engine with its queue full.
+pub struct Trial<'a> {
     jobs: VecDeque<Job>,
     engine: Engine,
     events: Subscription,
-    input: Input,
+    workload: &'a Workload,
     devices: usize,
-    workers: usize,
-    /// When the last kernel that has been seen ended, in seconds since the engine started.
-    kernels_end: f64,
+    /// When the last partition that has been seen ended.
+    ended: Duration,
 }
 
 /// One stretch of partitions, each of which was verified.
@@ -40,56 +88,68 @@ pub struct TrialFigures {
     pub gpu_idle: f64,
     /// The median time of a witness's upload.
     pub upload_seconds: f64,
-    /// The time that the governor parked synthesis threads, for each partition.
-    pub parked_seconds: f64,
 }
 
-impl Trial {
-    /// Starts an engine, and returns when the input's parameters are loaded and a partition is proved.
-    pub fn start(config: Config, input: Input) -> Result<Self> {
-        let workers = config.gpu_workers;
+impl<'a> Trial<'a> {
+    /// Starts an engine, and returns when the parameters are loaded and a partition is proved.
+    pub fn start(mut config: Config, workload: &'a Workload) -> Result<Self> {
+        if let Workload::StandIn(.., folder) = workload {
+            config.cache_dir = folder.path().to_owned();
+        }
         let engine = Engine::start(config)?;
         let (events, devices) = (engine.subscribe(), engine.status().devices.len());
-        let mut trial = Self { jobs: VecDeque::new(), engine, events, input, devices, workers, kernels_end: 0.0 };
-        trial.follow(1)?;
+        let mut trial = Self { jobs: VecDeque::new(), engine, events, workload, devices, ended: Duration::ZERO };
+        trial.follow(1, Duration::ZERO)?;
         Ok(trial)
     }
 
-    /// Changes to `config`'s bandwidth, threads and workers, and measures `partitions` partitions.
-    pub fn measure(&mut self, config: &Config, partitions: usize) -> Result<TrialFigures> {
-        while self.events.try_next().is_some() {}
+    /// Changes to `config`'s bandwidth, threads and workers, and measures for at least `time`.
+    pub fn measure(&mut self, config: &Config, time: Duration) -> Result<TrialFigures> {
         self.engine.0.retune(config)?;
-        // The partitions that workers already hold ran under the earlier settings.
-        let held = std::mem::replace(&mut self.workers, config.gpu_workers);
-        self.follow(held * self.devices)?;
-        self.follow(partitions)
+        while self.events.try_next().is_some() {}
+        // These were begun in the last case.
+        self.follow(2 * self.devices, Duration::ZERO)?;
+        self.follow(self.workload.partitions().min(LONGEST_STRETCH).max(self.devices), time)
     }
 
-    fn follow(&mut self, partitions: usize) -> Result<TrialFigures> {
-        let (began, mut ended) = (self.kernels_end, 0);
-        let (mut kernels, mut parked, mut uploads) = (0.0, 0.0, Vec::new());
-        while ended < partitions {
+    /// Those that the engine was started with.
+    pub fn synthesis_threads(&self) -> usize {
+        self.engine.0.plan().synth_threads
+    }
+
+    /// Leaves the machine alone until the next measurement.
+    pub fn rest(&mut self) {
+        self.jobs.clear();
+        while self.engine.status().devices.iter().any(|device| device.job.is_some()) {
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Follows a multiple of `partitions`.
+    fn follow(&mut self, partitions: usize, time: Duration) -> Result<TrialFigures> {
+        let (start, began) = (Instant::now(), self.ended);
+        let (mut count, mut kernels, mut uploads) = (0, 0.0, Vec::new());
+        let others = [Phase::Stream, Phase::Assemble, Phase::Verify].map(Phase::name);
+        loop {
             self.keep_fed()?;
-            let Some(event) = self.events.next_timeout(Duration::from_millis(100)) else { continue };
-            let (start, took) = (seconds(&event, "start_us"), seconds(&event, "dur_us"));
-            let is = |phase: Phase| event.field("phase") == Some(phase.name());
-            match event.name {
-                "GPU_END" => ended += 1,
-                "PHASE" if is(Phase::Upload) => uploads.push(took),
-                "PHASE" if !is(Phase::Assemble) && !is(Phase::Verify) => {
-                    kernels += took;
-                    self.kernels_end = self.kernels_end.max(start + took);
+            let Some(event) = self.events.next_timeout(POLL) else { continue };
+            match (event.name, event.field("phase")) {
+                ("PHASE", Some(phase)) if phase == Phase::Upload.name() => uploads.push(seconds(&event)),
+                ("PHASE", Some(phase)) if !others.contains(&phase) => kernels += seconds(&event),
+                ("GPU_END", _) => {
+                    (count, self.ended) = (count + 1, event.at);
+                    if count % partitions == 0 && start.elapsed() >= time {
+                        break;
+                    }
                 }
-                "WAIT" if event.field("cause") == Some("governor") => parked += took,
                 _ => {}
             }
         }
-        let (span, count) = (self.kernels_end - began, partitions as f64);
+        let span = self.ended.saturating_sub(began).as_secs_f64();
         Ok(TrialFigures {
-            seconds_per_partition: span / count,
+            seconds_per_partition: span / count as f64,
             gpu_idle: (1.0 - kernels / (span * self.devices as f64)).max(0.0),
             upload_seconds: median(&mut uploads),
-            parked_seconds: parked / count,
         })
     }
 
@@ -98,13 +158,13 @@ impl Trial {
             self.jobs.pop_front();
             result?;
         }
-        while self.jobs.len() <= (BACKLOG * self.devices).div_ceil(self.input.partitions()) {
-            self.jobs.push_back(self.engine.submit(Request::from(self.input.clone()).priority(Priority::Normal))?);
+        while self.jobs.len() <= (BACKLOG * self.devices).div_ceil(self.workload.partitions()) {
+            self.jobs.push_back(self.engine.submit(self.workload.request())?);
         }
         Ok(())
     }
 }
 
-fn seconds(event: &Event, key: &str) -> f64 {
-    event.field(key).and_then(|micros| micros.parse::<f64>().ok()).unwrap_or(0.0) / 1e6
+fn seconds(event: &Event) -> f64 {
+    event.field("dur_us").and_then(|micros| micros.parse::<f64>().ok()).unwrap_or(0.0) / 1e6
 }

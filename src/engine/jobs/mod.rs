@@ -1,15 +1,18 @@
 //! The unfinished jobs, and where each of their partitions is.
 
+mod clock;
 pub mod synthesis;
 pub mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bellperson::groth16::Proof as Groth16;
-use blstrs::Bls12;
+use blstrs::{Bls12, Scalar};
 
+use self::clock::Clock;
 use self::synthesis::{Checks, Cutting, Open, Ready};
 use self::work::{Ticket, Work};
 use super::key_cache::keys::Wanted;
@@ -28,6 +31,9 @@ const TIDY_BYTES: u64 = 64 << 20;
 /// Work for a thread, or else why there is none. No cause means that no job needs the thread.
 pub type Found<T> = std::result::Result<T, Option<Cause>>;
 
+/// A partition's verified proof, and its public inputs.
+pub type Proved = (Groth16<Bls12>, Vec<Scalar>);
+
 /// An unfinished job. Each partition is in `todo`, `open` or `ready`, or with a worker, parked or proved.
 pub struct Entry {
     pub work: Arc<Work>,
@@ -38,10 +44,13 @@ pub struct Entry {
     todo: BTreeSet<usize>,
     open: Vec<Open>,
     ready: Vec<Ready>,
-    proofs: BTreeMap<usize, Groth16<Bls12>>,
+    proofs: BTreeMap<usize, Proved>,
     failures: BTreeMap<usize, History<Sums>>,
     started: bool,
     timings: Timings,
+    clock: Clock,
+    /// When its last partition was proved.
+    proved_at: Option<Instant>,
 }
 
 impl Entry {
@@ -94,25 +103,32 @@ impl Entry {
         self.forgive();
     }
 
-    pub fn book_phases(&mut self, phases: Vec<Interval>) {
+    /// `shared` is a sweep whose phases another job is booked.
+    pub fn book_phases(&mut self, phases: Vec<Interval>, shared: Option<Range<Instant>>) {
+        self.clock.work.extend(phases.iter().map(|phase| phase.start..phase.start + phase.duration).chain(shared));
         self.timings.phases.extend(phases);
     }
 
     /// Counts a load that ends now.
     pub fn book_load(&mut self, began: Instant) {
-        self.timings.loading += began.max(self.work.ticket.submitted).elapsed();
+        self.clock.loads.push(began..Instant::now());
     }
 
     pub fn progress(&self, loading: Option<Loading>) -> Progress {
-        let partitions = self.work.ticket.partitions;
-        Progress { partitions, proved: self.proofs.len(), started: self.started, finished: false, loading }
+        let (partitions, percent) = (self.work.ticket.partitions, self.work.ticket.percent());
+        Progress { partitions, percent, proved: self.proofs.len(), started: self.started, finished: false, loading }
     }
 
     /// What the caller gets for the job's bytes.
     pub fn proof(&mut self, bytes: Vec<u8>) -> Proof {
+        let life = self.work.ticket.submitted..Instant::now();
+        self.clock.work.extend(self.proved_at.map(|proved| proved..life.end));
+        let ([loading, working, queued], total) = (self.clock.divide(&life), life.end - life.start);
+        let public_inputs = std::mem::take(&mut self.proofs).into_values().map(|(_, inputs)| inputs).collect();
         Proof {
             bytes,
-            timings: Timings { total: self.work.ticket.submitted.elapsed(), ..std::mem::take(&mut self.timings) },
+            public_inputs,
+            timings: Timings { total, queued, loading, working, ..std::mem::take(&mut self.timings) },
         }
     }
 }
@@ -147,6 +163,8 @@ impl Jobs {
             failures: BTreeMap::new(),
             started: false,
             timings: Timings { partitions, ..Timings::default() },
+            clock: Clock::default(),
+            proved_at: None,
         };
         self.entries.insert(rank, entry);
     }
@@ -194,10 +212,11 @@ impl Jobs {
     }
 
     /// Keeps a partition's verified proof.
-    pub fn proved(&mut self, rank: Rank, partition: usize, proof: Groth16<Bls12>) {
+    pub fn proved(&mut self, rank: Rank, partition: usize, proof: Proved) {
         let Some(entry) = self.entries.get_mut(&rank) else { return };
         entry.proofs.insert(partition, proof);
         if entry.proofs.len() == entry.work.ticket.partitions {
+            entry.proved_at = Some(Instant::now());
             self.finishing.push(rank);
         }
     }
@@ -205,7 +224,11 @@ impl Jobs {
     /// A job that has all its proofs, once.
     pub fn next_finished(&mut self) -> Option<(Arc<Work>, Vec<Groth16<Bls12>>)> {
         let entry = std::iter::from_fn(|| self.finishing.pop()).find_map(|rank| self.entries.get(&rank))?;
-        Some((entry.work.clone(), entry.proofs.values().cloned().collect()))
+        Some((entry.work.clone(), entry.proofs.values().map(|(proof, _)| proof.clone()).collect()))
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.entries.values().filter_map(|entry| entry.work.deadline).min()
     }
 
     /// Whether it is time to give the heap's free memory back, which is then taken to be done.

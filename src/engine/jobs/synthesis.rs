@@ -27,7 +27,7 @@ pub(super) enum Cutting {
     Done(Arc<Cut>),
 }
 
-/// Pieces that run side by side. Bad sectors are gathered from all of them before any is reported.
+/// Pieces that run side by side. What is wrong with the input is gathered from all of them before it is reported.
 #[derive(Default)]
 struct Tally {
     unfinished: usize,
@@ -39,7 +39,7 @@ impl Tally {
     fn count(&mut self, error: Option<Error>) -> Option<Error> {
         self.unfinished -= 1;
         self.error = self.error.take().into_iter().chain(error).reduce(Error::merge);
-        self.error.take_if(|error| self.unfinished == 0 || !matches!(error, Error::BadSectors { .. }))
+        self.error.take_if(|error| self.unfinished == 0 || !error.is_bad_input())
     }
 }
 
@@ -127,9 +127,7 @@ impl Entry {
                 (writers.into_iter().enumerate().collect(), Tally { unfinished: spans, error: None });
             self.todo.remove(&partition);
             self.open.push(Open { partition, serial, node, began: Instant::now(), untaken, tally });
-            if !std::mem::replace(&mut self.started, true) {
-                self.timings.queued = self.work.ticket.submitted.elapsed();
-            }
+            self.started = true;
             opened(&self.work, partition);
         }
         let take = |open: &mut Open| {
@@ -156,6 +154,8 @@ impl Entry {
     /// Ends a [`Piece::Check`]. The error is the job's.
     pub fn checked(&mut self, result: Result<()>, cpu: Duration) -> Result<()> {
         self.timings.synthesis_cpu += cpu;
+        let now = Instant::now();
+        self.clock.work.push(now - cpu..now);
         self.checks.tally.count(result.err()).map_or(Ok(()), Err)
     }
 
@@ -178,6 +178,7 @@ impl Entry {
         let Open { partition, node, began, .. } = self.open.remove(at);
         self.ready.push(Ready { partition, node, slot });
         self.timings.synthesis += began.elapsed();
+        self.clock.work.push(began..Instant::now());
         Ok(Some(began.elapsed()))
     }
 

@@ -1,7 +1,7 @@
 //! A job, as its caller and the engine's threads share it.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,9 @@ use crate::groth16::job::Statement;
 use crate::sys::budget::Reservation;
 use crate::telemetry::outcome::Proof;
 
+/// The share of a partition's work that its witness counts for in a job's progress. The arithmetic is the rest.
+pub const WITNESS_SHARE: f64 = 0.2;
+
 /// What the engine is asked for.
 pub struct Order {
     pub statement: Arc<dyn Statement>,
@@ -27,7 +30,11 @@ pub struct Order {
     pub kept: bool,
     /// What it holds beyond the statement's own count.
     pub heap_bytes: u64,
+    pub deadline: Option<Instant>,
 }
+
+/// Is told a job's result. It must not block.
+pub type Watcher = Box<dyn FnOnce(&Result<Proof>) + Send>;
 
 /// The caller's side of a job. It holds none of the job's memory.
 pub struct Ticket {
@@ -38,17 +45,19 @@ pub struct Ticket {
     pub partitions: usize,
     pub submitted: Instant,
     over: AtomicBool,
+    /// The work that has been done, in millionths of a partition.
+    done: AtomicU64,
     result: OnceLock<Result<Proof>>,
-    /// Nothing is ever sent: dropping the sender wakes every waiter.
-    pending: Mutex<Option<Sender<()>>>,
+    /// Until the result is there. Nothing is ever sent: dropping the sender wakes every waiter.
+    pending: Mutex<Option<(Sender<()>, Vec<Watcher>)>>,
     resolved: Receiver<()>,
 }
 
 impl Ticket {
     pub fn new(id: String, rank: Rank, kind: &'static str, partitions: usize, submitted: Instant) -> Self {
         let (sender, resolved) = channel::bounded(0);
-        let (over, result, pending) = (AtomicBool::new(false), OnceLock::new(), Mutex::new(Some(sender)));
-        Self { id, rank, kind, partitions, submitted, over, result, pending, resolved }
+        let (over, result, pending) = (AtomicBool::new(false), OnceLock::new(), Mutex::new(Some((sender, Vec::new()))));
+        Self { id, rank, kind, partitions, submitted, over, done: AtomicU64::new(0), result, pending, resolved }
     }
 
     /// Tells the threads that still work on the job to stop.
@@ -61,9 +70,26 @@ impl Ticket {
         if self.over.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 
+    /// Counts this share of one partition's work as done.
+    pub fn advance(&self, share: f64) {
+        self.done.fetch_add((share * 1e6) as u64, Relaxed);
+    }
+
+    /// Of an unfinished job. Work that is done again counts again, so it stops short of 100.
+    pub fn percent(&self) -> u8 {
+        (self.done.load(Relaxed) / (10_000 * self.partitions as u64)).min(99) as u8
+    }
+
     pub fn resolve(&self, result: Result<Proof>) {
-        self.result.get_or_init(|| result);
-        self.pending.lock().take();
+        let (result, pending) = (self.result.get_or_init(|| result), self.pending.lock().take());
+        pending.into_iter().flat_map(|(_, watchers)| watchers).for_each(|watcher| watcher(result));
+    }
+
+    pub fn when_resolved(&self, watcher: Watcher) {
+        if let Some((_, watchers)) = &mut *self.pending.lock() {
+            return watchers.push(watcher);
+        }
+        watcher(self.result.wait());
     }
 
     /// The result, if it comes in time. [`Duration::MAX`] is no limit.
@@ -80,4 +106,5 @@ pub struct Work {
     /// Whether the governor may hold it back.
     pub paced: bool,
     pub queued: Reservation,
+    pub deadline: Option<Instant>,
 }

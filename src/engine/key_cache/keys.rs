@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
@@ -111,4 +111,6 @@ pub struct Keys {
     /// Where a caller's rows go once a proof with them has verified, unless they are there.
     pub uncached: Mutex<Option<cache::Entry>>,
     pub verifier: Verifier,
+    /// How often the last partition's arithmetic paused.
+    pub pauses: AtomicU32,
 }

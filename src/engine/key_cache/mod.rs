@@ -16,6 +16,7 @@ use super::policy::residency::Room;
 use crate::backend::contract::DeviceInfo;
 use crate::backend::fault::Fault;
 use crate::engine::policy::plan::ThreadPlan;
+use crate::error::Error;
 use crate::telemetry::status::Status;
 
 pub struct KeyCache {
@@ -47,7 +48,10 @@ impl KeyCache {
     /// Makes `user` a user of the set that it wants, which is made if need be.
     pub fn join(&mut self, wanted: Wanted, user: Rank) -> SetId {
         for set in self.sets.values_mut().filter(|set| set.wanted.path == wanted.path) {
-            set.current &= wanted.stamp.is_none() || wanted.stamp == set.wanted.stamp;
+            if set.current && ![None, set.wanted.stamp, set.stands_in_for].contains(&wanted.stamp) {
+                set.current = false;
+                set.is_fallback = set.keys().is_some_and(|keys| keys.share.streamed_bytes <= keys.share.host_bytes);
+            }
         }
         let has_its_rows = |set: &Set| wanted.rows.is_none_or(|rows| set.wanted.rows == Some(rows));
         let serving =
@@ -111,6 +115,9 @@ impl KeyCache {
     /// Ends a load, and tells when it began. After a failure the next request starts afresh. A load that was cancelled
     /// begins again if the set has users.
     pub fn end_load(&mut self, id: SetId, result: Result<Keys, Fault>) -> Instant {
+        if !matches!(result, Err(Fault::Cancelled)) {
+            self.settle_fallback(id, result.as_ref().err());
+        }
         let set = &mut self[id];
         match result {
             Ok(keys) => {
@@ -126,6 +133,29 @@ impl KeyCache {
             }
         }
         set.load_began
+    }
+
+    /// Lets go of the set that waited for this one's load, or if the new file is at fault, has it serve on.
+    fn settle_fallback(&mut self, id: SetId, fault: Option<&Fault>) {
+        let wanted = self[id].wanted.clone();
+        for set in
+            self.sets.values_mut().filter(|set| set.wanted.is_same_circuit(&wanted) && set.wanted.stamp != wanted.stamp)
+        {
+            if std::mem::take(&mut set.is_fallback)
+                && set.keys().is_some()
+                && let Some(Fault::Parameters(_) | Fault::Job(Error::Parameters { .. })) = fault
+            {
+                (set.current, set.stands_in_for) = (true, wanted.stamp);
+            }
+        }
+    }
+
+    /// Whether an older set serves in place of one that failed to load.
+    pub fn has_stand_in(&self, id: SetId) -> bool {
+        let wanted = &self[id].wanted;
+        let stands_in =
+            |set: &Set| set.current && set.wanted.is_same_circuit(wanted) && set.stands_in_for == wanted.stamp;
+        wanted.stamp.is_some() && self.sets.values().any(stands_in)
     }
 
     /// Takes a set's memory, to be dropped without the lock, and tells its bytes.

@@ -58,7 +58,7 @@ impl KeyCache {
         for (id, set) in &mut self.sets {
             let borrows = self.borrowed.iter().any(|&device| set.holds.at(Some(device)) > 0);
             let is_owed = is_idle && borrows && !set.wanted.kept && set.keys().is_some();
-            let is_done = !set.current && set.users.is_empty() && set.is_filled();
+            let is_done = !set.current && !set.is_fallback && set.users.is_empty() && set.is_filled();
             let draining = victims.contains(id) || set.awaits_reload() || is_done || is_owed;
             set.keeps_host = set.current && !set.awaits_reload() && !(lacks_host && victims.contains(id));
             round.has_news |= std::mem::replace(&mut set.draining, draining) != draining;

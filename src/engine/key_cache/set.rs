@@ -98,6 +98,10 @@ pub struct Set {
     pub(super) holds: Room,
     /// Whether new requests join it. One that is not current goes as soon as it is idle.
     pub(super) current: bool,
+    /// Whether its file has changed, and it stays in case the new one cannot be loaded.
+    pub(super) is_fallback: bool,
+    /// A state of its file that could not be loaded, so that it serves in that one's place.
+    pub(super) stands_in_for: Option<Stamp>,
     /// Whether it is making way for another, so that none of its partitions may begin.
     pub(super) draining: bool,
     /// Whether that takes only its memory on the cards.
@@ -129,6 +133,8 @@ impl Set {
             users: BTreeSet::new(),
             holds: Room::default(),
             current: true,
+            is_fallback: false,
+            stands_in_for: None,
             draining: false,
             proven: false,
             recovery: Recovery::None,

@@ -99,7 +99,7 @@ impl ThreadPlan {
         let mut by_need: Vec<_> = (0..nodes.len()).collect();
         by_need.sort_by_key(|&node| (!nodes[node].has_memory, Reverse(cards(node))));
         let places = deal(by_need.iter().map(|&node| shares[node].synth.iter().map(|&cpu| (node, cpu)).collect()));
-        let synth_threads = config.synth_threads.unwrap_or(places.len());
+        let synth_threads = config.synth_threads.unwrap_or(places.len().min(topology.quota));
         let mut synth: Vec<Seat> = Vec::new();
         for (number, &(node, cpu)) in places.iter().cycle().take(synth_threads).enumerate() {
             let name = format!("synth{}.{}", nodes[node].id, synth.iter().filter(|seat| seat.node == node).count());

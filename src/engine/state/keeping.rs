@@ -86,6 +86,9 @@ impl State {
             Stage::Failed(Fault::Circuit(_)) if !Arc::ptr_eq(&set.wanted.source, &entry.wanted.source) => {
                 self.rehome(rank)
             }
+            Stage::Failed(_) if self.sets.has_stand_in(entry.set()) && entry.wanted.stamp == set.wanted.stamp => {
+                self.rehome(rank)
+            }
             Stage::Failed(fault) => _ = self.end(rank, Err(fault.clone().into())),
             _ => {}
         }

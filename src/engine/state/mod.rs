@@ -9,9 +9,10 @@ pub mod proving;
 mod synthesis;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::devices::{Devices, Parked};
-use super::jobs::work::Work;
+use super::jobs::work::{Ticket, Work};
 use super::jobs::{Entry, Jobs};
 use super::key_cache::KeyCache;
 use super::key_cache::keys::Wanted;
@@ -22,7 +23,7 @@ use super::policy::priority::Priority;
 use crate::backend::contract::DeviceInfo;
 use crate::error::{Error, Result};
 use crate::telemetry::outcome::{Progress, Proof};
-use crate::telemetry::status::Status;
+use crate::telemetry::status::{JobStatus, Status};
 
 /// What a step leaves to be done once the lock is let go.
 #[derive(Default)]
@@ -100,6 +101,14 @@ impl State {
         true
     }
 
+    /// Ends the jobs whose deadlines have passed.
+    pub fn expire(&mut self, now: Instant) {
+        let is_late = |(_, entry): &(Rank, &Entry)| entry.work.deadline.is_some_and(|deadline| deadline <= now);
+        for rank in self.jobs.iter().filter(is_late).map(|(rank, _)| rank).collect::<Vec<_>>() {
+            self.end(rank, Err(Error::Expired));
+        }
+    }
+
     /// Moves a job to the set that it now wants, where its unproved partitions begin again.
     fn rehome(&mut self, rank: Rank) {
         self.unpark(|parked| parked.work.ticket.rank == rank);
@@ -145,6 +154,12 @@ impl State {
     /// Fills in what the state knows of a status whose devices are already listed.
     pub fn describe(&self, status: &mut Status) {
         self.jobs.describe(status);
+        let job = |(rank, entry): (Rank, &Entry)| {
+            let Ticket { id, kind, submitted, .. } = &*entry.work.ticket;
+            let (priority, age, progress) = (rank.priority().name(), submitted.elapsed(), self.progress(rank)?);
+            Some(JobStatus { id: id.clone(), kind, priority, age, progress })
+        };
+        status.jobs = self.jobs.iter().filter_map(job).collect();
         self.devices.describe(status, self.active_workers);
         self.sets.describe(status, |user| self.jobs.get(user).is_some());
     }

@@ -1,16 +1,14 @@
 //! What follows from a partition's result. [`blame`](crate::engine::policy::blame) explains how a wrong one is traced.
 
 use std::path::{Path, PathBuf};
-
-use bellperson::groth16::Proof as Groth16;
-use blstrs::Bls12;
+use std::time::Instant;
 
 use super::State;
 use crate::backend::contract::Sums;
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::Fault;
 use crate::engine::devices::Parked;
-use crate::engine::jobs::Entry;
+use crate::engine::jobs::{Entry, Proved};
 use crate::engine::key_cache::set::SetId;
 use crate::engine::policy::blame::{Blame, History, Reload};
 use crate::engine::policy::order::Rank;
@@ -21,7 +19,7 @@ use crate::telemetry::outcome::Interval;
 
 /// What came of a partition.
 pub enum Outcome {
-    Proved(Box<Groth16<Bls12>>),
+    Proved(Box<Proved>),
     /// Its proof did not verify.
     Wrong(Box<Sums>),
     /// The set has other rows than the job's own circuit, whose rows have this digest.
@@ -39,6 +37,8 @@ pub struct Run {
     pub rank: Rank,
     pub set: SetId,
     pub partition: usize,
+    /// When the sweep that ended it ran.
+    pub sweep: Option<(Instant, Instant)>,
 }
 
 /// What the end of a partition has brought to light.
@@ -54,7 +54,7 @@ pub enum Finding {
 impl State {
     /// Ends a partition, whose keys the worker must have let go.
     pub fn proved(&mut self, seat: &Seat, run: Run, outcome: Outcome, phases: Vec<Interval>) -> Option<Finding> {
-        let Run { rank, set, partition } = run;
+        let Run { rank, set, partition, sweep } = run;
         self.devices.release(seat);
         let Some(entry) = self.jobs.get_mut(rank).filter(|entry| entry.set() == set) else {
             // The job has ended, or has moved to another set.
@@ -62,7 +62,7 @@ impl State {
             self.after.trash.push(Box::new(outcome));
             return None;
         };
-        entry.book_phases(phases);
+        entry.book_phases(phases, sweep.map(|(start, end)| start..end));
         let mut history = entry.history(partition);
         match outcome {
             Outcome::Proved(proof) => {
@@ -127,7 +127,7 @@ impl State {
 
     /// Takes the next step in tracing a wrong result.
     fn trace(&mut self, run: Run, history: History<Sums>, blame: Blame) -> Option<Finding> {
-        let Run { rank, set, partition } = run;
+        let Run { rank, set, partition, .. } = run;
         if blame == Blame::Parameters {
             self.sets[set].retire();
             self.end(rank, Err(bad_parameters(&self.sets[set].wanted.path, partition)));

@@ -83,7 +83,7 @@ impl Interlock {
 
     fn await_turn(&self, mut turns: MutexGuard<'_, Turns>, entry: Entry) {
         while turns.holder != Some(entry.ticket) {
-            turns = wait(&self.passed, turns);
+            turns = wait(&self.passed, turns, None);
         }
     }
 }

@@ -4,14 +4,14 @@
 //! in `prove`, and if a pinned thread started that pool, it would have one CPU for ever. So each thread here
 //! belongs to a pool of its own, and the global one is never used.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::sync::Once;
 use std::thread::{self, Builder, JoinHandle};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::{Error, Result};
-use crate::numa::pin::{pin, process_cpus};
+use crate::error::{Error, Result, unwinding};
+use crate::numa::pin::{allowance, pin};
 
 /// Filecoin's circuits and proofs are large values, and pass through the stack.
 const STACK_BYTES: usize = 8 << 20;
@@ -33,13 +33,13 @@ pub fn spawn(name: &str, cpus: Vec<usize>, work: impl FnOnce() + Send + 'static)
     handle.ok_or_else(|| refused("no thread was made"))
 }
 
-/// Runs `work` in a pool of its own on all the process's CPUs, and turns its panic into an error.
-pub fn wide<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    let cpus = process_cpus();
-    let pool =
-        ThreadPoolBuilder::new().num_threads(cpus.len()).stack_size(STACK_BYTES).thread_name(|n| format!("rp-wide{n}"));
+/// Runs `work` in a pool of its own on `cpus`, and turns its panic into an error.
+pub fn wide<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> Result<T> {
+    // A caller's circuit may spawn a task and wait for it, which takes a second thread.
+    let pool = ThreadPoolBuilder::new().num_threads(cpus.len().min(allowance().1).max(2)).stack_size(STACK_BYTES);
+    let pool = pool.thread_name(|n| format!("rp-wide{n}")).panic_handler(|_| log::error!("a spawned task panicked"));
     let member = |member: rayon::ThreadBuilder| {
-        settle(&cpus);
+        settle(cpus);
         member.run();
     };
     // A thread of the host's pool would take up that pool's tasks while `install` waits, and one of them may
@@ -60,10 +60,7 @@ pub fn guarded<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result
 
 /// Turns a panic in `work` into an error.
 pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        Error::Internal(format!("a worker panicked: {}", text.unwrap_or("no message").replace('\n', " ")))
-    })
+    unwinding(work).map_err(|text| Error::Internal(format!("a worker panicked: {text}")))
 }
 
 /// The error for a thread that could not be started.

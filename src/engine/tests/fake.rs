@@ -72,7 +72,7 @@ struct Visit {
 /// What is done at a point, to a circuit, a job or a `device<n>`, and at which of its next passings.
 #[derive(Default)]
 pub struct Cues {
-    planned: Mutex<HashMap<(At, String), (Act, Range<usize>)>>,
+    planned: Mutex<HashMap<(At, String), Cue>>,
     seen: Mutex<Vec<Visit>>,
     pub registered: Mutex<Vec<Weak<Region>>>,
     /// What another process holds of card 0.
@@ -330,3 +330,6 @@ impl Staged for (&CardKey, Box<dyn Staged + '_>, Arc<()>) {
 fn stem(path: &Path) -> String {
     path.file_stem().unwrap().to_string_lossy().into_owned()
 }
+
+/// An act, and the visits at which it happens.
+type Cue = (Act, Range<usize>);

@@ -82,7 +82,7 @@ fn a_worker_assembles_outside_the_interlock() {
 #[test]
 fn bad_input_is_refused_before_any_witness_with_every_bad_sector() {
     let rig = Rig::new(1, &[]);
-    let bad = |sector| Err(Error::BadSectors { sectors: vec![sector], reason: format!("sector {sector}") });
+    let bad = |sector| Err(Error::BadSectors { sectors: vec![sector], reason: format!("sector {sector}"), remedy: "" });
     let sectors =
         rig.submit(rig.job("job", "a", 2).with(|job| job.checks = vec![bad(9), Ok(()), Ok(()), Ok(()), bad(4)]));
     assert_eq!(Err(sectors.error()), bad(4).map_err(|first| first.merge(bad(9).unwrap_err())));

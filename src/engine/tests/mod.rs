@@ -1,6 +1,7 @@
 //! The engine with real proofs of toy circuits, on fake cards that stall, fail and panic on cue.
 
 mod batches;
+mod custom;
 mod damage;
 mod fake;
 mod faults;
@@ -12,3 +13,4 @@ mod placement;
 mod rig;
 mod rows;
 mod urgency;
+mod waits;

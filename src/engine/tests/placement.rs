@@ -35,7 +35,8 @@ fn threads_run_where_the_plan_says_and_the_caller_is_left_alone() {
 fn wide_work_escapes_the_pin_of_the_thread_that_starts_it() {
     let seen = Arc::new(Mutex::new(None));
     let report = seen.clone();
-    let work = move || *report.lock() = Some((rayon::current_num_threads(), threads::wide(|| cpus_of(0))));
+    let work =
+        move || *report.lock() = Some((rayon::current_num_threads(), threads::wide(&process_cpus(), || cpus_of(0))));
     threads::spawn("test", process_cpus()[..1].to_vec(), work).unwrap().join().unwrap();
     assert_eq!(seen.lock().take(), Some((1, Ok(Some(process_cpus())))));
 }

@@ -36,6 +36,7 @@ pub struct Script {
     pub toys: Vec<Toy>,
     pub priority: Priority,
     pub kept: bool,
+    pub deadline: Option<std::time::Instant>,
     pub bytes: usize,
     /// Memory that it holds as an input would.
     pub payload: Vec<Vec<u8>>,
@@ -104,7 +105,7 @@ impl Statement for Script {
     fn synthesize(&self, partition: usize, span: usize, writer: &mut WitnessWriter) -> Result<()> {
         self.pass(At::Span)?;
         if self.bad_spans.contains(&span) {
-            return Err(Error::BadSectors { sectors: vec![span as u64], reason: String::new() });
+            return Err(Error::BadSectors { sectors: vec![span as u64], reason: String::new(), remedy: "" });
         }
         let (toy, witness) = (self.toys[partition].span(), self.toys[partition].witness()?);
         let mut values = witness.view().unpacked().skip(1);
@@ -217,6 +218,7 @@ impl Rig {
             toys: (0..partitions).map(|_| toy.with_values(self.seeds.fetch_add(1, SeqCst))).collect(),
             priority: Priority::Normal,
             kept: false,
+            deadline: None,
             bytes: 0,
             payload: Vec::new(),
             checks: vec![Ok(()); 2],
@@ -237,6 +239,7 @@ impl Rig {
             label: Some(script.label.clone()),
             kept,
             heap_bytes: 0,
+            deadline: script.deadline,
         };
         Ok(Running(self.core.submit(order)?, script))
     }

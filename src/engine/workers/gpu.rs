@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
 
+use super::pace::Pace;
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
 use crate::backend::fault::{Fault, Result};
 use crate::engine::devices::Parked;
@@ -20,7 +21,7 @@ use crate::engine::state::picking::{Batch, Pickup, Task};
 use crate::engine::state::proving::{Finding, Outcome, Run};
 use crate::engine::sync::interlock::{Claim, Turn};
 use crate::engine::sync::ring::Filled;
-use crate::engine::sync::threads::{guarded, wide};
+use crate::engine::sync::threads::guarded;
 use crate::error::Error;
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::r1cs::encoding::digest;
@@ -53,15 +54,16 @@ struct End {
     partition: usize,
     outcome: Outcome,
     phases: Vec<Interval>,
+    sweep: Option<(Instant, Instant)>,
 }
 
 /// If the worker has `kept` its turn, it takes any sweep that is then due under that claim, before another can.
 fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Option<Batch> {
     let (findings, batch): (Vec<_>, _) = shared.change(|state| {
-        let tell = |End { work, set, partition, outcome, phases }| {
+        let tell = |End { work, set, partition, outcome, phases, sweep }| {
             let ticket = work.ticket.clone();
             state.after.trash.push(Box::new(work));
-            let finding = state.proved(seat, Run { rank: ticket.rank, set, partition }, outcome, phases)?;
+            let finding = state.proved(seat, Run { rank: ticket.rank, set, partition, sweep }, outcome, phases)?;
             if let Finding::Fault { device, in_service } = finding {
                 shared.telemetry.emit(&ticket.id, Record::Fault { device, worker: seat.number, partition, in_service });
             }
@@ -137,6 +139,7 @@ fn sweep<'s>(
         during: During::since(start),
     };
     shared.telemetry.emit(&first.work.ticket.id, sweep);
+    let ran = first.phases.iter().map(|phase| phase.start).min().map(|start| (start, Instant::now()));
     let kernels = first.time_in(Phase::is_kernel) + parked.iter().map(|parked| parked.kernels).sum();
     let waited = first.time_in(|phase| phase == Phase::Stream);
     shared.change(|state| state.swept(seat, is_bus_bound(waited, kernels)));
@@ -157,7 +160,7 @@ fn sweep<'s>(
     spoilt.sort_by_key(|&index| !parked[index].examined);
     spoilt.into_iter().skip(1).for_each(|index| outcomes[index] = Outcome::Lost);
 
-    let end = |(attempt, outcome): (Attempt, Outcome)| attempt.end(outcome);
+    let end = |(attempt, outcome): (Attempt, Outcome)| End { sweep: ran, ..attempt.end(outcome) };
     let ends = attempts.into_iter().zip(outcomes).map(end).collect();
     discard(parked);
     ends
@@ -196,9 +199,10 @@ impl<'s, 'a> Attempt<'s, 'a> {
         let staged = self.stage(witness, pickup.node)?;
         drop(slot);
         let keeps = work.ticket.rank.priority().is_urgent() && self.keys.footprints[self.seat.device].batch > 1;
-        let outcome = match self
-            .run(staged, None, |turn| *kept = keeps.then_some(turn), &|| Ok(work.ticket.still_wanted()?))?
-        {
+        let pace = Pace::new(&work.ticket, &self.keys.pauses);
+        let partial = self.run(staged, None, |turn| *kept = keeps.then_some(turn), &|| Ok(pace.pause()?))?;
+        pace.end();
+        let outcome = match partial {
             Partial { sums, deferred: None } => self.conclude(sums, &written)?,
             Partial { sums, deferred: Some(deferred) } => {
                 let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
@@ -266,18 +270,25 @@ impl<'s, 'a> Attempt<'s, 'a> {
     fn conclude(&mut self, sums: Sums, written: &[Scalar]) -> Result<Outcome> {
         let Self { keys, work, partition, .. } = *self;
         let proof = self.timed(Phase::Assemble, || assemble(&keys.vk, &sums, &Blinding::random()));
-        let verified = self.timed(Phase::Verify, || {
-            let inputs = work.statement.public_inputs(partition)?;
-            Ok::<_, Error>(keys.verifier.verify(&proof, inputs.as_deref().unwrap_or(written)))
+        let (verified, inputs) = self.timed(Phase::Verify, || {
+            let inputs = work.statement.public_inputs(partition)?.unwrap_or_else(|| written.to_vec());
+            Ok::<_, Error>((keys.verifier.verify(&proof, &inputs), inputs))
         })?;
         if verified && let Some(entry) = { keys.uncached.lock().take() } {
             entry.keep(&keys.circuit);
         }
-        Ok(if verified { Outcome::Proved(Box::new(proof)) } else { Outcome::Wrong(Box::new(sums)) })
+        Ok(if verified { Outcome::Proved(Box::new((proof, inputs))) } else { Outcome::Wrong(Box::new(sums)) })
     }
 
     fn end(self, outcome: Outcome) -> End {
-        End { work: self.work.clone(), set: self.set, partition: self.partition, outcome, phases: self.phases }
+        End {
+            work: self.work.clone(),
+            set: self.set,
+            partition: self.partition,
+            outcome,
+            phases: self.phases,
+            sweep: None,
+        }
     }
 
     /// What is wrong with a witness whose proof did not verify, if anything. A caller's is held against the rows of
@@ -285,18 +296,21 @@ impl<'s, 'a> Attempt<'s, 'a> {
     fn examine(&self, witness: Witness, written: &[Scalar]) -> Result<Option<Outcome>> {
         let Self { work, partition, keys, .. } = *self;
         let refuted = |found: &str| {
-            let problem = format!("the witness of partition {partition} {found}, so what it claims cannot be proved");
+            let problem = format!(
+                "the witness of {} {found}, so what it claims cannot be proved",
+                work.statement.name_partition(partition)
+            );
             Some(Outcome::Failed(Fault::Job(Error::Input(problem))))
         };
         if work.statement.public_inputs(partition)?.is_some_and(|inputs| inputs != written) {
             return Ok(refuted("is for other public inputs than the request's"));
         }
         let source = work.statement.circuit();
-        wide(|| {
+        self.shared.wide(|| {
             let own = source.cache_name().is_none().then(|| source.compile(&silent)).transpose()?;
             let own = own.filter(|own| *own != *keys.circuit);
             Ok(match first_unsatisfied_row(own.as_ref().unwrap_or(&keys.circuit), witness) {
-                Some(row) => refuted(&format!("breaks constraint {row}")),
+                Some(row) => refuted(&format!("breaks {}", work.statement.name_row(partition, row))),
                 None => own.map(|own| Outcome::Foreign(digest(&own))),
             })
         })?

@@ -1,12 +1,13 @@
-//! The keeper: decides which sets are loaded, and starts a thread for each long errand.
+//! The keeper: ends jobs at their deadlines, decides which sets are loaded, and starts a thread for each long errand.
 
 use std::thread::{Builder, Scope, scope};
+use std::time::Instant;
 
 use super::loader;
 use crate::engine::shared::{Shared, discard};
 use crate::engine::state::State;
 use crate::engine::state::keeping::Chore;
-use crate::engine::sync::threads::{guarded, refused, wide};
+use crate::engine::sync::threads::{guarded, refused};
 use crate::sys::heap;
 use crate::telemetry::record::Record;
 use crate::telemetry::timeline::NO_JOB;
@@ -15,7 +16,11 @@ use crate::telemetry::timeline::NO_JOB;
 pub fn run(shared: &Shared) {
     scope(|scope| {
         shared.supervise(|| {
-            while let Ok(chore) = shared.until(State::next_chore) {
+            let look = |state: &mut State| {
+                state.expire(Instant::now());
+                state.require_open().map(|()| state.next_chore()).transpose().ok_or(state.jobs.next_deadline())
+            };
+            while let Ok(chore) = shared.bell.until_or(|| shared.step(look)) {
                 dispatch(shared, scope, chore);
             }
         });
@@ -60,7 +65,7 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
                 end(guarded(move || work.statement.finish(&proofs)));
             } else {
                 // Aggregating many partitions can take seconds.
-                let finish = move || end(wide(move || work.statement.finish(&proofs)).flatten());
+                let finish = move || end(shared.wide(move || work.statement.finish(&proofs)).flatten());
                 errand("finish", Box::new(finish)).unwrap_or_else(|error| end(Err(error)));
             }
         }

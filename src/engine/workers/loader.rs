@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytesize::{ByteSize, MIB};
 use parking_lot::Mutex;
 
-use super::sizing::{Sizing, heap_bytes};
+use super::sizing::Sizing;
 use crate::backend::contract::{Key, KeySource, Share, Stop};
 use crate::backend::fault::{Fault, Result};
 use crate::engine::key_cache::keys::{Keys, NodeRing, RingMemory, Wanted};
@@ -15,7 +15,7 @@ use crate::engine::policy::plan::RingPlan;
 use crate::engine::policy::residency::growth_for;
 use crate::engine::shared::Shared;
 use crate::engine::sync::ring::Ring;
-use crate::engine::sync::threads::{guarded, wide};
+use crate::engine::sync::threads::guarded;
 use crate::groth16::cache::{Entry, load_or_compile};
 use crate::groth16::params::ParamFile;
 use crate::groth16::verify::Verifier;
@@ -48,7 +48,14 @@ pub fn run(shared: &Shared, id: SetId) {
         shared.change(|state| state.drop_rings(id));
         heap::release();
     }
-    shared.change(|state| state.end_load(id, result));
+    let fault = result.as_ref().err().cloned();
+    let has_stand_in = shared.change(|state| {
+        state.end_load(id, result);
+        state.sets.has_stand_in(id)
+    });
+    if let Some(fault) = fault.filter(|_| has_stand_in) {
+        log::warn!("{fault}; until then, the key that was loaded before goes on proving");
+    }
 }
 
 /// What the keeper says to a set's need.
@@ -82,7 +89,7 @@ impl Loader<'_> {
             return Err(Fault::Cancelled);
         }
         let (circuit, uncached) = known.map_or_else(|| self.rows(&parameters), |circuit| Ok((circuit, None)))?;
-        self.ended("compile", heap_bytes(&circuit), start);
+        self.ended("compile", circuit.heap_bytes(), start);
 
         let derived = config.derived_keys.then(|| derived::path(&config.cache_dir, &parameters, &circuit));
         let stamped = derived.clone().zip(derived.as_deref().and_then(Stamp::of));
@@ -138,6 +145,7 @@ impl Loader<'_> {
             uncached: Mutex::new(uncached),
             verifier: Verifier::new(&parameters.vk),
             vk: parameters.vk,
+            pauses: 0.into(),
         }))
     }
 
@@ -147,13 +155,14 @@ impl Loader<'_> {
         let report = |stage: &str, done, total| self.tell(stage, done, total);
         let fitted = |circuit: Compiled| check::fit(parameters, &circuit).map(|()| Arc::new(circuit));
         if self.wanted.cache_name.is_some() {
-            return Ok((wide(|| fitted(load_or_compile(cache_dir, source, &report)?))??, None));
+            return Ok((self.shared.wide(|| fitted(load_or_compile(cache_dir, source, &report)?))??, None));
         }
         let entry = Entry::of_key(cache_dir, &parameters.vk_digest);
-        let rows = wide(|| match self.wanted.rows.is_none().then(|| fitted(entry.read()?).ok()).flatten() {
-            Some(cached) => Ok((cached, None)),
-            None => Ok((fitted(source.compile(&report)?)?, Some(entry))),
-        });
+        let rows =
+            self.shared.wide(|| match self.wanted.rows.is_none().then(|| fitted(entry.read()?).ok()).flatten() {
+                Some(cached) => Ok((cached, None)),
+                None => Ok((fitted(source.compile(&report)?)?, Some(entry))),
+            });
         rows.flatten().map_err(Fault::Circuit)
     }
 
@@ -218,7 +227,9 @@ impl Loader<'_> {
         let report = |stage: &str, done, total| self.tell(stage, done, total);
         let (devices, on) = (&sizing.need.devices, |device: usize| KeySource { room: sizing.rooms[device], ..source });
         let retries = self.shared.step(|state| state.sets[self.id].failed_loads);
-        let load = |device: usize| match wide(|| self.shared.devices[device].backend.load(&on(device), &report))
+        let load = |device: usize| match self
+            .shared
+            .wide(|| self.shared.devices[device].backend.load(&on(device), &report))
             .unwrap_or_else(|error| Err(error.into()))
         {
             Err(Fault::Device(reason)) => {

@@ -3,5 +3,6 @@
 pub mod gpu;
 pub mod keeper;
 mod loader;
+mod pace;
 mod sizing;
 pub mod synthesis;

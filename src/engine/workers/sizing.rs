@@ -6,7 +6,6 @@ use crate::engine::policy::plan::RingPlan;
 use crate::engine::policy::residency::Room;
 use crate::engine::shared::Shared;
 use crate::error::{Error, Result};
-use crate::r1cs::compiled::{Codes, Compiled};
 
 pub struct Sizing {
     pub need: Need,
@@ -28,7 +27,7 @@ impl Sizing {
                 shared.change(|state| state.sets.set_room(index, room));
             }
         }
-        let spare = (shared.limits)().default_budget().saturating_add(heap_bytes(source.circuit));
+        let spare = (shared.limits)().default_budget().saturating_add(source.circuit.heap_bytes());
         shared.change(|state| state.sets.set_spare_memory(spare));
         let (mut devices, offer) =
             shared.step(|state| (state.devices.in_service().collect::<Vec<_>>(), state.sets.offer(id)));
@@ -65,7 +64,7 @@ impl Sizing {
         }
         let chosen = || devices.iter().map(|&device| footprints[device]);
 
-        let own = heap_bytes(source.circuit) + chosen().map(|footprint| footprint.host_bytes).sum::<u64>();
+        let own = source.circuit.heap_bytes() + chosen().map(|footprint| footprint.host_bytes).sum::<u64>();
         let rings = shared.plan.rings(slot_bytes, !is_single_span, offer.limit.host.saturating_sub(own));
         let ring_bytes = slot_bytes * rings.iter().map(|ring| (ring.ordinary + ring.kept) as u64).sum::<u64>();
         let own = own + warm.map_or(ring_bytes, |(_, ring_bytes)| ring_bytes);
@@ -107,14 +106,4 @@ impl Sizing {
         self.need.room.host -= lacking;
         shared.change(|state| state.sets[id].forgo(lacking));
     }
-}
-
-/// The host memory of a compiled circuit.
-pub fn heap_bytes(circuit: &Compiled) -> u64 {
-    let matrices = circuit.blocks.iter().flat_map(|block| &block.matrices).map(|matrix| {
-        let code_bytes = if matches!(matrix.codes, Codes::Narrow(_)) { 2 } else { 4 };
-        4 * matrix.starts.len() + (4 + code_bytes) * matrix.columns.len()
-    });
-    let imports = circuit.instances.iter().map(|instance| 4 * instance.imports.len());
-    (matrices.chain(imports).sum::<usize>() + size_of_val(&circuit.coefficients[..])) as u64
 }

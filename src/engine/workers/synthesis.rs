@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::engine::jobs::synthesis::{Cut, Piece, SpanTask};
-use crate::engine::jobs::work::Work;
+use crate::engine::jobs::work::{WITNESS_SHARE, Work};
 use crate::engine::key_cache::keys::RingMemory;
 use crate::engine::policy::plan::Seat;
 use crate::engine::shared::{Shared, discard};
@@ -58,7 +58,7 @@ fn check(shared: &Shared, seat: &Seat, work: &Work, piece: usize) {
 
 fn write(shared: &Shared, seat: &Seat, work: &Work, task: &SpanTask, slot: Writer<RingMemory>) {
     let (job, &SpanTask { partition, span, .. }) = (&work.ticket.id, task);
-    let (start, cpu) = (Instant::now(), thread_cpu_time());
+    let start = Instant::now();
     let paced = Mutex::new((0, Duration::ZERO));
     let pace = |bytes: usize| {
         let may_park = || work.paced && work.ticket.still_wanted().is_ok();
@@ -67,12 +67,23 @@ fn write(shared: &Shared, seat: &Seat, work: &Work, task: &SpanTask, slot: Write
         *totals = (totals.0 + bytes as u64, totals.1 + parked);
         work.ticket.still_wanted().is_ok()
     };
-    let result = guarded(|| {
-        let mut writer = WitnessWriter::new(RingMemory::words(slot.slot()), &task.cut.spans, span, &pace);
-        work.statement.synthesize(partition, span, &mut writer)?;
-        writer.finish()
-    });
-    let (cpu, (bytes, parked)) = (thread_cpu_time() - cpu, paced.into_inner());
+    let words = RingMemory::words(slot.slot());
+    let synthesize = || {
+        let cpu = thread_cpu_time();
+        let result = guarded(|| {
+            let mut writer = WitnessWriter::new(words, &task.cut.spans, span, &pace);
+            work.statement.synthesize(partition, span, &mut writer)?;
+            writer.finish()
+        });
+        (result, thread_cpu_time() - cpu)
+    };
+    let (result, cpu) = if work.statement.may_spawn() {
+        shared.wide(synthesize).unwrap_or_else(|error| (Err(error), Duration::ZERO))
+    } else {
+        synthesize()
+    };
+    let (bytes, parked) = paced.into_inner();
+    work.ticket.advance(WITNESS_SHARE / task.cut.spans.len() as f64);
 
     let thread = &seat.name;
     shared.telemetry.emit(job, Record::Span { thread, partition, span, cpu, bytes, during: During::since(start) });

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bellperson::groth16::aggregate::{
-    AggregateVersion, GenericSRS, aggregate_proofs, setup_fake_srs, verify_aggregate_proof,
+    AggregateProof, AggregateVersion, GenericSRS, aggregate_proofs, setup_fake_srs, verify_aggregate_proof,
 };
 use bellperson::groth16::{Proof, VerifyingKey, prepare_verifying_key};
 use blstrs::{Bls12, Scalar};
@@ -77,22 +77,36 @@ impl Aggregator {
         proofs: &[Proof<Bls12>],
         inputs: &[Vec<Scalar>],
     ) -> Result<Vec<u8>> {
-        let (proofs, inputs) = (pad(proofs, self.padded), pad(inputs, self.padded));
-        let (prover_key, verifier_key) = self.key.specialize(self.padded);
-        let (transcript, version) = (Sha256::digest(comm_r.to_bytes_le()), AggregateVersion::V2);
+        let (prover_key, _) = self.key.specialize(self.padded);
         let failed = |error: &dyn std::fmt::Display| Error::Internal(format!("SnarkPack failed: {error}"));
-
-        let aggregate = aggregate_proofs(&prover_key, &transcript, &proofs, version).map_err(|error| failed(&error))?;
-        let vk = prepare_verifying_key(vk);
-        if !verify_aggregate_proof(&verifier_key, &vk, OsRng, &inputs, &aggregate, &transcript, version)
-            .map_err(|error| failed(&error))?
-        {
+        let aggregate =
+            aggregate_proofs(&prover_key, &transcript(comm_r), &pad(proofs, self.padded), AggregateVersion::V2)
+                .map_err(|error| failed(&error))?;
+        if !self.verifies(vk, comm_r, &aggregate, inputs) {
             return Err(Error::damaged(&self.path, "the aggregate of valid proofs does not verify under it"));
         }
         let mut bytes = Vec::new();
         aggregate.write(&mut bytes).map_err(|error| failed(&error))?;
         Ok(bytes)
     }
+
+    /// Whether an aggregate holds for the partitions' inputs.
+    pub fn verifies(
+        &self,
+        vk: &VerifyingKey<Bls12>,
+        comm_r: Scalar,
+        aggregate: &AggregateProof<Bls12>,
+        inputs: &[Vec<Scalar>],
+    ) -> bool {
+        let ((_, key), vk, inputs) =
+            (self.key.specialize(self.padded), prepare_verifying_key(vk), pad(inputs, self.padded));
+        verify_aggregate_proof(&key, &vk, OsRng, &inputs, aggregate, &transcript(comm_r), AggregateVersion::V2)
+            .unwrap_or(false)
+    }
+}
+
+fn transcript(comm_r: Scalar) -> [u8; 32] {
+    Sha256::digest(comm_r.to_bytes_le()).into()
 }
 
 /// Repeats the last item.

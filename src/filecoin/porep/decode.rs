@@ -33,10 +33,16 @@ impl PoRep {
             seed,
             ticket,
         };
-        if let Some(owner) = owner
-            && scheme.replica_id(&owner.0, owner.1, &ticket, &comm_d) != public.replica_id
-        {
-            return Err(wrong_owner(owner));
+        let fits = |scheme: &Scheme, (prover, sector): &Owner| {
+            scheme.replica_id(prover, *sector, &ticket, &comm_d) == public.replica_id
+        };
+        let stranger = owner.filter(|owner| !fits(&scheme, owner));
+        let own_type = stranger
+            .and_then(|owner| scheme.size.seal_types().into_iter().find(|&seal| fits(&Scheme::new(seal), &owner)));
+        if let Some(own_type) = own_type {
+            return Err(Error::Input(format!(
+                "the C1 output was sealed as {own_type:?}, and not {registered_proof:?}; correct its registered_proof"
+            )));
         }
 
         let (partitions, challenges) = (scheme.partitions(), scheme.challenges());
@@ -65,7 +71,8 @@ impl PoRep {
             });
             porep.partitions.push(challenges.collect::<Result<_>>()?);
         }
-        Ok(porep)
+        // Only now: the paths have shown that the replica id and comm_d are the sector's own.
+        stranger.map_or(Ok(porep), |owner| Err(wrong_owner(owner)))
     }
 
     /// Reads a C1 output that names no type. Its paths give the size, and its replica id the rest.
@@ -175,6 +182,6 @@ fn wrong_owner((prover, sector): Owner) -> Error {
         miner_of(&prover).map_or_else(|| format!("prover {}", hex::encode(prover)), |miner| format!("miner {miner}"));
     Error::Input(format!(
         "the C1 output was not sealed by {miner} as sector {sector}: its replica id differs; \
-         give the right miner and sector (--miner, --sector)"
+         give the right miner and sector, or if those are right, check its ticket"
     ))
 }

@@ -1,5 +1,6 @@
 //! Whole inputs: their witnesses, their forms, and what is refused.
 
+mod diagnoses;
 mod forms;
 mod fuzz;
 mod refusals;

@@ -28,7 +28,7 @@ fn a_wrong_miner_or_sector_is_refused_at_once() {
     let file = sample::wrapped(&porep).unwrap();
     assert_refused(Input::parse(&file, Some(1001), None), "not sealed by miner 1001");
     assert_refused(Input::parse(&file, None, Some(0)), "as sector 0");
-    assert_refused(Input::parse(&serde_json::to_vec(&porep.encode()).unwrap(), None, None), "--sector");
+    assert_refused(Input::parse(&serde_json::to_vec(&porep.encode()).unwrap(), None, None), "give its sector's number");
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn every_bad_sector_is_listed() {
     request.vanilla_proofs[17][8] ^= 1;
     request.vanilla_proofs[39][48..56].fill(0xff);
     let input = Input::from_request(request).unwrap();
-    let Err(Error::BadSectors { sectors, reason }) = check(&input) else { panic!("no bad sectors") };
+    let Err(Error::BadSectors { sectors, reason, .. }) = check(&input) else { panic!("no bad sectors") };
     assert_eq!(sectors, [1, 2, 3, 4, 17, 39].map(|position| first + position));
     assert_eq!(reason, format!("sector {}: path 0 does not hash to its root", first + 1));
 

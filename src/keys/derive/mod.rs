@@ -18,6 +18,7 @@ mod run;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use rayon::prelude::*;
 
 use self::checkpoint::Checkpoints;
@@ -34,7 +35,20 @@ use crate::r1cs::offsets::Offsets;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
 
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+/// What a derivation keeps to.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// The least time between checkpoints.
+    pub interval: Duration,
+    /// The cap on host memory.
+    pub memory: Option<u64>,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(60), memory: None }
+    }
+}
 
 /// Leaves the derived key in the cache, unless an intact one is there, and returns its path. A run that
 /// is interrupted goes on from its last checkpoint.
@@ -45,11 +59,11 @@ pub fn derive(
     cache_dir: &Path,
     report: Report,
 ) -> Result<PathBuf> {
-    derive_with(CHECKPOINT_INTERVAL, backend, parameters, (circuit, offsets), cache_dir, report)
+    derive_with(Terms::default(), backend, parameters, (circuit, offsets), cache_dir, report)
 }
 
-fn derive_with(
-    interval: Duration,
+pub fn derive_with(
+    terms: Terms,
     backend: &dyn Arithmetic,
     parameters: &ParamFile,
     (circuit, offsets): (&Compiled, &Offsets),
@@ -64,15 +78,23 @@ fn derive_with(
         Checkpoints::clear(cache_dir, &binding, pool);
         return Ok(binding.path(cache_dir));
     }
-    // G, the sums and the vector that is being transformed.
-    let held = (2 * circuit.shape.domain() + circuit.shape.variables()) * G1_BYTES;
-    Limits::of_process().require("deriving this key", held as u64)?;
+    // G, the sums, the vector that is being transformed, and perhaps the backend's copy of that.
+    let (domain, what) = (circuit.shape.domain(), "deriving this key");
+    let vectors = 2 + usize::from(backend.copies_on_host(domain));
+    let needed = ((vectors * domain + circuit.shape.variables()) * G1_BYTES) as u64;
+    if let Some(available) = terms.memory.filter(|&cap| cap < needed) {
+        let remedy = "raise RINGPROVER_MEMORY, or derive it on another machine and use `params import`".to_owned();
+        return Err(Error::Memory { what: what.to_owned(), needed, available, remedy });
+    }
+    Limits::of_process().require(what, needed)?;
+
+    make_room(&binding, cache_dir)?;
 
     let first_version = Some(Binding::new(&parameters.vk_digest, circuit)).filter(|&first| first != binding);
     if first_version.is_some_and(|first| Checkpoints::exist(cache_dir, &first)) {
-        derive_with(interval, backend, parameters, (circuit, &Offsets::boolean(circuit)), cache_dir, report)?;
+        derive_with(terms, backend, parameters, (circuit, &Offsets::boolean(circuit)), cache_dir, report)?;
     }
-    let mut checkpoints = Checkpoints::open(cache_dir, &binding, interval, pool)?;
+    let mut checkpoints = Checkpoints::open(cache_dir, &binding, terms.interval, pool)?;
     report("reading the parameters", 0, 0);
     let source = match first_version.map(intact).transpose()?.flatten() {
         Some(key) => Source::Key(key.offsets(circuit)?, key),
@@ -89,6 +111,27 @@ fn derive_with(
     let path = writer.commit(true)?;
     run.checkpoints.close();
     Ok(path)
+}
+
+/// Fails now if the disk cannot take the key. Any file of its name is unusable, and goes if its room is needed.
+fn make_room(binding: &Binding, cache_dir: &Path) -> Result<()> {
+    let (path, needed) = (binding.path(cache_dir), binding.length());
+    let free = || {
+        cache_dir
+            .ancestors()
+            .find_map(|folder| rustix::fs::statvfs(folder).ok())
+            .map(|disk| disk.f_bavail * disk.f_frsize)
+    };
+    let lacks = || free().filter(|&free| free < needed);
+    if lacks().is_some() {
+        let _ = std::fs::remove_file(&path);
+    }
+    lacks().map_or(Ok(()), |free| {
+        let (needed, free) = (ByteSize(needed), ByteSize(free));
+        let problem =
+            format!("the key takes {needed}, and its disk has {free}; make room there, or set RINGPROVER_CACHE");
+        Err(Error::Io { path, problem })
+    })
 }
 
 /// The key in the cache, if it is there and sound.

@@ -64,6 +64,10 @@ impl Arithmetic for Mortal {
         unreachable!("the public route knows no logarithms")
     }
 
+    fn g1_sum(&self, _: &[u8], _: &[Scalar]) -> crate::backend::fault::Result<blstrs::G1Projective> {
+        unreachable!("a derivation has no MSM")
+    }
+
     fn upload_points(&self, native: &[u8]) -> fault::Result<Box<dyn Points + '_>> {
         Ok(Box::new(MortalPoints(self.inner.upload_points(native)?, &self.steps_left)))
     }
@@ -116,7 +120,7 @@ impl Fixture {
     fn run(&self, steps: usize) -> Result<Vec<u8>> {
         self.backend.steps_left.store(steps, Relaxed);
         let path = derive_with(
-            Duration::ZERO,
+            Terms { interval: Duration::ZERO, memory: None },
             &self.backend,
             &self.parameters,
             (&self.circuit, &self.offsets),

@@ -1,4 +1,5 @@
 //! Parameter folders and caches, as accidents leave them.
 
 mod check;
+mod import;
 mod kills;

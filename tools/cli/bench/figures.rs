@@ -67,6 +67,9 @@ pub struct Run {
     pub seconds_lost_per_deadline: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub neighbour_bytes_per_second: Option<f64>,
+    /// The control: beside as many threads that touch no memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_per_proof_beside_compute: Option<f64>,
 }
 
 /// A run beside a saved one.
@@ -136,6 +139,7 @@ impl Run {
             deadline_latency_seconds: latencies(samples, Role::Deadline),
             seconds_lost_per_deadline: None,
             neighbour_bytes_per_second: None,
+            seconds_per_proof_beside_compute: None,
         }
     }
 }

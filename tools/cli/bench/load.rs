@@ -1,11 +1,13 @@
 //! Keeps an engine fed, as a host would.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use ringprover::{Engine, Proof};
 
 use crate::cli::input::InputFile;
@@ -103,6 +105,8 @@ pub struct Load<'a> {
     pub proofs: usize,
     pub urgent: Option<Urgent<'a>>,
     pub deadlines: Option<Deadlines<'a>>,
+    /// The counted proofs by their numbers, as they end, so that a failure loses none.
+    pub finished: &'a Mutex<BTreeMap<usize, Vec<u8>>>,
 }
 
 impl<'a> Load<'a> {
@@ -121,7 +125,9 @@ impl<'a> Load<'a> {
             let sample = Sample::take(engine, &self.inputs[index % self.inputs.len()], Role::Counted);
             has_failed.fetch_or(sample.is_err(), SeqCst);
             bar.report(label, done.fetch_add(1, SeqCst) as u64 + 1, self.proofs as u64);
-            Ok((index, sample?))
+            let sample = sample?;
+            self.finished.lock().insert(index, sample.proof.bytes().to_vec());
+            Ok((index, sample))
         };
         thread::scope(|scope| {
             let caller = || std::iter::from_fn(claim).map(prove).collect::<Result<Vec<_>>>();

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
 use ringprover::{Engine, internal};
 
 use self::figures::{Run, Summary};
@@ -113,10 +114,14 @@ pub fn run(args: &Args, started: Instant) -> Result<()> {
         partitions: args.deadline_partitions.get().into(),
         gap: Duration::from_millis(args.deadline_gap.into()),
     });
-    let load = Load { inputs: &inputs, proofs: args.proofs.get(), urgent, deadlines };
+    let finished = Mutex::default();
+    let load = Load { inputs: &inputs, proofs: args.proofs.get(), urgent, deadlines, finished: &finished };
 
-    let (mut summary, samples) =
-        with_engine(args.sweep.widest(&config), |engine| measure(engine, &load, &points, started))?;
+    let measured = with_engine(args.sweep.widest(&config), |engine| measure(engine, &load, &points, started));
+    if let (Some(dir), Err(_)) = (&args.out, &measured) {
+        finished.lock().iter().try_for_each(|(&n, proof)| proof_file(dir, n, &spared)?.write(proof))?;
+    }
+    let (mut summary, samples) = measured?;
     if let Some(dir) = &args.out {
         let mut counted = samples.iter().filter(|sample| sample.role == Role::Counted).enumerate();
         counted.try_for_each(|(n, sample)| proof_file(dir, n, &spared)?.write(sample.proof.bytes()))?;
@@ -152,7 +157,7 @@ fn prepare_folder(dir: &Path, spared: &Spared) -> Result<()> {
 }
 
 fn read_saved(path: &Path) -> Result<Summary> {
-    match serde_json::from_str::<Summary>(&encoding_rs::UTF_8.decode(&files::read(path)?).0) {
+    match serde_json::from_str::<Summary>(&files::read_text(path)?) {
         Ok(saved) if saved.version == figures::VERSION => Ok(saved),
         _ => bail!(BadUsage(format!("{} is not from this version's `bench --json` or `--save`", path.display()))),
     }
@@ -212,12 +217,18 @@ fn measure<'a>(
 fn one_run<'a>(engine: &Engine, load: &Load<'a>, point: &Point) -> Result<(Run, Vec<Sample<'a>>)> {
     let uploaded = || engine.status().devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
     internal::retune(engine, &point.config)?;
-    let neighbour = Neighbour::start(point.neighbour_threads)?;
+    let control = Neighbour::start(point.neighbour_threads, true)?.map(|neighbour| {
+        let proved = Load { urgent: None, deadlines: None, ..*load }.run(engine, point.in_flight, &point.label)?;
+        neighbour.stop().map(|_| Run::of(&point.label, &proved, Duration::ZERO, 0, 1).seconds_per_proof)
+    });
+    let control = control.transpose()?;
+    let neighbour = Neighbour::start(point.neighbour_threads, false)?;
     let (cpu_before, uploaded_before) = (usage::cpu_time(), uploaded());
     let proved = load.run(engine, point.in_flight, &point.label)?;
     let (cpu, devices) = (usage::cpu_time() - cpu_before, engine.status().devices.len());
     let mut run = Run::of(&point.label, &proved, cpu, uploaded() - uploaded_before, devices);
     run.neighbour_bytes_per_second = neighbour.map(Neighbour::stop).transpose()?;
+    run.seconds_per_proof_beside_compute = control;
     Ok((run, proved))
 }
 

@@ -68,9 +68,18 @@ fn overview(summary: &Summary) -> String {
 }
 
 fn runs(runs: &[Run]) -> String {
-    let header =
-        ["Run", "Proofs", "s a proof", "Median latency", "GPU busy", "GPU s", "Synthesis core-s", "Neighbour GB/s"];
-    let columns = header.len() - usize::from(runs.iter().all(|run| run.neighbour_bytes_per_second.is_none()));
+    let header = [
+        "Run",
+        "Proofs",
+        "s a proof",
+        "Median latency",
+        "GPU busy",
+        "GPU s",
+        "Synthesis core-s",
+        "Neighbour GB/s",
+        "s if it only computes",
+    ];
+    let columns = header.len() - 2 * usize::from(runs.iter().all(|run| run.neighbour_bytes_per_second.is_none()));
     let rows = runs.iter().enumerate().map(|(index, run)| {
         let cells = [
             format!("{}: {}", index + 1, run.settings),
@@ -81,6 +90,7 @@ fn runs(runs: &[Run]) -> String {
             format!("{:.3}", run.gpu_seconds),
             format!("{:.3}", run.synthesis_core_seconds),
             run.neighbour_bytes_per_second.map_or("-".to_owned(), |rate| format!("{:.1}", rate / 1e9)),
+            run.seconds_per_proof_beside_compute.map_or("-".to_owned(), |time| format!("{time:.3}")),
         ];
         cells[..columns].to_vec()
     });

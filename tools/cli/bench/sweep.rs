@@ -26,7 +26,7 @@ pub struct Sweep {
     #[arg(long, value_delimiter = ',')]
     bandwidth: Vec<String>,
 
-    /// Threads of another process that copies memory meanwhile; 0 for none
+    /// Threads of another process that copies memory meanwhile; 0 for none. A control beside as many that only compute runs first
     #[arg(long, value_name = "THREADS", value_delimiter = ',', value_parser = count(0))]
     neighbour: Vec<usize>,
 

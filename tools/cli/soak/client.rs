@@ -150,7 +150,7 @@ impl Subject {
         let was_cancelled = matches!(plan.twist, Twist::Cancel(_)) && job.cancel();
         let result = job.wait();
         if let (Twist::Evict, Source::Toy { parameters, .. }) = (plan.twist, &self.source) {
-            internal::evict(engine, parameters);
+            engine.evict_circuit(parameters);
         }
         let error = match result {
             Ok(proof) => {

@@ -34,7 +34,7 @@ impl Gauge {
             }
             ensure!(start.elapsed() < patience, "the engine has no jobs, and still holds slots or bytes: {status:?}");
             for circuit in status.circuits.iter().filter(|circuit| circuit.free_slots == circuit.slots) {
-                internal::evict(engine, &circuit.parameters);
+                engine.evict_circuit(&circuit.parameters);
             }
             std::thread::sleep(POLL);
         }

@@ -1,6 +1,7 @@
 //! `ringprover waterfall`: draws a timeline, and says what kept the GPU waiting.
 
 mod html;
+mod line;
 mod parse;
 mod perfetto;
 mod svg;

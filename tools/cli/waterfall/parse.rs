@@ -1,21 +1,20 @@
-//! Reads our timeline and cuzk's out of a log. A line that makes no sense is skipped, whatever is wrong with it.
+//! Reads our timeline and cuzk's out of a log. A line of theirs that makes no sense is counted and skipped.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
 
+use super::line::{Line, MAX_TIME, printable};
 use super::trace::{Bar, Class, Job, Lane, Passage, Role, Trace};
 
 const MAX_LINE_BYTES: usize = 16 << 10;
 const READ_BYTES: u64 = 1 << 16;
 const MAX_LANES: usize = 2048;
 const MAX_SYNTH_LANES: usize = 256;
-/// Bounds that no real log reaches, and that keep all sums from overflowing.
-const MAX_TIME: u64 = 1 << 50;
-const MAX_DURATION: u64 = 1 << 36;
 /// cuzk's lines are out of order by less than this, so a longer step back is a restart.
 const DISORDER: u64 = 2_000_000;
+const STATIONS: [&str; 6] = ["SYNTH_START", "SYNTH_END", "GPU_QUEUE", "GPU_PICKUP", "GPU_START", "GPU_END"];
 /// cuzk's timers for phases that do not contain one another, and whether each runs on the card.
 const CUZK_TIMERS: [(&str, bool); 6] = [
     ("ntt_msm_h", true),
@@ -26,43 +25,6 @@ const CUZK_TIMERS: [(&str, bool); 6] = [
     ("b_g2_msm", false),
 ];
 
-/// `TIMELINE,<ms>,<event>,<job>,<detail>`, after any prefix that a logger has added.
-struct Line<'a> {
-    at: u64,
-    event: &'a str,
-    job: &'a str,
-    detail: Vec<(&'a str, &'a str)>,
-}
-
-impl<'a> Line<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
-        let mut fields = text.split_once("TIMELINE,")?.1.trim_end().split(',');
-        let at = fields.next()?.parse::<u64>().ok()?.checked_mul(1000).filter(|&at| at < MAX_TIME)?;
-        let (event, job) = (fields.next()?, fields.next()?);
-        let detail: Vec<_> = fields.map(|field| field.split_once('=').unwrap_or((field, ""))).collect();
-        // Without its fourth comma, the line was cut inside the job's id.
-        (!detail.is_empty()).then_some(Self { at, event, job, detail })
-    }
-
-    fn text(&self, key: &str) -> Option<&'a str> {
-        self.detail.iter().find(|(name, _)| *name == key).map(|&(_, value)| value)
-    }
-
-    fn number<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
-        self.text(key)?.parse().ok()
-    }
-
-    fn interval(&self) -> Option<(u64, u64)> {
-        let (start, length): (u64, u64) = (self.number("start_us")?, self.number("dur_us")?);
-        (start < MAX_TIME && length < MAX_DURATION).then(|| (start, start + length))
-    }
-
-    /// The start of what ends with this line, from its length in milliseconds.
-    fn start_by(&self, key: &str) -> Option<u64> {
-        Some(self.at.saturating_sub(u64::from(self.number::<u32>(key)?) * 1000))
-    }
-}
-
 /// One run of a prover, on its own clock.
 #[derive(Default)]
 struct Run {
@@ -71,6 +33,9 @@ struct Run {
     /// Our runs say when they start, so nothing else is taken for a restart.
     is_ours: bool,
     has_spans: bool,
+    last_line: u64,
+    /// For each id and partition, how many have passed each of the [`STATIONS`].
+    passed: HashMap<(String, Option<u32>), [u32; STATIONS.len()]>,
     first_job: usize,
     jobs: HashMap<String, u32>,
     passages: BTreeMap<(u32, Option<u32>), Passage>,
@@ -99,6 +64,7 @@ pub struct Parser {
     run: Run,
     names: HashMap<String, u32>,
     lanes: HashMap<String, usize>,
+    starts: usize,
 }
 
 /// Reads a whole log, in UTF-8 or marked UTF-16 and with any line ends. Over-long lines are taken in pieces.
@@ -121,18 +87,31 @@ pub fn read(log: impl Read) -> io::Result<Trace> {
     }
 }
 
-/// Text from a log, made harmless to terminals and to XML.
-fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{fffe}' | '\u{ffff}');
-    text.chars().take(160).map(|c| if is_unsafe(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
-}
-
 impl Parser {
     pub fn line(&mut self, text: &str) {
-        if let Some(line) = Line::parse(text) {
+        // Docker and the journal keep each line as a string in a JSON object.
+        let is_of_note = |text: &&str| text.contains("TIMELINE,") || text.contains("CUZK_TIMING: ");
+        let object =
+            Some(text).filter(is_of_note).and_then(|text| serde_json::from_str::<serde_json::Map<_, _>>(text).ok());
+        let text = object
+            .iter()
+            .flat_map(|object| object.values())
+            .filter_map(|it| it.as_str())
+            .find(is_of_note)
+            .unwrap_or(text);
+        let events = self.trace.events;
+        self.plain_line(text);
+        self.trace.skipped += text.matches("TIMELINE,").count() as u64 - (self.trace.events - events);
+    }
+
+    fn plain_line(&mut self, text: &str) {
+        if let Some(mut line) = Line::parse(text) {
             if self.is_restart(&line) {
                 self.end_run();
             }
+            self.watch_the_clock(&line);
+            let twin = self.twin(&line);
+            line.job = twin.as_deref().unwrap_or(line.job);
             if self.event(&line).is_some() {
                 self.run.cover(line.at, line.at);
                 self.trace.events += 1;
@@ -150,6 +129,7 @@ impl Parser {
     pub fn finish(mut self) -> Trace {
         self.end_run();
         let mut trace = self.trace;
+        trace.restarts.retain(|_| !trace.is_mixed);
         trace.lanes.retain(|lane| !lane.bars.is_empty());
         trace.lanes.sort_by_cached_key(|lane| {
             let numbers =
@@ -176,6 +156,30 @@ impl Parser {
         line.event == "ENGINE_START" || (!self.run.is_ours && line.at + DISORDER < last && line.at < last / 2)
     }
 
+    /// An engine's lines are in order. After a second start, any that are not must come from two engines.
+    fn watch_the_clock(&mut self, line: &Line) {
+        let went_back = line.at < std::mem::replace(&mut self.run.last_line, line.at);
+        self.trace.is_mixed |= went_back && self.starts > 1;
+        self.starts += usize::from(line.event == "ENGINE_START");
+        self.trace.has_unknown_device |= !self.run.is_ours && line.job.contains('#') && line.event == "PHASE";
+    }
+
+    /// cuzk's ids are not unique. Each partition passes each station once, so the nth to pass belongs to the nth job of that id.
+    fn twin(&mut self, line: &Line) -> Option<String> {
+        let station = STATIONS
+            .iter()
+            .position(|&name| name == line.event)
+            .filter(|_| !self.run.is_ours && !line.job.contains('#'))?;
+        let passed = self.run.passed.entry((line.job.to_owned(), line.number("partition"))).or_default();
+        // A log may begin after a job's first stations.
+        let nth = if station == 0 { passed.iter().copied().max().unwrap_or(0) } else { passed[station] };
+        if station == 0 && nth > passed[0] {
+            passed.fill(nth);
+        }
+        passed[station] = nth + 1;
+        (nth > 0).then(|| format!("{} ({})", line.job, nth + 1))
+    }
+
     /// `None` if the event is unknown or incomplete.
     fn event(&mut self, line: &Line) -> Option<()> {
         match line.event {
@@ -190,16 +194,16 @@ impl Parser {
             }
             "JOB_END" => {
                 let job = self.job(line);
+                if let Some((job, outcome)) =
+                    job.zip(["failed", "cancelled"].into_iter().find(|&it| Some(it) == line.text("outcome")))
+                {
+                    self.trace.jobs[job as usize].id += &format!(" ({outcome})");
+                    *self.trace.unproved.entry(outcome).or_default() += 1;
+                }
                 let abandoned: Vec<_> = self.run.held.extract_if(|_, bar| bar.job == job).collect();
                 abandoned.into_iter().for_each(|(lane, bar)| self.run.push(lane, Bar { end: line.at, ..bar }));
             }
-            "SYNTH_START" => {
-                // cuzk's ids are not unique, so a partition that starts again belongs to another job.
-                if self.passage(line)?.queued.is_some() && !self.run.is_ours {
-                    self.run.jobs.remove(line.job);
-                }
-                self.passage(line)?.synth_start = Some(line.at);
-            }
+            "SYNTH_START" => self.passage(line)?.synth_start = Some(line.at),
             "SYNTH_END" => {
                 let passage = self.passage(line)?;
                 passage.synth_start = passage.synth_start.or(line.start_by("synth_ms"));

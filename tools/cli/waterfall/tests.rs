@@ -184,3 +184,40 @@ fn fuzz_logs() {
         trace.events > 0
     });
 }
+
+fn verdict_of(log: &str) -> String {
+    let trace = trace(log);
+    format!("{:?}", Verdict::of(&trace).lines(&trace))
+}
+
+#[test]
+fn jobs_under_one_id_get_the_verdict_of_distinct_ones() {
+    let log = |id: fn(u64) -> u64| {
+        let starts = (0..3).map(|job| format!("TIMELINE,{job},SYNTH_START,w{},kind=window-post\n", id(job)));
+        let rest = (0..3).map(|job| {
+            let (at, id) = (3000 * (job + 1), id(job));
+            format!("TIMELINE,{at},SYNTH_END,w{id},synth_ms={}\nTIMELINE,{at},GPU_START,w{id},worker=0\nTIMELINE,{},GPU_END,w{id},worker=0,gpu_ms=1000\n", at - job, at + 1000)
+        });
+        starts.chain(rest).collect::<String>()
+    };
+    assert_eq!((trace(&log(|_| 7)).jobs.len(), verdict_of(&log(|_| 7))), (3, verdict_of(&log(|job| job))));
+}
+
+#[test]
+fn a_log_is_read_as_operators_have_it_and_nothing_is_dropped_in_silence() {
+    let plain = starved([0, 100, 490], None);
+    for key in ["log", "MESSAGE"] {
+        let wrapped: String =
+            plain.lines().map(|line| format!("{}\n", serde_json::json!({key: line, "z": "1"}))).collect();
+        assert_eq!(verdict_of(&wrapped), verdict_of(&plain));
+    }
+    assert!(!verdict_of(plain.split_once('\n').unwrap().1).contains("GPU"));
+    let ending = verdict_of(&format!("{plain}TIMELINE,700,JOB_END,j#2,outcome=failed\nTIMELINE,701,PHASE,j#2,pha"));
+    assert!(ending.contains("1 failed") && ending.contains("1 damaged or unknown"), "{ending}");
+    let mixed: String = plain
+        .lines()
+        .zip(plain.lines().map(|line| line.replace("0,", "1,")))
+        .map(|(a, b)| format!("{b}\n{a}\n"))
+        .collect();
+    assert!(verdict_of(&mixed).contains("two provers"));
+}

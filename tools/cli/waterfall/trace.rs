@@ -91,6 +91,14 @@ pub struct Trace {
     pub events: u64,
     /// Whether the kernels of every run were the CPU backend's.
     pub is_cpu: bool,
+    /// Whether a run of ours lacks its first line, which names the backend.
+    pub has_unknown_device: bool,
+    /// Whether the lines of two provers alternate.
+    pub is_mixed: bool,
+    /// The events that could not be read.
+    pub skipped: u64,
+    /// How many jobs `failed`, and how many were `cancelled`.
+    pub unproved: BTreeMap<&'static str, u64>,
 }
 
 /// The strongest bar in one column of a chart.

@@ -54,7 +54,7 @@ impl Cause {
             Self::Governor => "raise RINGPROVER_BANDWIDTH, or set it to off",
             Self::Workers => "raise RINGPROVER_GPU_WORKERS",
             Self::Streaming => "raise RINGPROVER_VRAM or RINGPROVER_MEMORY, or check the PCIe link",
-            Self::Launches => "lower RINGPROVER_SYNTH_THREADS, so that the GPU workers have a core",
+            Self::Launches => "lower RINGPROVER_SYNTH_THREADS, so that the workers have a core",
         }
     }
 }
@@ -224,7 +224,22 @@ impl Verdict {
 
     /// The findings in words: a heading and a sentence for each.
     pub fn lines(&self, trace: &Trace) -> Vec<(&'static str, String)> {
+        if trace.is_mixed {
+            let problem =
+                "none: two provers wrote to this log at once, and their lines cannot be told apart; give each its own";
+            return vec![("Verdict", problem.to_owned())];
+        }
+        let mut lines = self.findings(trace);
+        lines.extend(trace.unproved.iter().map(|(outcome, count)| ("Jobs", format!("{count} {outcome}"))));
+        lines.extend((trace.skipped > 0).then(|| ("Not read", format!("{} damaged or unknown events", trace.skipped))));
+        lines
+    }
+
+    fn findings(&self, trace: &Trace) -> Vec<(&'static str, String)> {
         let (busy, in_hand, saturated) = match trace.is_cpu {
+            _ if trace.has_unknown_device => {
+                ("Busy", "with a partition in hand", "the arithmetic is the limit, so try `params derive`")
+            }
             true => (
                 "CPU busy",
                 "with a partition in hand",

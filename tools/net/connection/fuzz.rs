@@ -10,8 +10,7 @@ use super::*;
 use crate::curio::messages as wire;
 use crate::curio::service::Daemon;
 use crate::fuzz_driver;
-use crate::host::jobs::Jobs;
-use crate::host::prover::Prover;
+use crate::host::Host;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FILLER_FRAMES: usize = 20;
@@ -29,8 +28,7 @@ fn headers(stream: u8, path: &str) -> Vec<u8> {
 
 /// Tells whether a call was handed to the service.
 fn converse(shared: &Arc<Shared>, reads: impl Iterator<Item = impl AsRef<[u8]>>) -> io::Result<bool> {
-    let (session, link) = (Session::new(STREAMS, FREE_BYTES as u32)?, Link::new()?);
-    let mut connection = Connection { shared: Arc::clone(shared), link, session, streams: BTreeMap::new() };
+    let mut connection = Connection::new(Arc::clone(shared), Link::new()?)?;
     let mut has_called = false;
     for bytes in reads {
         connection.session.receive(bytes.as_ref())?;
@@ -38,15 +36,15 @@ fn converse(shared: &Arc<Shared>, reads: impl Iterator<Item = impl AsRef<[u8]>>)
         while Arc::strong_count(&connection.link) > 1 {
             thread::yield_now();
         }
-        for (_, answer) in connection.link.answers.lock().iter() {
-            assert!(!answer.as_ref().is_err_and(|status| status.code == Code::Internal), "{answer:?}");
+        for (_, answer) in connection.link.handled.lock().iter() {
+            assert_ne!(answer.as_ref().err().map(|status| status.code), Some(Code::Internal));
             has_called = true;
         }
         connection.collect_answers()?;
         connection.keep_time()?;
         connection.session.send(&mut Vec::new(), IO_BYTES)?;
         connection.handle_events()?;
-        assert!(connection.streams.len() <= STREAMS as usize);
+        assert!(connection.streams.len() <= CALLS);
     }
     Ok(has_called)
 }
@@ -83,14 +81,12 @@ fn seeds() -> Vec<Vec<u8>> {
 
 #[test]
 fn fuzz_grpc() {
-    let prover = Arc::new(Prover::default());
-    let jobs = Jobs::new(Arc::clone(&prover), Duration::ZERO);
-    jobs.close();
-    prover.stop();
-    let service = Arc::new(Daemon::new(prover, jobs));
+    let host = Host::new(Duration::ZERO).unwrap();
+    host.stop();
+    let service = Arc::new(Daemon::new(host));
     fuzz_driver::run(1000, &seeds(), move |bytes| {
         let Some((&mode, bytes)) = bytes.split_first() else { return false };
-        let shared = Shared::new(service.clone(), 1 << 16, Duration::from_secs(600));
+        let shared = Shared::new(service.clone(), 1 << 16, 1 << 20, Duration::from_secs(600));
         let frames = if mode < 0x80 { 0 } else { FILLER_FRAMES };
         let filler = (1..=frames).map(|number| frame(0, u8::from(number == frames), 1, FILLER));
         let reads = [PREFACE].into_iter().chain(bytes.chunks(1 + 8 * usize::from(mode & 0x7f))).map(<[u8]>::to_vec);
@@ -98,7 +94,7 @@ fn fuzz_grpc() {
         while Arc::strong_count(&shared) > 1 {
             thread::yield_now();
         }
-        assert_eq!((shared.calls.load(SeqCst), shared.ordinary.used(), shared.urgent.used()), (0, 0, 0));
+        assert_eq!((shared.calls.load(SeqCst), shared.pools.0.each_ref().map(|pool| pool.used())), (0, [0; 4]));
         has_called.unwrap_or(false)
     });
 }

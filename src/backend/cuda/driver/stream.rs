@@ -163,11 +163,11 @@ impl Stream {
         let queued =
             pieces(host..host + bytes).try_for_each(|piece| {
                 let (host, device) = (piece.start as *mut c_void, device.after(piece.start - host).address());
-                // SAFETY: both callers borrow the host's bytes until the wait below has seen the copy end, and those that
-                // are written may hold anything.
                 match direction {
+                    // SAFETY: the caller borrows the host's bytes until the wait below has seen the copy end.
                     Direction::In => unsafe { cuMemcpyHtoDAsync_v2(device, host, piece.len(), self.handle) }
                         .check("copy to the card"),
+                    // SAFETY: the same, and the bytes that are written may hold anything.
                     Direction::Out => unsafe { cuMemcpyDtoHAsync_v2(host, device, piece.len(), self.handle) }
                         .check("copy from the card"),
                 }

@@ -34,10 +34,15 @@ pub struct CardPoints<'a> {
 }
 
 impl<'a> CardPoints<'a> {
+    /// The most points that stay on a card with this much room.
+    pub fn fitting(room: usize) -> usize {
+        (room.saturating_sub(TWIDDLE_BYTES + MOST_CHANNELS * CHANNEL_BYTES) / G1_BYTES).max(LEAST_TILE)
+    }
+
     /// Stays within `room` on the card, as far as it can.
     pub fn upload(channels: &'a Channels, stream: Stream, native: &[u8], room: usize) -> Result<Self> {
         let count = native.len() / G1_BYTES;
-        let fitting = (room.saturating_sub(TWIDDLE_BYTES + MOST_CHANNELS * CHANNEL_BYTES) / G1_BYTES).max(LEAST_TILE);
+        let fitting = Self::fitting(room);
         let (tile, on_host) =
             if count <= fitting { (count, None) } else { (1 << fitting.ilog2(), Some(native.to_vec())) };
         let (points, twiddles) = (stream.card().allocate(tile * G1_BYTES)?, stream.card().allocate(TWIDDLE_BYTES)?);

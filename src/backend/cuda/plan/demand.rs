@@ -59,13 +59,14 @@ pub fn footprint(sizes: &KeySizes, plan: &MemoryPlan) -> Footprint {
         point_bytes: points.bytes() as u64,
         streamed_bytes: plan.streamed as u64,
         streamed_each_time: ((points[List::H] - choice.resident[List::H]) * List::H.point_bytes()) as u64,
+        vector_bytes: vector as u64,
         lanes: choice.lanes,
         batch: choice.batch.unwrap_or(1),
     }
 }
 
 /// A model of card that is not there: what it would offer, and what a key would take of that.
-pub fn imagine(like: Like, options: &CudaOptions) -> (DeviceInfo, impl Fn(&KeySizes, u64) -> Footprint) {
+pub fn imagine(like: Like, options: CudaOptions) -> (DeviceInfo, impl Fn(&KeySizes, u64) -> Footprint) {
     let budget = Budget::new(like.free_mib << 20, 1, options.vram, options.beside_host);
     let info = DeviceInfo {
         name: format!("{} (planned, not present)", like.name),
@@ -77,7 +78,7 @@ pub fn imagine(like: Like, options: &CudaOptions) -> (DeviceInfo, impl Fn(&KeySi
     // The blocks of each kernel that its registers and its shared memory allow in a multiprocessor.
     let tunings = [(48, [3, 2]), (96, [4, 2])].map(|(field, blocks): (usize, [usize; 2])| {
         let resident = blocks.map(|blocks| blocks * run_block(field) * like.multiprocessors);
-        Tuning::new(field, resident, Addition::expected(Some(like.bytes_per_cycle())), options)
+        Tuning::new(field, resident, Addition::expected(Some(like.bytes_per_cycle())), &options)
     });
-    (info, move |sizes: &KeySizes, room| footprint(sizes, &plan(sizes, room, tunings, options)))
+    (info, move |sizes: &KeySizes, room| footprint(sizes, &plan(sizes, room, tunings, &options)))
 }

@@ -33,10 +33,6 @@ mod cost {
     pub const TAIL: usize = 1_000_000_000;
 }
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
-
 /// The bytes from one vector of `count` scalars to the next. The sort reads them in groups of 32.
 pub fn vector_bytes(count: usize) -> usize {
     32 * count.next_multiple_of(32)
@@ -114,7 +110,7 @@ pub struct Cut {
 impl Tuning {
     pub fn new(field: usize, resident: [usize; 2], addition: Addition, options: &CudaOptions) -> Self {
         let affine = options.batch_affine.or((field == 48 && addition != Addition::Affine).then_some(false));
-        let tensor = field == 48 && addition != Addition::Xyzz && knob("K_TENSOR", 1) == 1;
+        let tensor = field == 48 && addition != Addition::Xyzz;
         Self { field, resident, window: options.msm_window, affine, tensor }
     }
 
@@ -174,11 +170,13 @@ impl Tuning {
     fn adding(&self, entries: usize) -> Adding {
         let piece = PIECE / self.weight();
         let each = entries / self.resident[1];
-        if self.affine.unwrap_or(each >= if self.field == 48 { knob("K_AFFINE", 96) } else { knob("K_AFFINE2", 16) }) {
+        // From so many entries in a thread, shared inversions pay.
+        let worthwhile = if self.field == 48 { 96 } else { 16 };
+        if self.affine.unwrap_or(each >= worthwhile) {
             // More runs in a thread share each inversion, and each run has to be folded. So their number is about the
-            // square root of its entries, and that pays from about 16 on.
+            // square root of its entries.
             let threads = self.resident[1].min(entries.div_ceil(16).max(1).next_multiple_of(ADD_BLOCK));
-            let runs = threads * (entries / threads * knob("K_BATCH", 60) / 100).isqrt().max(1);
+            let runs = threads * (entries / threads * 3 / 5).isqrt().max(1);
             Adding { affine: true, tensor: false, runs, threads, steps: (piece / runs).max(1).next_multiple_of(2) }
         } else {
             let threads = self.resident[0].min(entries.div_ceil(4).max(1).next_multiple_of(ADD_BLOCK));

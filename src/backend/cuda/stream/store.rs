@@ -16,7 +16,7 @@ use crate::backend::cuda::driver::{Card, DevicePtr, Pinned, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
 use crate::backend::cuda::plan::tables;
 use crate::backend::fault::{Fault, Result};
-use crate::numa::pin::{pin, process_cpus};
+use crate::numa::pin::{cpus_of, pin};
 
 /// The most bytes in one copy, so that an urgent job's upload does not wait long behind it.
 pub const COPY_BYTES: usize = 256 << 20;
@@ -29,7 +29,9 @@ pub struct Store {
 
 /// The stores of the loads that are under way or in use, which all the cards of an engine see.
 #[derive(Default)]
-pub struct Stores(Mutex<BTreeMap<u64, Arc<Mutex<Vec<Weak<Store>>>>>>);
+pub struct Stores(Mutex<BTreeMap<u64, Arc<Mutex<OfOneKey>>>>);
+
+type OfOneKey = Vec<Weak<Store>>;
 
 impl Stores {
     /// The store that another card or an earlier load has made for the same files, with what it lacks of this `share`.
@@ -106,6 +108,8 @@ pub struct Courier {
     store: Arc<Store>,
     stream: Stream,
     readers: Vec<(Pinned<MmapMut>, Stream)>,
+    /// The CPUs of the thread that loaded the key.
+    cpus: Vec<usize>,
 }
 
 impl Courier {
@@ -113,7 +117,7 @@ impl Courier {
         let (count, bytes) = if store.reads_files(resident) { tables::readers(planned.bytes()) } else { (0, 0) };
         let reader = |_| Ok((card.staging(bytes)?, Stream::new(card, false)?));
         let readers = (0..count).map(reader).collect::<Result<_>>()?;
-        Ok(Self { store, stream: Stream::new(card, false)?, readers })
+        Ok(Self { store, stream: Stream::new(card, false)?, readers, cpus: cpus_of(0).unwrap_or_default() })
     }
 
     /// Copies points to the card, as their file has them, and returns when they are there.
@@ -131,7 +135,7 @@ impl Courier {
         let next = || left.lock().next();
         let read = |(ring, stream): &mut (Pinned<MmapMut>, Stream)| {
             // Off the worker's few CPUs, where it would hold up the launching of kernels. A refusal costs only time.
-            let _ = pin(&process_cpus());
+            let _ = pin(&self.cpus);
             std::iter::from_fn(next).try_for_each(|piece| {
                 let bytes = &mut ring.bytes()[..piece.len() * size];
                 files.read(list, piece.start, bytes)?;

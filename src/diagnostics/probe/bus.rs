@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::{Crowd, median};
+use super::crowd::{Crowd, Neighbour, table};
+use super::effect::median;
 use crate::backend::contract::Backend;
 use crate::config::Bandwidth;
 use crate::engine::sync::throttle::Throttle;
 use crate::error::Result;
-use crate::numa::bind::bind;
+
 use crate::numa::pin::pin;
 use crate::numa::topology::{Node, node_of_pci_device};
 use crate::sys::region::Region;
@@ -42,8 +43,6 @@ pub struct BusFigures {
     pub upload: Option<f64>,
     /// All writers together.
     pub writers: f64,
-    /// The neighbour.
-    pub neighbour: f64,
 }
 
 impl Bus {
@@ -53,13 +52,7 @@ impl Bus {
         let near = info.pci_address.as_deref().and_then(node_of_pci_device);
         let node = nodes.iter().find(|node| Some(node.id) == near).unwrap_or(&nodes[0]);
         let threads: Vec<_> = node.cpus().into_iter().map(|cpu| vec![cpu]).collect();
-        let region = |words| -> Result<_> {
-            let region = Region::new(words)?;
-            // Where binding is refused, the first touch below places the pages.
-            let _ = bind(region.words(), node.id);
-            Sweep::Touch.across(region.words(), &threads);
-            Ok(Arc::new(region))
-        };
+        let region = |words| table(words, node);
         let (upload, written, neighbours) = (region(UPLOAD_WORDS)?, region(CROWD_WORDS)?, region(CROWD_WORDS)?);
         let write_rate = 8.0 * CROWD_WORDS as f64 / Sweep::Write.across(written.words(), &threads).as_secs_f64();
         let (mut cpus, card) = (node.cpus(), info.ordinal.map(|_| backend.clone()));
@@ -74,17 +67,18 @@ impl Bus {
         self.card.is_some()
     }
 
-    /// A neighbour that copies memory on the last `threads` CPUs, as a sealing job beside a prover would.
-    pub fn neighbour(&self, threads: usize) -> Crowd {
-        Crowd::sweeping(Sweep::Copy, &self.neighbours, &self.cpus[self.cpus.len().saturating_sub(threads)..], None)
-    }
-
-    /// Uploads for a while, beside `writers` threads under a governor and a neighbour that obeys none.
+    /// Uploads for a while, beside `writers` threads under a governor and a neighbour, on the last CPUs, that obeys none.
     /// The writers do nothing but write, so they are far heavier than any witness generator.
-    pub fn run(&self, writers: usize, neighbour: usize, bandwidth: Bandwidth, time: Duration) -> Result<BusFigures> {
+    pub fn run(
+        &self,
+        writers: usize,
+        (kind, threads): (Neighbour, usize),
+        bandwidth: Bandwidth,
+        time: Duration,
+    ) -> Result<BusFigures> {
         let throttle = Arc::new(Throttle::new(bandwidth));
         throttle.governor().measure(self.write_rate);
-        let neighbour = self.neighbour(neighbour);
+        let _neighbour = Crowd::of(kind, &self.neighbours, &self.cpus[self.cpus.len().saturating_sub(threads)..]);
         let writers = Crowd::sweeping(
             Sweep::Write,
             &self.written,
@@ -100,7 +94,7 @@ impl Bus {
                 None
             }
         };
-        Ok(BusFigures { upload, writers: writers.rate(), neighbour: neighbour.rate() })
+        Ok(BusFigures { upload, writers: writers.rate() })
     }
 
     fn uploads(&self, card: &dyn Backend, throttle: &Throttle, time: Duration) -> Result<f64> {

@@ -1,0 +1,74 @@
+//! What each of Filecoin's circuits would take on a device, by the engine's own planners.
+
+use serde::Serialize;
+
+use super::files::has_derived_key;
+use crate::backend::contract::{DeviceInfo, Footprint, KeySizes};
+use crate::config::Config;
+use crate::engine::policy::plan::ThreadPlan;
+use crate::engine::policy::residency::{Room, offer};
+use crate::filecoin::sizes::{partitions, sizes};
+use crate::filecoin::{self, Kind, SectorSize};
+
+/// Tells what a key of some sizes takes within some room on a device.
+pub type Planner<'a> = &'a dyn Fn(&KeySizes, u64) -> Footprint;
+
+/// One circuit, loaded alone but for the room that is kept for WinningPoSt.
+#[derive(Debug, Serialize)]
+pub struct Forecast {
+    /// Such as `porep-32g`, as the daemon spells it.
+    pub circuit: String,
+    /// Whether it can be proved at all.
+    pub fits: bool,
+    pub vram_bytes: u64,
+    /// For full speed, without the queue.
+    pub host_bytes: u64,
+    /// The part of that which the cap on memory has no room for, and which would be read from disk each time.
+    pub unloaded_bytes: u64,
+    /// At most. A PoSt is counted by the partition.
+    pub uploaded_bytes_per_proof: u64,
+    pub derived_key: bool,
+    /// Whether its parameter file is there.
+    pub present: bool,
+}
+
+/// The circuits of real sectors, and any other whose file is there.
+pub fn forecasts(config: &Config, plan: &ThreadPlan, device: &DeviceInfo, planner: Planner) -> Vec<Forecast> {
+    let all = Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| (kind, size)));
+    let shown = |(kind, size): (Kind, SectorSize)| {
+        Some(forecast(config, plan, (device, planner), (kind, size))).filter(|found| found.present || size.is_real())
+    };
+    all.filter_map(shown).collect()
+}
+
+fn forecast(
+    config: &Config,
+    plan: &ThreadPlan,
+    (device, planner): (&DeviceInfo, Planner),
+    (kind, size): (Kind, SectorSize),
+) -> Forecast {
+    let (circuit, compiled_bytes) = sizes(kind, size);
+    let layout = filecoin::layout(kind, size, circuit.shape);
+    let slot = 8 * layout.words() as u64;
+    let offered =
+        offer(kind == Kind::Winning, &[], &Room { host: plan.set_bytes(), devices: vec![device.budget_bytes] });
+    let key = planner(&KeySizes { circuit, layout, lanes: plan.lanes(slot) }, offered.room.devices[0]);
+
+    let own = compiled_bytes + key.host_bytes;
+    let rings = plan.rings(slot, true, offered.limit.host.saturating_sub(own));
+    let own = own + slot * rings.iter().map(|ring| (ring.ordinary + ring.kept) as u64).sum::<u64>();
+    let partitions = partitions(kind, size) as u64;
+    let each = if key.device_bytes > 0 { slot + key.streamed_each_time + key.vector_bytes } else { 0 };
+    let sweeps = partitions.div_ceil(key.batch as u64) * (key.streamed_bytes - key.streamed_each_time);
+    let source = filecoin::circuit(kind, size, &config.parameter_dir);
+    Forecast {
+        circuit: filecoin::circuit_name(kind, size),
+        fits: key.device_bytes <= offered.limit.devices[0] && own <= offered.limit.host,
+        vram_bytes: key.device_bytes,
+        host_bytes: own + key.streamed_bytes,
+        unloaded_bytes: key.streamed_bytes.saturating_sub(offered.room.host.saturating_sub(own)),
+        uploaded_bytes_per_proof: partitions * each + sweeps,
+        derived_key: has_derived_key(config, kind, size),
+        present: source.parameters().exists(),
+    }
+}

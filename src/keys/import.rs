@@ -1,0 +1,191 @@
+//! Takes a derived key from anyone, once it has been checked against the parameter file. docs/mathematics.md derives the check.
+
+use std::path::{Path, PathBuf};
+
+use blstrs::{Fp, G1Affine, G1Projective, Scalar};
+use ff::{Field, PrimeField};
+use group::Group;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha20Rng;
+use rayon::prelude::*;
+
+use crate::backend::arithmetic::Arithmetic;
+use crate::backend::cpu::msm::{fill, weigh};
+use crate::backend::cpu::point::{Base, Point};
+use crate::error::{Error, Result};
+use crate::groth16::check::fit;
+use crate::groth16::derived::{Binding, CHUNK_POINTS, DerivedFile, DerivedWriter, List};
+use crate::groth16::domain::size_inverse;
+use crate::groth16::params::{G1_BYTES, ParamFile, Query};
+use crate::r1cs::compiled::{A, B, C, Compiled};
+use crate::r1cs::offsets::{Offsets, scalar};
+use crate::sys::limit::Limits;
+use crate::sys::progress::Report;
+
+/// The points that are read at once.
+const STRETCH: usize = 64 * CHUNK_POINTS;
+
+/// Checks `file` and writes it to the cache, in the current pool. The bytes that are written are those that were checked.
+pub fn import(
+    backend: &dyn Arithmetic,
+    parameters: &ParamFile,
+    (circuit, offsets): (&Compiled, &Offsets),
+    (file, cache_dir): (&Path, &Path),
+    report: Report,
+) -> Result<PathBuf> {
+    fit(parameters, circuit)?;
+    let wrong =
+        |why: &str| Error::Parameters { path: file.to_owned(), problem: format!("{why}; nothing was imported") };
+    let key = DerivedFile::open_foreign(file, parameters, circuit)?;
+    let (theirs, shape) = (key.offsets(circuit)?, circuit.shape);
+    let binding = Binding::with_offsets(&parameters.vk_digest, circuit, &theirs);
+    if theirs != *offsets && theirs != Offsets::boolean(circuit) {
+        return Err(wrong("it is for other offsets than this release's"));
+    }
+    Limits::of_process().require("checking this key", (48 * shape.variables() + 80 * shape.domain()) as u64)?;
+
+    let writer = DerivedWriter::create(cache_dir, binding, &theirs)?;
+    let (rho, sigma) = (random(shape.domain()), random(shape.variables()));
+    let mut buckets = Buckets::new(rho.len() + sigma.len());
+    for (list, weights, before) in [(List::G, &rho, 0), (List::L, &sigma, rho.len())] {
+        for (first, weights) in (0..).step_by(STRETCH).zip(weights.chunks(STRETCH)) {
+            report("checking the key's points", (before + first) as u64, (rho.len() + sigma.len()) as u64);
+            let mut points = vec![Point::default(); weights.len()];
+            points.par_chunks_mut(CHUNK_POINTS).enumerate().try_for_each(|(chunk, points)| {
+                let (first, mut bytes) = (first + chunk * CHUNK_POINTS, vec![0; points.len() * G1_BYTES]);
+                key.read(list, first, &mut bytes)?;
+                for ((point, bytes), index) in points.iter_mut().zip(bytes.chunks_exact(G1_BYTES)).zip(first..) {
+                    *point = on_curve(bytes).ok_or_else(|| key.bad_point(list, index))?;
+                }
+                writer.write(list, first, &bytes)
+            })?;
+            buckets.add(&points, weights);
+        }
+    }
+    let of_key = buckets.sum().ok_or_else(|| wrong("it has a point outside the curve's prime-order subgroup"))?;
+
+    report("comparing it with the parameters", 0, 0);
+    let sigma: Vec<_> = sigma.into_par_iter().map(Scalar::from_u128).collect();
+    let of_h = weights_of_h(backend, (circuit, &theirs), &rho, &sigma)?;
+    let (l, h) = (
+        sum(backend, parameters, Query::L, &sigma[shape.inputs..])?,
+        sum(backend, parameters, Query::H, &of_h[..of_h.len() - 1])?,
+    );
+    if of_key != l + h {
+        return Err(wrong("its points are not those that this parameter file gives"));
+    }
+    writer.commit(true)
+}
+
+fn random(count: usize) -> Vec<u128> {
+    let mut numbers = vec![0; count];
+    numbers.par_chunks_mut(CHUNK_POINTS).for_each(|chunk| ChaCha20Rng::from_entropy().fill(chunk));
+    numbers
+}
+
+/// A point in its one native encoding. Those with `x = 0` have order three, and the kernels take them for the identity.
+fn on_curve(bytes: &[u8]) -> Option<Point<Fp>> {
+    let (point, modulus) = (Point::from_native(bytes), Fp::char());
+    let is_reduced = bytes.chunks_exact(G1_BYTES / 2).all(|value| value.iter().rev().lt(modulus.iter().rev()));
+    (is_reduced && point.is_valid() && point.x.is_zero_vartime() == point.is_identity()).then_some(point)
+}
+
+/// Pippenger's buckets for random weights of 128 bits, which test the subgroup too. With all other points placed, at
+/// most one bucket of a window hides a stray one, so all the buckets' sums lie in the subgroup with a chance of 2^-128.
+struct Buckets {
+    width: usize,
+    /// For each part of the points, each window's buckets.
+    parts: Vec<Vec<Vec<Point<Fp>>>>,
+}
+
+impl Buckets {
+    fn new(points: usize) -> Self {
+        let width = if points > STRETCH { 16 } else { 8 };
+        let windows = vec![vec![Point::default(); 1 << width]; 128 / width];
+        Self { width, parts: vec![windows; rayon::current_num_threads().div_ceil(128 / width)] }
+    }
+
+    fn add(&mut self, points: &[Point<Fp>], weights: &[u128]) {
+        let (width, part) = (self.width, points.len().div_ceil(self.parts.len()));
+        self.parts.par_iter_mut().zip(points.par_chunks(part)).zip(weights.par_chunks(part)).for_each(
+            |((windows, points), weights)| {
+                windows.par_iter_mut().enumerate().for_each(|(window, buckets)| {
+                    // Digit 0 has a bucket too.
+                    let digit = |weight: &u128| (weight >> (window * width)) as i32 & ((1 << width) - 1);
+                    fill(buckets, points, weights.iter().map(|weight| digit(weight) + 1));
+                });
+            },
+        );
+    }
+
+    /// The weighted sum, unless a point was outside the subgroup.
+    fn sum(&self) -> Option<G1Projective> {
+        let is_inside =
+            |point: &Point<Fp>| G1Affine::from_raw_unchecked(point.x, point.y, false).is_torsion_free().into();
+        let shifted = |total: G1Projective, buckets: &Vec<Point<Fp>>| {
+            (0..self.width).fold(total, |total, _| total.double()) + weigh(&buckets[1..])
+        };
+        let of_part = |windows: &Vec<Vec<_>>| windows.iter().rev().fold(G1Projective::identity(), shifted);
+        self.parts.par_iter().flatten().flatten().all(is_inside).then(|| self.parts.par_iter().map(of_part).sum())
+    }
+}
+
+/// `iNTT(rho + a0 * T(B sigma) + b0 * T(A sigma) - T(C sigma)) / n`.
+fn weights_of_h(
+    backend: &dyn Arithmetic,
+    (circuit, offsets): (&Compiled, &Offsets),
+    rho: &[u128],
+    sigma: &[Scalar],
+) -> Result<Vec<Scalar>> {
+    let mut total: Vec<_> = rho.par_iter().copied().map(Scalar::from_u128).collect();
+    let factors = [-1, 0, 1, 2].map(scalar);
+    for (matrix, other) in [(B, Some(A)), (A, Some(B)), (C, None)] {
+        if other.is_some_and(|other| offsets.count(other) == 0) {
+            continue;
+        }
+        let mut rows = product(circuit, matrix, sigma);
+        backend.ntt(&mut rows, true)?;
+        rows.par_iter_mut().enumerate().for_each(|(k, value)| *value *= Scalar::from(k as u64));
+        backend.ntt(&mut rows, false)?;
+        let factor = |row| factors[(other.map_or(-1, |other| offsets.get(other, row)) + 1) as usize];
+        total.par_iter_mut().zip(rows).enumerate().for_each(|(row, (total, value))| *total += factor(row) * value);
+    }
+    backend.ntt(&mut total, true)?;
+    let inverse = size_inverse(total.len());
+    total.par_iter_mut().for_each(|value| *value *= inverse);
+    Ok(total)
+}
+
+/// A matrix times a vector, padded to the domain.
+fn product(circuit: &Compiled, matrix: usize, vector: &[Scalar]) -> Vec<Scalar> {
+    let mut rows = vec![Scalar::ZERO; circuit.shape.domain()];
+    for instance in &circuit.instances {
+        let block = &circuit.blocks[instance.block as usize];
+        let term = |(column, code): (u32, u32)| {
+            vector[instance.variable(block, column) as usize] * circuit.coefficients[code as usize]
+        };
+        let own = &mut rows[instance.first_row as usize..][..block.rows()];
+        own.par_iter_mut()
+            .with_min_len(256)
+            .enumerate()
+            .for_each(|(row, value)| *value = block.matrices[matrix].row(row).map(term).sum());
+    }
+    rows
+}
+
+/// A list of the parameters, weighted.
+fn sum(backend: &dyn Arithmetic, parameters: &ParamFile, query: Query, weights: &[Scalar]) -> Result<G1Projective> {
+    let mut bytes = Vec::new();
+    let stretch = |(first, weights): (usize, &[Scalar])| {
+        bytes.resize(weights.len() * G1_BYTES, 0);
+        bytes.par_chunks_mut(CHUNK_POINTS * G1_BYTES).enumerate().try_for_each(|(chunk, bytes)| {
+            let first = first + chunk * CHUNK_POINTS;
+            parameters.read(query, first, bytes)?;
+            bytes.chunks_exact_mut(G1_BYTES).zip(first..).try_for_each(|(bytes, index)| {
+                Fp::decode(bytes).map(|point| point.to_native(bytes)).ok_or_else(|| parameters.bad_point(query, index))
+            })
+        })?;
+        Ok(backend.g1_sum(&bytes, weights)?)
+    };
+    (0..).step_by(STRETCH).zip(weights.chunks(STRETCH)).map(stretch).sum()
+}

@@ -1,0 +1,64 @@
+//! Keys from others: sound ones, and ones that are forged to pass the checksums.
+
+use blstrs::{Fp, G1Projective};
+use ff::Field;
+use group::Group;
+
+use crate::backend::cpu::point::Point;
+use crate::diagnostics::toy::{Mix, Toy, any_offsets, make_toy_parameters};
+use crate::groth16::derived::{DerivedFile, DerivedWriter, List};
+use crate::groth16::params::{G1_BYTES, ParamFile};
+use crate::keys::derive::derive;
+use crate::keys::import::import;
+use crate::r1cs::offsets::Offsets;
+use crate::sys::progress::silent;
+
+type Forge<'a> = &'a dyn Fn(&mut [u8]);
+
+fn plus(bytes: &mut [u8], other: G1Projective) {
+    Point::normalize(&[Point::from_native(bytes).projective() + other])[0].to_native(bytes);
+}
+
+#[test]
+fn a_sound_key_is_imported_and_no_forged_one() {
+    let (folder, toy) = (tempfile::tempdir().unwrap(), Toy::new(Mix::Mixed, 60, 1).repeated(2));
+    let [file, _] = make_toy_parameters(toy, &folder.path().join("toy")).unwrap();
+    let (parameters, circuit) = (ParamFile::open(&file).unwrap(), toy.compiled().unwrap());
+    let (backend, own) = (crate::backend::cpu::open(2).unwrap(), any_offsets(&circuit));
+    let place = |name: &str| folder.path().join(name);
+    let take =
+        |key: &std::path::Path, to: &str| import(&*backend, &parameters, (&circuit, &own), (key, &place(to)), &silent);
+
+    for offsets in [&Offsets::boolean(&circuit), &own] {
+        let sound = derive(&*backend, &parameters, (&circuit, offsets), &place("theirs"), &silent).unwrap();
+        let taken = take(&sound, "ours").unwrap();
+        assert_eq!(
+            (taken.file_name(), std::fs::read(&taken).unwrap()),
+            (sound.file_name(), std::fs::read(&sound).unwrap())
+        );
+
+        let key = DerivedFile::open(&sound, &parameters, &circuit).unwrap();
+        let of_order_three = || Point { x: Fp::ZERO, y: Fp::ONE.double() };
+        let forgeries: [(Forge, &str); 5] = [
+            (&|bytes| plus(&mut bytes[..G1_BYTES], G1Projective::generator()), "not those that"),
+            (&|bytes| bytes[..2 * G1_BYTES].rotate_left(G1_BYTES), "not those that"),
+            (&|bytes| plus(&mut bytes[..G1_BYTES], of_order_three().projective()), "outside the curve's prime-order"),
+            (&|bytes| of_order_three().to_native(&mut bytes[..G1_BYTES]), "not a point"),
+            (&|bytes| bytes[0] ^= 1, "not a point"),
+        ];
+        for (forged_list, (forge, words)) in
+            [List::G, List::L].into_iter().flat_map(|list| forgeries.map(|it| (list, it)))
+        {
+            let writer = DerivedWriter::create(&place("forger"), key.binding(), offsets).unwrap();
+            for list in [List::G, List::L] {
+                let mut bytes = vec![0; key.count(list) * G1_BYTES];
+                key.read(list, 0, &mut bytes).unwrap();
+                (list == forged_list).then(|| forge(&mut bytes));
+                writer.write(list, 0, &bytes).unwrap();
+            }
+            let error = take(&writer.commit(false).unwrap(), "victim").unwrap_err().to_string();
+            assert!(error.contains(words), "{forged_list:?}: {error}");
+            assert_eq!(std::fs::read_dir(place("victim")).unwrap().count(), 0);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Makes missing derived keys while the host has nothing else to do.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use ringprover::{Config, internal};
+
+use super::Host;
+use super::names::CircuitId;
+
+/// What it takes of the card beside the engine. The points then pass through in tiles.
+const VRAM_BYTES: u64 = 640 << 20;
+const LOOK: Duration = Duration::from_millis(100);
+const LOG_EVERY: Duration = Duration::from_secs(60);
+
+/// Between its steps it waits for as long as any job is unfinished.
+pub fn in_idle_time(host: &Host, config: &Config, circuits: &[CircuitId]) {
+    let mut config = config.clone();
+    config.vram = Some(VRAM_BYTES);
+    let await_idle = || {
+        while !host.jobs.unfinished().is_empty() || host.jobs.is_draining() {
+            sleep(LOOK);
+        }
+    };
+    let lacks_key = |id: &CircuitId| {
+        let status = host.prover.engine().map(|engine| engine.status()).unwrap_or_default();
+        !status.circuits.iter().any(|circuit| circuit.derived && circuit.name.parse() == Ok(*id))
+    };
+    for id @ CircuitId(kind, size) in circuits.iter().copied().filter(lacks_key).collect::<Vec<_>>() {
+        log::info!("deriving the key of {id} whenever no job is left");
+        let told = Mutex::new(Instant::now());
+        let report = |stage: &str, done: u64, total: u64| {
+            await_idle();
+            if told.lock().elapsed() >= LOG_EVERY {
+                *told.lock() = Instant::now();
+                log::info!("the key of {id}: {stage}, {done} of {total}");
+            }
+        };
+        await_idle();
+        let derived = internal::derive_key(&config, (kind, size), &report).and_then(|_| {
+            let Some(engine) = host.prover.engine() else { return Ok(()) };
+            let is_loaded = || engine.status().circuits.iter().any(|circuit| circuit.name.parse() == Ok(id));
+            while is_loaded() && engine.evict(kind, size).is_none() {
+                sleep(LOOK);
+            }
+            engine.preload(kind, size, &|_, _, _| ()).map(drop)
+        });
+        match derived {
+            Ok(()) => log::info!("{id} now proves with its derived key"),
+            Err(error) => log::warn!("{id} goes on without a derived key: {error}"),
+        }
+    }
+}
