@@ -17,6 +17,7 @@ mod cuda {
 
     use bellperson::groth16::{Proof, generate_random_parameters, prepare_verifying_key, verify_proof};
     use blstrs::Bls12;
+    use ringprover::filecoin::{Kind, SectorSize};
     use ringprover::internal::probe::open_backends;
     use ringprover::internal::{Mix, Rig, Suite, Toy, check_backends, check_streaming};
     use ringprover::{Config, Engine, Error, Priority, Request, Status};
@@ -157,6 +158,34 @@ mod cuda {
         }
         let status = prove(&[], 2).unwrap();
         assert_eq!((status.devices[0].budget_bytes, status.devices[0].faults), (LEFT, 0));
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn the_program_plans_what_a_load_allocates() -> Result<(), Error> {
+        let folder = tempfile::tempdir().unwrap();
+        let [parameters, cache] = ["parameters", "cache"].map(|name| folder.path().join(name).display().to_string());
+        let folders = [("FIL_PROOFS_PARAMETER_CACHE", &*parameters), ("RINGPROVER_CACHE", &*cache)];
+        let run = |arguments: &[&str], setting: (&str, &str)| {
+            Command::new(env!("CARGO_BIN_EXE_ringprover"))
+                .args(arguments)
+                .envs(folders)
+                .envs([setting])
+                .output()
+                .unwrap()
+                .stdout
+        };
+        run(&["setup", "window", "2KiB", "--dir", &parameters], ("RINGPROVER_BACKEND", "cpu"));
+        for cap in ["1GiB", "24MiB"].map(|cap| ("RINGPROVER_VRAM", cap)) {
+            let report: serde_json::Value = serde_json::from_slice(&run(&["doctor", "--json"], cap)).unwrap();
+            let plan =
+                report["circuits"].as_array().unwrap().iter().find(|plan| plan["circuit"] == "wpost-2k").unwrap();
+            let engine = Engine::start(config(&[folders[0], folders[1], cap]))?;
+            engine.preload(Kind::Window, SectorSize::KiB2, &|_, _, _| ())?;
+            let (planned, used) = (plan["vram_bytes"].as_u64().unwrap(), engine.status().devices[0].used_bytes);
+            assert!(used <= planned && planned <= used + used / 4, "{used} for {plan}");
+        }
+        Ok(())
     }
 
     #[test]

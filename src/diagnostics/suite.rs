@@ -29,6 +29,7 @@ use crate::groth16::domain::{power, root};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, ParamFile};
 use crate::groth16::verify::Verifier;
 use crate::keys::derive::derive;
+use crate::keys::import::import;
 use crate::keys::setup::{self, Trapdoor};
 use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::{Codes, Compiled};
@@ -450,6 +451,13 @@ pub fn derived_key(backend: &dyn Device, folder: &Path) -> Result<()> {
     [None, Some(&*shortcut)].into_iter().try_for_each(|derived| case.stops_loading(backend, derived))?;
     let public =
         derive(backend, &case.file, (&case.circuit, &any_offsets(&case.circuit)), &folder.join("public"), &silent)?;
-    let [shortcut, public] = [shortcut, public].map(|path| std::fs::read(path).map_err(internal));
+    let imported = import(
+        backend,
+        &case.file,
+        (&case.circuit, &any_offsets(&case.circuit)),
+        (&public, &folder.join("fleet")),
+        &silent,
+    )?;
+    let [shortcut, public] = [shortcut, imported].map(|path| std::fs::read(path).map_err(internal));
     expect(shortcut? == public?, "the public route and setup give different keys")
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import http.client
 import json
 import os
 import re
@@ -24,7 +25,7 @@ PROGRAM = os.environ["PROGRAM_UNDER_TEST"]
 KINDS = ("porep", "snap", "window", "winning")
 MINER = 1000
 # Only a hang lasts this long.
-PATIENCE = 600.0
+PATIENCE = float(os.environ.get("PATIENCE", 600))
 
 
 def run(*arguments: object) -> subprocess.CompletedProcess[str]:
@@ -85,32 +86,22 @@ class Sample:
         return run("verify", self.path, proof).returncode == 0
 
 
-class Daemon:
-    """A running `ringprover serve`, and one channel to it, as Curio has."""
+class Service:
+    """A running command that logs to a file. `prefix` starts it, and `options` go to `Popen`."""
 
-    def __init__(
-        self, log: Path, *arguments: object, listen: str = "127.0.0.1:0", program: str = PROGRAM, **variables: str
-    ) -> None:
+    def __init__(self, log, *arguments, program=PROGRAM, prefix=(), options=None, **variables):
         self.log = log
         with log.open("w") as stderr:
-            command = [program, "serve", "--listen", listen, *map(str, arguments)]
-            self.process = subprocess.Popen(command, stderr=stderr, env=os.environ | variables)
-        self.address = self.logged(r"listening on (\S+)\n")
-        self.channel = self.connect()
-        self.stub = ProvingEngineStub(self.channel)  # type: ignore[no-untyped-call]
+            options = {"stderr": stderr, "env": os.environ | variables} | (options or {})
+            self.process = subprocess.Popen([*prefix, program, *map(str, arguments)], **options)
 
-    def __enter__(self) -> Daemon:
+    def __enter__(self):
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.channel.close()
+    def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
-        assert "panicked" not in self.log.read_text()
-
-    def connect(self) -> grpc.Channel:
-        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-        return grpc.insecure_channel(self.address, options)
+        assert not re.search(r"\(at \S+\.rs:", self.log.read_text()), "it panicked"
 
     def logged(self, pattern: str) -> str:
         """Waits for a line, and gives the pattern's last group or else all that it matched."""
@@ -123,6 +114,37 @@ class Daemon:
 
         found = eventually(probe)
         return found[found.lastindex or 0]
+
+    def get(self, path):
+        """The status and the text of a page on the port for monitoring."""
+        client = http.client.HTTPConnection(self.logged(r"metrics on (\S+)\n"), timeout=PATIENCE)
+        client.request("GET", path)
+        with client.getresponse() as response:
+            return response.status, response.read().decode()
+
+    def threads(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/task"))
+
+    def resident_bytes(self):
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+class Daemon(Service):
+    """A running `ringprover serve`, and one channel to it, as Curio has."""
+
+    def __init__(self, log, *arguments, listen="127.0.0.1:0", address=None, **others):
+        super().__init__(log, "serve", *(("--listen", listen) if listen else ()), *arguments, **others)
+        self.address = address or self.logged(r"listening on (\S+)\n")
+        self.channel = self.connect()
+        self.stub = ProvingEngineStub(self.channel)
+
+    def __exit__(self, *_):
+        self.channel.close()
+        super().__exit__()
+
+    def connect(self) -> grpc.Channel:
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
+        return grpc.insecure_channel(self.address, options)
 
     def prove(self, request: pb.SubmitProofRequest) -> pb.AwaitProofResponse:
         response: pb.ProveResponse = self.stub.Prove(pb.ProveRequest(submit=request), timeout=PATIENCE)
@@ -152,7 +174,7 @@ class Daemon:
         return sum(queue.pending + queue.in_progress for queue in self.status().queues)
 
     def is_serving(self, service: str = "") -> bool:
-        check = health_pb2_grpc.HealthStub(self.channel).Check  # type: ignore[attr-defined]
+        check = health_pb2_grpc.HealthStub(self.channel).Check
         response = check(health_pb2.HealthCheckRequest(service=service), timeout=PATIENCE)
         return bool(response.status == health_pb2.HealthCheckResponse.SERVING)
 
@@ -163,3 +185,12 @@ def code_of(call: Callable[[], object]) -> grpc.StatusCode:
     except grpc.RpcError as error:
         return error.code()
     return grpc.StatusCode.OK
+
+
+def padded(sample: Sample, length: int, request_id: str) -> pb.ProveRequest:
+    """A valid request of exactly that length, filled up with a field that its kind does not use."""
+    request = pb.ProveRequest(submit=sample.request(request_id))
+    request.submit.vanilla_proof = bytes(length - request.ByteSize() - 100)
+    request.submit.vanilla_proof += bytes(length - request.ByteSize())
+    assert request.ByteSize() == length
+    return request

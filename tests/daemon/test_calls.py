@@ -1,6 +1,5 @@
 """Every call and every kind, as Curio and its operators use them."""
 
-import http.client
 import re
 from pathlib import Path
 
@@ -147,11 +146,7 @@ def test_metrics_are_served_both_ways(daemon: Daemon, samples: Samples) -> None:
     daemon.prove(samples["window"].request())
     line = f"\ncuzk_proofs_completed_total {daemon.status().total_proofs_completed}\n"
     assert line in daemon.stub.GetMetrics(pb.GetMetricsRequest()).prometheus_text
-    for path, status in [("/metrics", 200), ("/", 404)]:
-        client = http.client.HTTPConnection(daemon.logged(r"metrics on (\S+)\n"))
-        client.request("GET", path)
-        with client.getresponse() as response:
-            assert (response.status, line in response.read().decode()) == (status, status == 200)
+    assert line in daemon.get("/metrics")[1] and daemon.get("/")[0] == 404
 
 
 def test_the_log_is_a_timeline_that_an_id_cannot_forge(daemon: Daemon, samples: Samples) -> None:

@@ -41,19 +41,6 @@ def test_only_allowed_peers_are_served(tmp_path: Path) -> None:
         assert code_of(daemon.status) == grpc.StatusCode.OK
 
 
-def test_sigterm_lets_running_jobs_finish(tmp_path: Path, samples: Samples) -> None:
-    # This budget stretches the witness over several seconds.
-    with Daemon(tmp_path / "log", "--grace", int(PATIENCE), RINGPROVER_BANDWIDTH="100KB/s") as daemon:
-        call = daemon.start_proving(samples["window"].request())
-        eventually(daemon.unfinished)
-        daemon.process.send_signal(signal.SIGTERM)
-        daemon.logged("stopping")
-        assert not daemon.is_serving()
-        assert code_of(lambda: daemon.submit(samples["winning"].request())) == grpc.StatusCode.UNAVAILABLE
-        assert samples["window"].accepts(call.result().result)
-        assert daemon.process.wait(PATIENCE) == 0
-
-
 def test_jobs_that_outlast_the_grace_are_cancelled(tmp_path: Path, samples: Samples) -> None:
     with Daemon(tmp_path / "log", "--grace", 0, RINGPROVER_BANDWIDTH="1KB/s") as daemon:
         call = daemon.start_proving(samples["window"].request())

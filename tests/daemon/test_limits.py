@@ -11,7 +11,7 @@ import grpc
 import h2.connection
 import h2.events
 import proving_pb2 as pb
-from harness import PATIENCE, Daemon, Sample, code_of
+from harness import PATIENCE, Daemon, Sample, code_of, padded
 
 LIMIT = 256 << 20
 Samples = dict[str, Sample]
@@ -70,15 +70,6 @@ class RawClient:
                     yield int(dict(event.headers)[b"grpc-status"])
 
 
-def padded(sample: Sample, length: int, request_id: str) -> pb.ProveRequest:
-    """A valid request of exactly that length, filled up with a field that its kind does not use."""
-    request = pb.ProveRequest(submit=sample.request(request_id))
-    request.submit.vanilla_proof = bytes(length - request.ByteSize() - 100)
-    request.submit.vanilla_proof += bytes(length - request.ByteSize())
-    assert request.ByteSize() == length
-    return request
-
-
 def test_the_longest_message_is_taken(daemon: Daemon, samples: Samples) -> None:
     response = daemon.stub.Prove(padded(samples["window"], LIMIT, "longest"), timeout=PATIENCE)
     assert samples["window"].accepts(response.result)
@@ -108,7 +99,7 @@ def test_stalled_and_idle_clients_hold_nobody_up(tmp_path: Path, samples: Sample
         idle = [clients.enter_context(closing(RawClient(daemon))) for _ in range(300)]
         request = padded(samples["window"], 20 << 20, "live")
         # As an ordinary kind, it shares the stalled calls' buffers. That it is then refused does not matter.
-        request.submit.proof_kind = pb.POREP_SEAL_COMMIT
+        request.submit.proof_kind, request.submit.priority = pb.POREP_SEAL_COMMIT, pb.NORMAL
         assert daemon.prove(request.submit).status == pb.AwaitProofResponse.FAILED
         assert samples["window"].accepts(daemon.prove(samples["window"].request()))
         assert list(idle[0].statuses()) == [], "the connection that was idle longest has been closed"
@@ -119,7 +110,7 @@ def test_a_trickling_call_cannot_keep_a_full_buffer(tmp_path: Path, samples: Sam
         stream = client.begin(LIMIT)
         client.send(stream, 3 << 20)
         request = padded(samples["window"], 4 << 20, "live").submit
-        request.proof_kind = pb.POREP_SEAL_COMMIT
+        request.proof_kind, request.priority = pb.POREP_SEAL_COMMIT, pb.NORMAL
         call, deadline = daemon.start_proving(request), time.monotonic() + PATIENCE
         while (status := client.trickle(stream)) is None:
             assert time.monotonic() < deadline

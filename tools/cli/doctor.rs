@@ -109,7 +109,8 @@ fn show_circuits(survey: &Survey) -> Result<()> {
                 [it.vram_bytes, it.host_bytes, it.uploaded_bytes_per_proof].map(|bytes| ByteSize(bytes).to_string());
             let [fits, file, key] =
                 [it.fits, it.present, it.derived_key].map(|is| if is { "yes" } else { "no" }.to_owned());
-            [it.circuit.clone(), fits, vram, host, uploads, file, key]
+            // The JSON has the daemon's protocol's name.
+            [it.circuit.replace("wpost", "window"), fits, vram, host, uploads, file, key]
         }),
     )
 }

@@ -73,5 +73,5 @@ const NO_THREADS: &str = "cannot start a thread; raise the limit on processes (u
 
 /// Starts the threads that Filecoin's crates use, which would panic if they could not.
 pub fn start_shared_threads() -> Result<()> {
-    rayon::ThreadPoolBuilder::new().build_global().context(NO_THREADS)
+    rayon::ThreadPoolBuilder::new().build_global().ok().context(NO_THREADS)
 }

@@ -121,8 +121,6 @@ pub fn main() -> ExitCode {
 
 fn prepare(command: &Command) -> Result<()> {
     limits::prepare()?;
-    // For HTTPS. The default provider would bring in a second, much larger C library.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     if matches!(command, Command::Serve(_) | Command::Processor(_) | Command::LotusWorker(_)) {
         terminal::filter_log("error,ringprover=info");
         return Ok(log_queue::start()?);

@@ -108,7 +108,7 @@ fn a_bad_request_is_refused() {
         (&window, |r| r.partition_index = 1, "at most 2"),
         (&window, |r| r.registered_proof = 0, "use 5 to 14"),
         (&window, |r| r.sector_size = 8 << 20, "sector_size is for"),
-        (&window, |r| r.randomness[0] ^= 1, "instead of node"),
+        (&window, |r| r.randomness[0] ^= 1, "other challenges"),
         (&winning, |r| r.randomness.clear(), "randomness has 0 bytes"),
         (&winning, |r| r.vanilla_proofs.push(Vec::new()), "at most 1"),
         (&winning, |r| r.proof_kind = -1, "proof_kind is -1"),

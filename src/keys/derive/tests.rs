@@ -285,6 +285,29 @@ fn the_released_circuit_checkpoints_and_derived_key_still_open() {
     assert!(std::fs::read(resumed).unwrap() == std::fs::read(key).unwrap());
 }
 
+#[test]
+fn the_released_key_upgrades_to_the_stored_one_of_version_2() {
+    let (formats, cache) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats"), tempfile::tempdir().unwrap());
+    let parameters = ParamFile::open(&formats.join("v1/toy.params")).unwrap();
+    let circuit = Entry::of_key(&formats.join("v1"), &parameters.vk_digest).read().unwrap();
+    let [first, second] = ["v1", "v2"].map(|version| derived::path(&formats.join(version), &parameters, &circuit));
+    derive(
+        &*cpu::open(1).unwrap(),
+        &parameters,
+        (&circuit, &crate::diagnostics::toy::any_offsets(&circuit)),
+        &formats.join("v2"),
+        &silent,
+    )
+    .unwrap(); //GEN
+
+    let offsets = DerivedFile::open(&second, &parameters, &circuit).unwrap().offsets(&circuit).unwrap();
+    assert!(offsets != Offsets::boolean(&circuit));
+
+    std::fs::copy(&first, cache.path().join(first.file_name().unwrap())).unwrap();
+    let upgraded = derive(&*cpu::open(1).unwrap(), &parameters, (&circuit, &offsets), cache.path(), &silent).unwrap();
+    assert!(std::fs::read(upgraded).unwrap() == std::fs::read(second).unwrap());
+}
+
 /// Large enough for several tasks in an instance, and several shards.
 #[test]
 fn folding_points_equals_folding_their_logarithms() {

@@ -157,3 +157,71 @@ fn pieces_of(mut body: impl Read + Send + 'static) -> io::Result<Receiver<io::Re
     })?;
     Ok(pieces)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// What a gateway does with one request.
+    #[derive(Clone, Copy, PartialEq)]
+    enum Mood {
+        Honest,
+        Stalls,
+        CutsOff,
+        IgnoresRange,
+        Lies,
+        Fails,
+    }
+
+    /// Fetches into `path` from a gateway with these moods in turn. Gives the outcome, and where each request began.
+    fn fetch(path: &Path, moods: &'static [Mood]) -> (Result<()>, Vec<usize>) {
+        let content: Vec<_> = (0..90_000_u32).map(|index| (index % 251) as u8).collect();
+        let digest = *blake2b_simd::blake2b(&content).as_array().first_chunk().unwrap();
+        let (listener, (sender, starts)) = (TcpListener::bind("127.0.0.1:0").unwrap(), std::sync::mpsc::channel());
+        let url = format!("http://{}/file", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            let mut stalled = Vec::new();
+            for (&mood, mut client) in moods.iter().zip(listener.incoming().flatten()) {
+                let head = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let asked =
+                    head.filter_map(|line| line.strip_prefix("range: bytes=")?.strip_suffix('-')?.parse().ok()).last();
+                sender.send(asked.unwrap()).unwrap();
+                let (start, length) = (asked.filter(|_| mood != Mood::IgnoresRange).unwrap_or(0), content.len());
+                let status = match mood {
+                    Mood::IgnoresRange => "200 OK".to_owned(),
+                    Mood::Fails => "502 Bad Gateway".to_owned(),
+                    _ => format!("206 Partial\r\nContent-Range: bytes {start}-{}/{length}", length - 1),
+                };
+                let mut body = content[start..].to_vec();
+                body[0] ^= u8::from(mood == Mood::Lies);
+                body.truncate(if matches!(mood, Mood::Stalls | Mood::CutsOff) { 20_000 } else { length });
+                write!(client, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", length - start).unwrap();
+                let _ = client.write_all(&body);
+                stalled.extend((mood == Mood::Stalls).then_some(client));
+            }
+        });
+        let outcome = Download { url, path, digest, stall: Duration::from_secs(2) }.run(&|_, _, _| ());
+        (outcome, starts.try_iter().collect())
+    }
+
+    #[test]
+    fn a_download_goes_on_through_every_fault_and_from_an_earlier_run() {
+        use Mood::*;
+        let folder = tempfile::tempdir().unwrap();
+        let (path, files) = (folder.path().join("a.params"), || fs::read_dir(&folder).unwrap().count());
+        assert!(fetch(&path, &[Lies, Lies]).0.unwrap_err().to_string().contains("digest"));
+        assert_eq!(files(), 0);
+
+        assert!(fetch(&path, &[CutsOff, Fails, Fails, Fails, Fails]).0.is_err() && !path.exists());
+        let (outcome, starts) = fetch(&path, &[Stalls, Fails, CutsOff, Lies, CutsOff, IgnoresRange]);
+        assert_eq!((outcome.ok(), starts), (Some(()), vec![20_000, 40_000, 40_000, 60_000, 0, 20_000]));
+        assert_eq!((path.metadata().unwrap().len(), files()), (90_000, 1));
+
+        assert_eq!(fetch(&path, &[Fails]).1, [0; 0], "a file that is right is kept");
+        fs::write(&path, "wrong").unwrap();
+        assert!(fetch(&path, &[Honest]).0.is_ok() && path.metadata().unwrap().len() == 90_000);
+    }
+}

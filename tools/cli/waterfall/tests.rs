@@ -57,7 +57,9 @@ fn starved([submitted, started, queued]: [u64; 3], wait: Option<&str>) -> String
     log.extend(
         wait.map(|cause| format!("TIMELINE,490,WAIT,-,cause={cause},thread=synth0.0,start_us=210000,dur_us=280000")),
     );
-    log
+    let mut lines: Vec<_> = log.lines().collect();
+    lines.sort_by_key(|line| line.split(',').nth(1).unwrap().parse::<u64>().unwrap());
+    lines.join("\n") + "\n"
 }
 
 #[test]

@@ -13,8 +13,8 @@ use crate::fuzz_driver;
 use crate::host::Host;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const FILLER_FRAMES: usize = 20;
-const FILLER: &[u8] = &[0; 1 << 14];
+const FILLER_FRAMES: usize = 60;
+const FILLER: &[u8] = &[0; 1 << 10];
 
 fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, stream], payload].concat()
