@@ -67,3 +67,13 @@ KERNEL(THREADS, BLOCKS, g1_scale, Affine<Fp>* points, u32 count, u32 first, u32 
     const u32 at = thread_index();
     if (at < count) points[at] = times(points[at], by_index ? Fr{{reverse_bits(first + at, 31 - __clz(total))}} : plain, !by_index);
 }
+
+// Scott's test for G1: the two ways of multiplying by Z^2 agree on exactly r points of the curve. Any other sets `stray`.
+KERNEL(THREADS, BLOCKS, g1_find_strays, const Affine<Fp>* points, u32 count, u32* stray) {
+    if (thread_index() >= count || points[thread_index()].is_identity()) return;
+    const Affine<Fp> point = points[thread_index()];
+    const Jacobian<Fp> once = times_z(point), twice = times_z({once.x, once.y});
+    const Fp z = once.z * twice.z;
+    const Affine<Fp> expected = scaled({times_z_squared(point).x, -point.y, z}, z);
+    if (z.is_zero() || !(twice.x == expected.x && twice.y == expected.y)) *stray = 1;
+}

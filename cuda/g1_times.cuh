@@ -107,15 +107,22 @@ static CALLED Affine<Fp> times(Affine<Fp> point, Fr plain, bool shares) {
     return scaled(sum, invert(sum.z * table[0].z));
 }
 
-// The point times Z^3, a square root of -1 since r = Z^4 - Z^2 + 1. That takes a third of the usual work, because
-// Z^2 is -lambda^2, and Z has 64 bits of which six are set.
-static CALLED Affine<Fp> quarter_turned(Affine<Fp> point) {
-    if (point.is_identity()) return point;
-    point = {-(point.x + point.x * beta()), -point.y};
+// Z has 64 bits, of which six are set.
+static CALLED Jacobian<Fp> times_z(Affine<Fp> point) {
     Jacobian<Fp> sum = {point.x, point.y, Fp::one()};
     NO_UNROLL for (u32 bit = 63; bit--;) {
         sum = doubled(sum);
         if (Z >> bit & 1) sum = plus(sum, point);
     }
+    return sum;
+}
+
+// The point times -lambda^2, which in G1 is Z^2.
+static INLINE Affine<Fp> times_z_squared(const Affine<Fp>& point) { return {-(point.x + point.x * beta()), -point.y}; }
+
+// The point times Z^3, a square root of -1 since r = Z^4 - Z^2 + 1. That takes a third of the usual work.
+static CALLED Affine<Fp> quarter_turned(Affine<Fp> point) {
+    if (point.is_identity()) return point;
+    const Jacobian<Fp> sum = times_z(times_z_squared(point));
     return scaled(sum, invert(sum.z));
 }

@@ -37,7 +37,10 @@ fn start<const KIND: usize>() -> impl Fn(Value) -> anyhow::Result<Value> {
     let arguments = vec!["processor".to_owned(), Json::<KIND>::STAGE.to_owned()];
     let builder =
         ProducerBuilder::<BoxedPrepareHook<Json<KIND>>, BoxedFinalizeHook<Json<KIND>>>::new(PROGRAM.into(), arguments);
-    let builder = builder.inherit_envs(true).env("RINGPROVER_TIMELINE".into(), "off".into());
+    let builder = builder
+        .inherit_envs(true)
+        .env("RINGPROVER_TIMELINE".into(), "off".into())
+        .env("RUST_LOG".into(), "error".into());
     let producer = builder.stable_timeout(Duration::from_secs(60)).spawn::<Json<KIND>>().unwrap();
     move |task| producer.process(Json(task))
 }

@@ -28,6 +28,9 @@ pub trait Arithmetic: Send + Sync {
     /// The sum of each point of G1, in the native encoding, times its scalar.
     fn g1_sum(&self, native: &[u8], scalars: &[Scalar]) -> Result<G1Projective>;
 
+    /// Whether points of the curve, in the native encoding, all have the order r or 1. A yes may be wrong once in 2^128.
+    fn g1_in_subgroup(&self, native: &[u8]) -> Result<bool>;
+
     /// Takes a copy of any number of points of G1, in the native encoding. Some may be the identity.
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>>;
 

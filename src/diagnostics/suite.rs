@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bellperson::groth16::{Parameters, create_proof, generate_random_parameters};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blst::{blst_fr, blst_p1_affine};
-use blstrs::{Bls12, G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
+use blstrs::{Bls12, Fp, G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use ff::Field;
 use group::Group;
 use rand::SeedableRng;
@@ -20,6 +20,7 @@ use super::toy::{Mix, Toy, any_offsets};
 use crate::backend::Device;
 use crate::backend::arithmetic::Encoding;
 use crate::backend::contract::{Footprint, Key, KeySource, Partial, Share, Staged, Stop, Sums};
+use crate::backend::cpu::point::Point;
 use crate::backend::fault::Fault;
 use crate::error::{Error, Result};
 use crate::groth16::assemble::{Blinding, assemble};
@@ -40,7 +41,7 @@ use crate::sys::progress::{Report, silent};
 /// A check, which is given an empty folder.
 type Check = fn(&dyn Device, &Path) -> Result<()>;
 
-const CHECKS: [(&str, Check); 8] = [
+const CHECKS: [(&str, Check); 9] = [
     ("transforms", transforms),
     ("multiples of the generators", multiples),
     ("proofs with bellperson's parameters", stock_parameters),
@@ -49,6 +50,7 @@ const CHECKS: [(&str, Check); 8] = [
     ("padded witnesses", |backend, folder| padded(backend, folder, 100)),
     ("stopped runs, bad witnesses and damaged files", failures),
     ("deriving a key", derived_key),
+    ("the subgroup test", subgroup),
 ];
 
 /// A run of the checks whose names contain `only`.
@@ -460,4 +462,20 @@ pub fn derived_key(backend: &dyn Device, folder: &Path) -> Result<()> {
     )?;
     let [shortcut, public] = [shortcut, imported].map(|path| std::fs::read(path).map_err(internal));
     expect(shortcut? == public?, "the public route and setup give different keys")
+}
+
+/// Sound points pass, also beside the identity. One with a part of order 3, or of any other, does not.
+fn subgroup(backend: &dyn Device, _: &Path) -> Result<()> {
+    let multiple = |factor: u64| G1Projective::generator() * Scalar::from(factor).invert().unwrap_or(Scalar::ZERO);
+    let of_order_three = Point { x: Fp::ZERO, y: Fp::ONE.double() }.projective();
+    let on_curve =
+        |x: u64| Some(Point { x: Fp::from(x), y: Fp::from(x * x * x + 4).sqrt().into_option()? }.projective());
+    let any = (1..).find_map(on_curve).expect("half of all numbers are an x");
+    for (last, is_inside) in [(multiple(70), true), (multiple(70) + of_order_three, false), (any, false)] {
+        let mut bytes = vec![0; 40 * G1_BYTES];
+        let points = Point::normalize(&(0..39).map(multiple).chain([last]).collect::<Vec<_>>());
+        points.into_iter().zip(bytes.chunks_mut(G1_BYTES)).for_each(|(point, bytes)| point.to_native(bytes));
+        expect(backend.g1_in_subgroup(&bytes)? == is_inside, "the subgroup test gives a wrong answer")?;
+    }
+    Ok(())
 }

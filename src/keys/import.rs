@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use blstrs::{Fp, G1Affine, G1Projective, Scalar};
-use ff::{Field, PrimeField};
+use blstrs::{Fp, G1Projective, Scalar};
+use ff::Field;
 use group::Group;
-use rand::{Rng, SeedableRng};
+use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 use rayon::prelude::*;
 
 use crate::backend::arithmetic::Arithmetic;
-use crate::backend::cpu::msm::{fill, weigh};
+use crate::backend::cpu::pages;
 use crate::backend::cpu::point::{Base, Point};
 use crate::error::{Error, Result};
 use crate::groth16::check::fit;
@@ -42,31 +42,35 @@ pub fn import(
     if theirs != *offsets && theirs != Offsets::boolean(circuit) {
         return Err(wrong("it is for other offsets than this release's"));
     }
-    Limits::of_process().require("checking this key", (48 * shape.variables() + 80 * shape.domain()) as u64)?;
+    Limits::of_process().require("checking this key", (32 * shape.variables() + 72 * shape.domain()) as u64)?;
 
     let writer = DerivedWriter::create(cache_dir, binding, &theirs)?;
     let (rho, sigma) = (random(shape.domain()), random(shape.variables()));
-    let mut buckets = Buckets::new(rho.len() + sigma.len());
+    let (mut of_key, mut bytes) = (G1Projective::identity(), Vec::new());
     for (list, weights, before) in [(List::G, &rho, 0), (List::L, &sigma, rho.len())] {
         for (first, weights) in (0..).step_by(STRETCH).zip(weights.chunks(STRETCH)) {
             report("checking the key's points", (before + first) as u64, (rho.len() + sigma.len()) as u64);
-            let mut points = vec![Point::default(); weights.len()];
-            points.par_chunks_mut(CHUNK_POINTS).enumerate().try_for_each(|(chunk, points)| {
-                let (first, mut bytes) = (first + chunk * CHUNK_POINTS, vec![0; points.len() * G1_BYTES]);
-                key.read(list, first, &mut bytes)?;
-                for ((point, bytes), index) in points.iter_mut().zip(bytes.chunks_exact(G1_BYTES)).zip(first..) {
-                    *point = on_curve(bytes).ok_or_else(|| key.bad_point(list, index))?;
+            bytes.resize(weights.len() * G1_BYTES, 0);
+            bytes.par_chunks_mut(CHUNK_POINTS * G1_BYTES).enumerate().try_for_each(|(chunk, bytes)| {
+                let first = first + chunk * CHUNK_POINTS;
+                key.read(list, first, bytes)?;
+                match bytes.chunks_exact(G1_BYTES).position(|point| !is_on_curve(point)) {
+                    Some(index) => Err(key.bad_point(list, first + index)),
+                    None => Ok(()),
                 }
-                writer.write(list, first, &bytes)
             })?;
-            buckets.add(&points, weights);
+            let write = || writer.write(list, first, &bytes);
+            let weigh = || backend.g1_in_subgroup(&bytes)?.then(|| backend.g1_sum(&bytes, weights)).transpose();
+            let (written, sum) = rayon::join(write, weigh);
+            of_key += written
+                .and(sum.map_err(Error::from))?
+                .ok_or_else(|| wrong("it has a point outside the curve's prime-order subgroup"))?;
         }
     }
-    let of_key = buckets.sum().ok_or_else(|| wrong("it has a point outside the curve's prime-order subgroup"))?;
 
+    report("weighing the circuit's rows", 0, 0);
+    let of_h = weights_of_h(backend, (circuit, &theirs), rho, &sigma)?;
     report("comparing it with the parameters", 0, 0);
-    let sigma: Vec<_> = sigma.into_par_iter().map(Scalar::from_u128).collect();
-    let of_h = weights_of_h(backend, (circuit, &theirs), &rho, &sigma)?;
     let (l, h) = (
         sum(backend, parameters, Query::L, &sigma[shape.inputs..])?,
         sum(backend, parameters, Query::H, &of_h[..of_h.len() - 1])?,
@@ -77,67 +81,29 @@ pub fn import(
     writer.commit(true)
 }
 
-fn random(count: usize) -> Vec<u128> {
-    let mut numbers = vec![0; count];
-    numbers.par_chunks_mut(CHUNK_POINTS).for_each(|chunk| ChaCha20Rng::from_entropy().fill(chunk));
-    numbers
+/// Scalars of 128 random bits.
+fn random(count: usize) -> Vec<Scalar> {
+    let draw = |generator: &mut ChaCha20Rng, _| {
+        Scalar::from_u64s_le(&[generator.next_u64(), generator.next_u64(), 0, 0]).unwrap()
+    };
+    pages::collect((0..count).into_par_iter().with_min_len(CHUNK_POINTS).map_init(ChaCha20Rng::from_entropy, draw))
 }
 
-/// A point in its one native encoding. Those with `x = 0` have order three, and the kernels take them for the identity.
-fn on_curve(bytes: &[u8]) -> Option<Point<Fp>> {
+/// In its one native encoding. Points with `x = 0` have order three, and the kernels take them for the identity.
+fn is_on_curve(bytes: &[u8]) -> bool {
     let (point, modulus) = (Point::from_native(bytes), Fp::char());
     let is_reduced = bytes.chunks_exact(G1_BYTES / 2).all(|value| value.iter().rev().lt(modulus.iter().rev()));
-    (is_reduced && point.is_valid() && point.x.is_zero_vartime() == point.is_identity()).then_some(point)
-}
-
-/// Pippenger's buckets for random weights of 128 bits, which test the subgroup too. With all other points placed, at
-/// most one bucket of a window hides a stray one, so all the buckets' sums lie in the subgroup with a chance of 2^-128.
-struct Buckets {
-    width: usize,
-    /// For each part of the points, each window's buckets.
-    parts: Vec<Vec<Vec<Point<Fp>>>>,
-}
-
-impl Buckets {
-    fn new(points: usize) -> Self {
-        let width = if points > STRETCH { 16 } else { 8 };
-        let windows = vec![vec![Point::default(); 1 << width]; 128 / width];
-        Self { width, parts: vec![windows; rayon::current_num_threads().div_ceil(128 / width)] }
-    }
-
-    fn add(&mut self, points: &[Point<Fp>], weights: &[u128]) {
-        let (width, part) = (self.width, points.len().div_ceil(self.parts.len()));
-        self.parts.par_iter_mut().zip(points.par_chunks(part)).zip(weights.par_chunks(part)).for_each(
-            |((windows, points), weights)| {
-                windows.par_iter_mut().enumerate().for_each(|(window, buckets)| {
-                    // Digit 0 has a bucket too.
-                    let digit = |weight: &u128| (weight >> (window * width)) as i32 & ((1 << width) - 1);
-                    fill(buckets, points, weights.iter().map(|weight| digit(weight) + 1));
-                });
-            },
-        );
-    }
-
-    /// The weighted sum, unless a point was outside the subgroup.
-    fn sum(&self) -> Option<G1Projective> {
-        let is_inside =
-            |point: &Point<Fp>| G1Affine::from_raw_unchecked(point.x, point.y, false).is_torsion_free().into();
-        let shifted = |total: G1Projective, buckets: &Vec<Point<Fp>>| {
-            (0..self.width).fold(total, |total, _| total.double()) + weigh(&buckets[1..])
-        };
-        let of_part = |windows: &Vec<Vec<_>>| windows.iter().rev().fold(G1Projective::identity(), shifted);
-        self.parts.par_iter().flatten().flatten().all(is_inside).then(|| self.parts.par_iter().map(of_part).sum())
-    }
+    is_reduced && point.is_valid() && point.x.is_zero_vartime() == point.is_identity()
 }
 
 /// `iNTT(rho + a0 * T(B sigma) + b0 * T(A sigma) - T(C sigma)) / n`.
 fn weights_of_h(
     backend: &dyn Arithmetic,
     (circuit, offsets): (&Compiled, &Offsets),
-    rho: &[u128],
+    rho: Vec<Scalar>,
     sigma: &[Scalar],
 ) -> Result<Vec<Scalar>> {
-    let mut total: Vec<_> = rho.par_iter().copied().map(Scalar::from_u128).collect();
+    let mut total = rho;
     let factors = [-1, 0, 1, 2].map(scalar);
     for (matrix, other) in [(B, Some(A)), (A, Some(B)), (C, None)] {
         if other.is_some_and(|other| offsets.count(other) == 0) {
@@ -158,11 +124,12 @@ fn weights_of_h(
 
 /// A matrix times a vector, padded to the domain.
 fn product(circuit: &Compiled, matrix: usize, vector: &[Scalar]) -> Vec<Scalar> {
-    let mut rows = vec![Scalar::ZERO; circuit.shape.domain()];
+    let mut rows = pages::collect(rayon::iter::repeat_n(Scalar::ZERO, circuit.shape.domain()));
     for instance in &circuit.instances {
         let block = &circuit.blocks[instance.block as usize];
         let term = |(column, code): (u32, u32)| {
-            vector[instance.variable(block, column) as usize] * circuit.coefficients[code as usize]
+            let value = vector[instance.variable(block, column) as usize];
+            if code == 0 { value } else { value * circuit.coefficients[code as usize] }
         };
         let own = &mut rows[instance.first_row as usize..][..block.rows()];
         own.par_iter_mut()

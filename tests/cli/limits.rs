@@ -47,7 +47,9 @@ fn no_threads() {
         "bench a",
         "serve --listen 127.0.0.1:0",
     ] {
-        ends(&place, &format!(r#"RUST_MIN_STACK=1000000000000000 "$0" {command}"#), 1, "thread");
+        // The engine's error names the setting to lower.
+        let code = if command.starts_with("prove") || command.starts_with("bench") { 2 } else { 1 };
+        ends(&place, &format!(r#"RUST_MIN_STACK=1000000000000000 "$0" {command}"#), code, "thread");
     }
 }
 

@@ -69,7 +69,7 @@ pub fn prepare() -> Result<()> {
     Ok(())
 }
 
-const NO_THREADS: &str = "cannot start a thread; raise the limit on processes (ulimit -u)";
+pub const NO_THREADS: &str = "cannot start a thread; raise the limit on processes (ulimit -u)";
 
 /// Starts the threads that Filecoin's crates use, which would panic if they could not.
 pub fn start_shared_threads() -> Result<()> {

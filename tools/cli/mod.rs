@@ -123,7 +123,7 @@ fn prepare(command: &Command) -> Result<()> {
     limits::prepare()?;
     if matches!(command, Command::Serve(_) | Command::Processor(_) | Command::LotusWorker(_)) {
         terminal::filter_log("error,ringprover=info");
-        return Ok(log_queue::start()?);
+        return log_queue::start().context(limits::NO_THREADS);
     }
     // Each fault that a soak injects would be a warning.
     terminal::filter_log(if matches!(command, Command::Soak(_)) { "error" } else { "error,ringprover=warn" });

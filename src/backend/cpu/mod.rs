@@ -12,6 +12,7 @@ pub mod pages;
 pub mod point;
 mod pool;
 mod quotient;
+mod subgroup;
 pub mod vector;
 
 use std::sync::Arc;
@@ -97,6 +98,11 @@ impl Arithmetic for Cpu {
     fn g1_sum(&self, native: &[u8], scalars: &[Scalar]) -> Result<G1Projective> {
         let points: Vec<_> = native.chunks_exact(G1_BYTES).map(point::Point::from_native).collect();
         Ok(self.pool.install(|| msm::msm(&points, scalars)))
+    }
+
+    fn g1_in_subgroup(&self, native: &[u8]) -> Result<bool> {
+        let points: Vec<_> = native.chunks_exact(G1_BYTES).map(point::Point::from_native).collect();
+        Ok(self.pool.install(|| subgroup::contains_all(&points)))
     }
 
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {

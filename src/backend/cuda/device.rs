@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use super::choice;
 use super::driver::queue::{Marks, Queue};
 use super::driver::transfer::Channels;
-use super::driver::{Buffer, Card, Image, Stream};
+use super::driver::{Buffer, Card, Grid, Image, Stream};
+use super::kernels;
 use super::key::CardKey;
 use super::msm::multiples::{Tables, send_scalars};
 use super::msm::results::{Results, total};
@@ -31,6 +32,7 @@ use super::stream::store::Stores;
 use crate::backend::arithmetic::{Arithmetic, Encoding, Points};
 use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Tuned};
 use crate::backend::fault::Result;
+use crate::groth16::params::G1_BYTES;
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
 use crate::telemetry::phase::Phase;
@@ -226,6 +228,27 @@ impl Arithmetic for CudaBackend {
         let queue = &mut Queue::start(&stream, &mut marks, &mut pause);
         let terms = msm.multiply(queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, *working, &mut results)?;
         Ok(total(&terms[0], results.download(&stream)?))
+    }
+
+    fn g1_in_subgroup(&self, native: &[u8]) -> Result<bool> {
+        let (stream, mut stray) = (Stream::new(&self.card, false)?, [0_u32]);
+        let flag = stream.uploaded(&stray)?;
+        self.channels.each(native.len() / G1_BYTES, G1_BYTES, |channel, range| {
+            let (points, bytes) = (channel.device.at(0), &native[range.start * G1_BYTES..range.end * G1_BYTES]);
+            channel.send(points, bytes.len(), |host| {
+                host.copy_from_slice(bytes);
+                Ok(())
+            })?;
+            kernels::g1_find_strays(
+                &channel.stream,
+                Grid::threads(range.len()),
+                points.cast(),
+                range.len(),
+                flag.at(0),
+            )?;
+            channel.stream.wait()
+        })?;
+        stream.download(&mut stray, flag.at(0)).map(|()| stray == [0])
     }
 
     fn copies_on_host(&self, points: usize) -> bool {

@@ -64,6 +64,10 @@ impl Arithmetic for Mortal {
         unreachable!("the public route knows no logarithms")
     }
 
+    fn g1_in_subgroup(&self, _: &[u8]) -> crate::backend::fault::Result<bool> {
+        unreachable!("a derivation tests no points")
+    }
+
     fn g1_sum(&self, _: &[u8], _: &[Scalar]) -> crate::backend::fault::Result<blstrs::G1Projective> {
         unreachable!("a derivation has no MSM")
     }
@@ -291,15 +295,6 @@ fn the_released_key_upgrades_to_the_stored_one_of_version_2() {
     let parameters = ParamFile::open(&formats.join("v1/toy.params")).unwrap();
     let circuit = Entry::of_key(&formats.join("v1"), &parameters.vk_digest).read().unwrap();
     let [first, second] = ["v1", "v2"].map(|version| derived::path(&formats.join(version), &parameters, &circuit));
-    derive(
-        &*cpu::open(1).unwrap(),
-        &parameters,
-        (&circuit, &crate::diagnostics::toy::any_offsets(&circuit)),
-        &formats.join("v2"),
-        &silent,
-    )
-    .unwrap(); //GEN
-
     let offsets = DerivedFile::open(&second, &parameters, &circuit).unwrap().offsets(&circuit).unwrap();
     assert!(offsets != Offsets::boolean(&circuit));
 

@@ -114,5 +114,6 @@ kernels! {
         points: DevicePtr<Affine<G1>>, first: u32, pairs: u32, half: u32, first_place: u32, twiddles: DevicePtr<Fr>, in_time: u32
     );
     fn g1_quartets(points: DevicePtr<Affine<G1>>, first: u32, quartets: u32, half: u32, twiddles: DevicePtr<Fr>, in_time: u32);
+    fn g1_find_strays(points: DevicePtr<Affine<G1>>, count: u32, stray: DevicePtr<u32>);
     fn g1_scale(points: DevicePtr<Affine<G1>>, count: u32, first: u32, total: u32, plain: Fr, by_index: u32);
 }
