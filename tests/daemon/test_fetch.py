@@ -16,7 +16,7 @@ class Liar(BaseHTTPRequestHandler):
 def test_wrong_content_never_gets_a_name(tmp_path):
     with HTTPServer(("127.0.0.1", 0), Liar) as gateway:
         threading.Thread(target=gateway.serve_forever, daemon=True).start()
-        variables = {"IPFS_GATEWAY": f"http://127.0.0.1:{gateway.server_port}/ipfs/", "NO_PROXY": "127.0.0.1"}
+        variables = {"IPFS_GATEWAY": f"http://127.0.0.1:{gateway.server_port}/ipfs/"}
         with Service(
             tmp_path / "log", "params", "fetch", "winning", "2KiB", "--dir", tmp_path / "keys", **variables
         ) as it:

@@ -21,7 +21,7 @@ def test_a_backlog_and_single_proofs_go_through_the_daemon(daemon, samples, fold
     (tmp_path / "bad.json").write_text("{}")
     ended = run("prove", *inputs, tmp_path / "bad.json", "--out", tmp_path, "--connect", daemon.address)
     assert ended.returncode == 2 and "bad.json" in ended.stderr
-    assert run("prove", samples["window"].path, "-o", tmp_path / "window-0.proof", "--connect", daemon.address)
+    run("prove", samples["window"].path, "-o", tmp_path / "window-0.proof", "--connect", daemon.address)
     for path in [*inputs, samples["window"].path]:
         assert run("verify", path, tmp_path / f"{path.stem}.proof").returncode == 0
     assert status_of(daemon)["completed"] == before + 3

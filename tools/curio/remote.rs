@@ -13,25 +13,32 @@ use crate::host::report::Report;
 use crate::net::client;
 use crate::net::listen::Address;
 
-/// While the daemon cannot be reached, it is tried again for as long as `patience`.
+/// A status never waits for the engine.
+const STATUS_PATIENCE: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_millis(500);
+
+/// A daemon that cannot be reached, or that cancels the job as it stops, is asked again for as long as `patience`.
 pub fn prove(daemon: &Address, submit: SubmitProofRequest, patience: Duration) -> Result<Vec<u8>, Failure> {
-    let message = ProveRequest { submit: Some(submit) }.encode_to_vec();
-    let mut away_since = None;
-    let answer = loop {
-        match client::call(daemon, PROVE, &message) {
-            Err(error) if error.is::<std::io::Error>() && !patience.is_zero() => {
-                let since = away_since.get_or_insert_with(|| {
-                    log::warn!("{error:#}; trying again for {} s", patience.as_secs());
-                    Instant::now()
-                });
-                if since.elapsed() >= patience {
-                    return Err(Failure::of(error));
-                }
-                std::thread::sleep(Duration::from_millis(500));
-            }
-            answer => break answer.map_err(Failure::of)?,
+    let (message, mut away_since) = (ProveRequest { submit: Some(submit) }.encode_to_vec(), None);
+    loop {
+        let failure = match prove_once(daemon, &message) {
+            Err(failure) if failure.is_shutdown && !patience.is_zero() => failure,
+            proved => return proved,
+        };
+        let since = away_since.get_or_insert_with(|| {
+            log::warn!("{failure}; trying again for {} s", patience.as_secs());
+            Instant::now()
+        });
+        if since.elapsed() >= patience {
+            return Err(Failure { is_shutdown: false, ..failure });
         }
-    };
+        std::thread::sleep(RETRY);
+    }
+}
+
+fn prove_once(daemon: &Address, message: &[u8]) -> Result<Vec<u8>, Failure> {
+    let unanswered = |error: anyhow::Error| Failure { is_shutdown: error.is::<std::io::Error>(), ..Failure::of(error) };
+    let answer = client::call(daemon, PROVE, message, None).map_err(unanswered)?;
     let result = ProveResponse::decode(&answer[..]).map_err(Failure::of)?.result.unwrap_or_default();
     match result.status() {
         Ending::Completed => Ok(result.proof),
@@ -40,13 +47,13 @@ pub fn prove(daemon: &Address, submit: SubmitProofRequest, patience: Duration) -
             bad_sectors: result.bad_sectors,
             is_bad_input: result.is_bad_input,
             is_cancelled: ending == Ending::Cancelled,
-            is_shutdown: false,
+            is_shutdown: ending == Ending::Cancelled,
         }),
     }
 }
 
 pub fn status(daemon: &Address) -> Result<Report> {
-    let status = GetStatusResponse::decode(&client::call(daemon, GET_STATUS, &[])?[..])?;
+    let status = GetStatusResponse::decode(&client::call(daemon, GET_STATUS, &[], Some(STATUS_PATIENCE))?[..])?;
     serde_json::from_str(&status.report_json)
         .with_context(|| format!("the daemon at {daemon} is not this version of ringprover"))
 }

@@ -1,6 +1,7 @@
 //! One gRPC call, on a connection of its own.
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use percent_encoding::percent_decode_str;
@@ -13,12 +14,13 @@ const ANSWER_BYTES: u32 = 16 << 20;
 const UNAVAILABLE: &str = "14";
 const IO_BYTES: usize = 128 << 10;
 
-/// Blocks until the answer is there, or the connection ends. The end of the process cancels the call.
+/// Blocks until the answer is there, the connection ends, or `silence` has passed without a byte. The end of the process cancels the call.
 ///
 /// The error is an [`io::Error`] if another try may succeed.
-pub fn call(address: &Address, path: &str, message: &[u8]) -> Result<Vec<u8>> {
+pub fn call(address: &Address, path: &str, message: &[u8], silence: Option<Duration>) -> Result<Vec<u8>> {
     let mut socket =
         address.connect().with_context(|| format!("no daemon answers at {address}; start `ringprover serve`"))?;
+    socket.set_read_timeout(silence)?;
     let mut exchange = || -> io::Result<(Head, Vec<u8>)> {
         let mut session = Session::client(ANSWER_BYTES)?;
         let target = [(":method", "POST"), (":scheme", "http"), (":authority", "localhost"), (":path", path)];

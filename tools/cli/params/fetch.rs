@@ -109,6 +109,12 @@ impl Download<'_> {
         let (mut length, stall) = (file.metadata()?.len(), Some(self.stall));
         let config =
             ureq::get(&self.url).header("Range", format!("bytes={length}-")).config().http_status_as_error(false);
+        // A proxy would take this for its own machine.
+        let is_local = self
+            .url
+            .parse::<ureq::http::Uri>()
+            .is_ok_and(|url| matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]")));
+        let config = if is_local { config.proxy(None) } else { config };
         let response = config.timeout_connect(stall).timeout_recv_response(stall).build().call()?;
         let range = response.headers().get("content-range").and_then(|range| range.to_str().ok()).unwrap_or_default();
         match response.status().as_u16() {

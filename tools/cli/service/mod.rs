@@ -79,7 +79,9 @@ impl EngineArgs {
                 true => log::info!("ready"),
                 false => log::warn!("taking calls, but not ready for WinningPoSt"),
             }
-            if args.derive {
+            if args.derive && args.preload.is_empty() {
+                log::warn!("--derive has nothing to do; name the circuits with --preload");
+            } else if args.derive {
                 let host = Arc::clone(&host);
                 let derive = move || crate::host::derive::in_idle_time(&host, &config, &args.preload);
                 thread::Builder::new().name("derive".to_owned()).spawn(derive)?;

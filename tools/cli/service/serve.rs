@@ -92,9 +92,6 @@ impl Args {
 pub fn run(mut args: Args) -> Result<()> {
     let mut config = super::config()?;
     args.config.take().map_or(Ok(()), |file| args.complete_from(&file, &mut config))?;
-    if args.engine.derive && args.engine.preload.is_empty() {
-        anyhow::bail!(BadUsage("--derive needs the circuits; name them with --preload".to_owned()));
-    }
     let mut stops = Stops::from_signals()?;
 
     // Calls to a closed port use up Curio's attempts, so the sockets open first and calls wait for the engine.

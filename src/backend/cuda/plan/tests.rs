@@ -180,3 +180,10 @@ fn a_full_size_window_post_fits_ten_gib() {
     let shape = |cap| Some(under(&window, cap).choice).map(|choice| (choice.vectors, choice.lanes, choice.batch));
     assert_eq!([10, 22].map(shape), [Some((1, 1, Some(1))), Some((2, 1, Some(1)))]);
 }
+
+/// docs/performance.md counts its floors from this.
+#[test]
+fn an_h100_takes_a_poreps_quotient_in_eleven_windows() {
+    let tuning = Tuning { field: 48, resident: [132 * 3 * ADD_BLOCK; 2], window: None, affine: None, tensor: true };
+    assert_eq!(tuning.cut(Size { live: 90_000_000, ..Size::of(1 << 27) }, 12 * GIB).windows.count(), 11);
+}
