@@ -240,19 +240,32 @@ fn a_non_interactive_porep_without_its_key_is_refused_before_any_work() {
 }
 
 #[test]
-#[ignore = "slow: 26 partitions of PoRep"]
-fn non_interactive_porep() {
+#[ignore = "slow: 13 partitions of PoRep"]
+fn non_interactive_porep_aggregated() {
+    assert_proves_a_non_interactive_porep(14_164, |commit| {
+        compat::seal::seal_commit_phase2(commit, prover_id(MINER), 6.into())
+    });
+}
+
+#[test]
+#[ignore = "slow: 13 partitions of PoRep"]
+fn non_interactive_porep_by_partition() {
+    assert_proves_a_non_interactive_porep(13 * 192, |commit| {
+        compat::seal::seal_commit_phase2_circuit_proofs(commit, 6.into())
+    });
+}
+
+fn assert_proves_a_non_interactive_porep(
+    length: usize,
+    prove: fn(seal::SealCommitPhase1Output) -> anyhow::Result<seal::SealCommitPhase2Output>,
+) {
     common::config(Kind::PoRep);
-    let (commit, prover) = (common::seal(StackedDrg2KiBV1_2_Feat_NonInteractivePoRep, 6), prover_id(MINER));
-    let input = Input::porep(&commit, prover, 6).unwrap();
-    let aggregate = compat::seal::seal_commit_phase2(commit.clone(), prover, 6.into()).unwrap().proof;
-    let plain = compat::seal::seal_commit_phase2_circuit_proofs(commit, 6.into()).unwrap().proof;
-    assert_eq!((aggregate.len(), plain.len()), (14_164, 13 * 192));
-    for mut proof in [aggregate, plain] {
-        assert_eq!(filecoin::verify(&input, &proof), Ok(true));
-        proof.rotate_left(192);
-        assert_eq!(filecoin::verify(&input, &proof), Ok(false));
-    }
+    let commit = common::seal(StackedDrg2KiBV1_2_Feat_NonInteractivePoRep, 6);
+    let input = Input::porep(&commit, prover_id(MINER), 6).unwrap();
+    let mut proof = prove(commit).unwrap().proof;
+    assert_eq!((proof.len(), filecoin::verify(&input, &proof)), (length, Ok(true)));
+    proof.rotate_left(192);
+    assert_eq!(filecoin::verify(&input, &proof), Ok(false));
 }
 
 #[test]

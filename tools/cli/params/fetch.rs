@@ -107,8 +107,9 @@ impl Download<'_> {
 
     fn append(&self, file: &mut File, report: Report) -> Result<()> {
         let (mut length, stall) = (file.metadata()?.len(), Some(self.stall));
-        let config =
-            ureq::get(&self.url).header("Range", format!("bytes={length}-")).config().http_status_as_error(false);
+        let request = ureq::get(&self.url);
+        let request = if length > 0 { request.header("Range", format!("bytes={length}-")) } else { request };
+        let config = request.config().http_status_as_error(false);
         // A proxy would take this for its own machine.
         let is_local = self
             .url
@@ -194,7 +195,7 @@ mod tests {
                 let head = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
                 let asked =
                     head.filter_map(|line| line.strip_prefix("range: bytes=")?.strip_suffix('-')?.parse().ok()).last();
-                sender.send(asked.unwrap()).unwrap();
+                sender.send(asked.unwrap_or(0)).unwrap();
                 let (start, length) = (asked.filter(|_| mood != Mood::IgnoresRange).unwrap_or(0), content.len());
                 let status = match mood {
                     Mood::IgnoresRange => "200 OK".to_owned(),
