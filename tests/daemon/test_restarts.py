@@ -36,7 +36,13 @@ def test_a_draining_daemon_keeps_its_jobs_and_takes_only_posts(tmp_path, samples
         assert daemon.get("/healthz")[0] == 503 and not daemon.is_serving()
         assert code_of(lambda: daemon.submit(samples["snap"].request())) == grpc.StatusCode.UNAVAILABLE
         assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
-        assert call.cancel() and daemon.process.wait(PATIENCE) == 0
+        late = daemon.start_proving(samples["window"].request("late"))
+        daemon.logged(",JOB_START,late~")
+        assert call.cancel()
+        daemon.logged("was cancelled")
+        for _ in range(2):
+            assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
+        assert late.cancel() and daemon.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.parametrize("is_unix", [False, True])

@@ -31,6 +31,7 @@ pub struct Acceptor {
 
 struct Signals {
     offer: Mutex<Option<Offer>>,
+    is_paused: AtomicBool,
     is_stopped: AtomicBool,
     waker: Waker,
 }
@@ -40,7 +41,12 @@ impl Acceptor {
         listener: Listener,
         mut take: impl FnMut(Socket) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
-        let signals = Arc::new(Signals { offer: Mutex::default(), is_stopped: false.into(), waker: Waker::new()? });
+        let signals = Arc::new(Signals {
+            offer: Mutex::default(),
+            is_paused: false.into(),
+            is_stopped: false.into(),
+            waker: Waker::new()?,
+        });
         let (own, address, shown) = (Arc::clone(&signals), listener.address().identity(), listener.address().clone());
         let mut take = move |socket| {
             take(socket).unwrap_or_else(|error| log::warn!("turned a connection to {shown} away: {error}"))
@@ -50,7 +56,10 @@ impl Acceptor {
             while !own.is_stopped.load(SeqCst) && successor.is_none() {
                 let is_stopping = own.offer.lock().is_some();
                 let timeout = if is_stopping { LOOK } else { Duration::MAX };
-                listener.accept(&own.waker, timeout, is_stopping).into_iter().for_each(&mut take);
+                match own.is_paused.load(SeqCst) {
+                    true => thread::sleep(LOOK),
+                    false => listener.accept(&own.waker, timeout, is_stopping).into_iter().for_each(&mut take),
+                }
                 successor = own.offer.lock().as_ref().and_then(Offer::claimed);
             }
             let last = listener.last_clients(&own.waker);
@@ -66,6 +75,11 @@ impl Acceptor {
         self.signals.is_stopped.store(offer.is_none(), SeqCst);
         *self.signals.offer.lock() = offer;
         self.signals.waker.wake();
+    }
+
+    /// While an address that is on offer is paused, new clients wait in the socket's backlog.
+    pub fn pause(&self, is_paused: bool) {
+        self.signals.is_paused.store(is_paused, SeqCst);
     }
 }
 

@@ -108,22 +108,22 @@ func (c *clients) job(serial int) string {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	switch draw := random.Intn(100); {
-	case draw < 10:
+	case draw < 14:
 		time.AfterFunc(moment, cancel)
 		_, _ = prove(ctx, c.channel, request(content, serial))
 		return "cancelled"
-	case draw < 16:
+	case draw < 24:
 		own := dial(c.address)
 		time.AfterFunc(moment, func() { own.Close() })
 		_, _ = prove(ctx, own, request(content, serial))
 		return "vanished"
-	case draw < 22:
+	case draw < 32:
 		// HTTP/2's preface, empty settings, and half of a frame.
 		stalled := must(net.Dial("tcp", c.address))
 		_, _ = stalled.Write([]byte("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00\x00\x00\x40\x01"))
 		time.AfterFunc(1500*time.Millisecond, func() { stalled.Close() })
 		return "stalled"
-	case draw < 28:
+	case draw < 40:
 		if status, _ := result(must(prove(ctx, c.channel, request(content[:len(content)/2], serial)))); status != failed {
 			log.Panicf("job %d is cut, but has status %d", serial, status)
 		}

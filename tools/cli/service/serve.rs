@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -18,6 +18,10 @@ use crate::net::listen::{Address, Listener};
 use crate::net::server::{Acceptor, Connections};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:9820";
+/// How long a stopping daemon leaves new clients waiting. A block is due in 30 s, and grpc-go gives a connection up after 20.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How long it then lets them in.
+const OPENING: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -108,19 +112,37 @@ pub fn run(mut args: Args) -> Result<()> {
     args.engine.start(&host, config, stops.on_failure())?;
 
     let reason = stops.first();
-    let (now, grace) = (Instant::now(), seconds(if reason.is_ok() { args.grace } else { 0 }));
-    host.jobs.drain();
-    // Until the present jobs are done or a successor asks for the address, PoSts are still taken.
-    let present = host.jobs.unfinished();
-    [&acceptor].into_iter().chain(&monitor).for_each(Acceptor::offer);
-    connections.give_notice();
-    log::info!("stopping; unfinished jobs, which have {} s: {}", grace.as_secs(), present.len());
-    stops.wait(now + grace * 3 / 4, || present.iter().all(|job| job.outcome().is_some()));
-    drop(acceptor);
-    connections.give_notice();
-    stops.wait(now + grace, || host.jobs.unfinished().is_empty() && connections.are_quiet());
+    monitor.iter().for_each(Acceptor::offer);
+    drain(&host, acceptor, &connections, &mut stops, seconds(if reason.is_ok() { args.grace } else { 0 }));
     host.jobs.close();
     connections.close();
     host.stop();
     reason
+}
+
+/// Lets the jobs finish, and takes PoSts meanwhile unless a successor asks for the address.
+fn drain(host: &Host, acceptor: Acceptor, connections: &Connections, stops: &mut Stops, grace: Duration) {
+    let (last_call, end) = (Instant::now() + grace * 3 / 4, Instant::now() + grace);
+    let is_quiet = || host.jobs.unfinished().is_empty() && connections.are_quiet();
+    host.jobs.drain();
+    let present = host.jobs.unfinished();
+    acceptor.offer();
+    connections.give_notice();
+    log::info!("stopping; unfinished jobs, which have {} s: {}", grace.as_secs(), present.len());
+    stops.wait(last_call, || present.iter().all(|job| job.outcome().is_some()));
+
+    // Under a stream of PoSts it would never fall idle. So new clients now wait for the next daemon, but not for long.
+    while !stops.is_hurried && Instant::now() < last_call {
+        acceptor.pause(true);
+        connections.give_notice();
+        stops.wait(last_call.min(Instant::now() + LONGEST_PAUSE), is_quiet);
+        if is_quiet() {
+            break;
+        }
+        acceptor.pause(false);
+        stops.wait(Instant::now() + OPENING, || false);
+    }
+    drop(acceptor);
+    connections.give_notice();
+    stops.wait(end, is_quiet);
 }
