@@ -73,7 +73,7 @@ fn the_rust_examples_run() -> anyhow::Result<()> {
 fn the_program_takes_every_command_that_is_shown() {
     let lines = lines_in("sh", " #");
     let commands =
-        lines.iter().flat_map(|line| line.split([';', '|'])).filter_map(|part| part.rsplit_once("ringprover "));
+        lines.iter().flat_map(|line| line.split([';', '|', '&'])).filter_map(|part| part.rsplit_once("ringprover "));
     let commands: Vec<_> = commands
         .filter(|(before, _)| !before.ends_with("-u "))
         .map(|(_, words)| words.split(" >").next().unwrap())

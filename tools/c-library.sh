@@ -4,6 +4,7 @@
 #   tools/c-library.sh header                           rewrites src/ffi/ringprover.h (needs cbindgen)
 #   tools/c-library.sh test [CARGO OPTIONS]             checks the header, and runs the C and Go examples
 #                                                       (needs cbindgen, pkg-config, Go and AddressSanitizer)
+#                                                       with the program in PROGRAM, or else one that it builds
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -57,8 +58,10 @@ run_tests() {
     fi
 
     export FIL_PROOFS_PARAMETER_CACHE=$scratch/params RINGPROVER_CACHE=$scratch/cache
-    "$cargo" run --release -- setup window 2KiB --dir "$FIL_PROOFS_PARAMETER_CACHE"
-    "$cargo" run --release -- sample window 2KiB -o "$scratch/window.json"
+    local program=("$cargo" run --release --)
+    [ -z "${PROGRAM:-}" ] || program=("$PROGRAM")
+    "${program[@]}" setup window 2KiB --dir "$FIL_PROOFS_PARAMETER_CACHE"
+    "${program[@]}" sample window 2KiB -o "$scratch/window.json"
     install_into "$scratch/prefix" "$@"
     export PKG_CONFIG_PATH=$scratch/prefix/lib/pkgconfig LD_LIBRARY_PATH=$scratch/prefix/lib
 

@@ -11,6 +11,7 @@ pub mod cuda;
 pub mod cuda {
     pub mod plan;
 }
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only cards defer witnesses"))]
 pub mod deferred;
 pub mod fault;
 mod open;

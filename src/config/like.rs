@@ -35,6 +35,7 @@ const SLOW_BUS: (&str, u64) = (",pcie3", 12);
 
 impl Like {
     /// The shared memory of each one's multiprocessors. A block can have 1 KiB less.
+    #[cfg(feature = "cuda")]
     pub const SHARED_BYTES: usize = 100 << 10;
 
     /// The bytes that its memory moves for each multiprocessor in one of their cycles.

@@ -33,7 +33,7 @@ const SWITCH: Words<bool> = Words(&[("on", true), ("off", false)]);
 #[rustfmt::skip]
 pub(super) const TABLE: &[Row] = &[
     row!("FIL_PROOFS_PARAMETER_CACHE", parameter_dir, Folder,
-        "The folder of Filecoin's parameter files. It is only read."),
+        "The folder of Filecoin's parameter files. Only `params fetch` writes to it."),
     row!("RINGPROVER_TEST_PARAMETERS", test_parameters, Words(&[("refuse", false), ("allow", true)]),
         "`refuse` or `allow` keys that Filecoin has not published, at 32 and 64 GiB. The network rejects their proofs."),
     row!("RINGPROVER_CACHE", cache_dir, Folder,
@@ -47,7 +47,7 @@ pub(super) const TABLE: &[Row] = &[
     row!("RINGPROVER_MEMORY", memory, Auto(Bytes(1 << 20)),
         "The cap on host memory, such as `48GiB`. `auto` is nine tenths of what the cgroup and the system have free."),
     row!("RINGPROVER_VRAM", vram, Auto(All(Bytes(1 << 20))),
-        "The cap on each card's memory. `all` is what is free at the start. So is `auto`, but in `serve` and `compat` it leaves room for the host's GPU tasks."),
+        "The cap on each card's memory. `all` is what is free at the start. So is `auto`, but in `serve`, `processor`, `lotus-worker` and `compat` it leaves room for the host's GPU tasks."),
     row!("RINGPROVER_QUEUE", queue, Auto(Bytes(1 << 10)),
         "The bytes of queued input at which `submit` blocks. `auto` is a sixteenth of the memory cap, up to 2 GiB."),
     row!("RINGPROVER_SYNTH_THREADS", synth_threads, Auto(Count(1, 1024)),
@@ -73,7 +73,7 @@ pub(super) const TABLE: &[Row] = &[
     row!("RINGPROVER_MSM_CHUNK", msm_chunk, Auto(Count(1, 1 << 30)),
         "The points that an MSM takes at once on a card."),
     row!("RINGPROVER_BATCH_AFFINE", batch_affine, Auto(SWITCH),
-        "Whether a card adds points in affine batches: `on`, `off` or `auto`."),
+        "Whether a card adds points in affine batches: `on`, `off`, or `auto` for what timing chose."),
     row!("RINGPROVER_BATCH", batch, Auto(Count(1, 32)),
         "The most partitions that share one pass over the lists L, A and B. `auto` batches large circuits whose witnesses are mostly bits."),
     row!("RINGPROVER_LIKE", like, Model,
