@@ -11,7 +11,7 @@ import grpc
 import h2.connection
 import h2.events
 import proving_pb2 as pb
-from harness import PATIENCE, Daemon, Sample, code_of, padded
+from harness import PATIENCE, Daemon, Sample, code_of, eventually, padded
 
 LIMIT = 256 << 20
 Samples = dict[str, Sample]
@@ -122,3 +122,14 @@ def test_a_stalled_call_is_ended(tmp_path: Path) -> None:
     with Daemon(tmp_path / "log", "--stall", 1) as daemon, closing(RawClient(daemon)) as client:
         client.begin(LIMIT)
         assert next(client.statuses()) == grpc.StatusCode.UNAVAILABLE.value[0]
+
+
+def test_connections_give_their_descriptors_back_as_they_end(tmp_path):
+    with Daemon(tmp_path / "log") as daemon:
+        eventually(daemon.is_serving)
+        before = daemon.descriptors()
+        with ExitStack() as clients:
+            for _ in range(20):
+                clients.enter_context(closing(RawClient(daemon)))
+            eventually(lambda: daemon.descriptors() >= before + 30)
+        eventually(lambda: daemon.descriptors() <= before + 5)

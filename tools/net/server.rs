@@ -1,9 +1,9 @@
 //! The thread that accepts connections, and the bound on their number.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -92,10 +92,28 @@ impl Drop for Acceptor {
     }
 }
 
+/// A connection that may have ended. Its thread owns the link, so that both descriptors close when it does.
+struct Served {
+    link: Weak<Link>,
+    thread: JoinHandle<()>,
+}
+
+impl Served {
+    fn bid(&self, farewell: Farewell) {
+        if let Some(link) = self.link.upgrade() {
+            link.bid(farewell);
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.link.upgrade().is_none_or(|link| link.idle_since().is_some())
+    }
+}
+
 /// The open gRPC connections.
 #[derive(Default)]
 pub struct Connections {
-    open: Mutex<Vec<(Arc<Link>, JoinHandle<()>)>>,
+    open: Mutex<Vec<Served>>,
     noticed: Mutex<Option<Instant>>,
 }
 
@@ -103,25 +121,26 @@ impl Connections {
     /// Serves a new connection on a thread of its own.
     pub fn add(&self, socket: Socket, shared: &Arc<Shared>) -> io::Result<()> {
         let mut open = self.open.lock();
-        open.retain(|(_, thread)| !thread.is_finished());
+        open.retain(|served| !served.thread.is_finished());
         if open.len() >= limits::connections() {
-            let idle = open.iter().enumerate().filter_map(|(index, (link, _))| Some((link.idle_since()?, index)));
+            let idle =
+                open.iter().zip(0..).filter_map(|(served, index)| Some((served.link.upgrade()?.idle_since()?, index)));
             let (_, oldest) = idle.min().ok_or_else(|| io::Error::other(format!("{} others are busy", open.len())))?;
-            let (link, thread) = open.swap_remove(oldest);
-            link.bid(Farewell::Close);
-            let _ = thread.join();
+            let oldest = open.swap_remove(oldest);
+            oldest.bid(Farewell::Close);
+            let _ = oldest.thread.join();
         }
         let link = Link::new()?;
         if self.noticed.lock().is_some() {
             link.bid(Farewell::AfterACall);
         }
-        let (shared, own_link) = (Arc::clone(shared), Arc::clone(&link));
+        let (shared, weak) = (Arc::clone(shared), Arc::downgrade(&link));
         let thread = thread::Builder::new().name("connection".to_owned()).spawn(move || {
-            if let Err(error) = connection::serve(socket, shared, own_link) {
+            if let Err(error) = connection::serve(socket, shared, link) {
                 log::debug!("a connection ended: {error}");
             }
         })?;
-        open.push((link, thread));
+        open.push(Served { link: weak, thread });
         Ok(())
     }
 
@@ -129,19 +148,19 @@ impl Connections {
     pub fn give_notice(&self) {
         let open = self.open.lock();
         *self.noticed.lock() = Some(Instant::now());
-        open.iter().for_each(|(link, _)| link.bid(Farewell::Notice));
+        open.iter().for_each(|served| served.bid(Farewell::Notice));
     }
 
     /// Whether no call is open or on its way. A client that has had time to heed the notice is not waited for.
     pub fn are_quiet(&self) -> bool {
         let is_late = self.noticed.lock().is_some_and(|time| time.elapsed() > LAST_CALLS);
-        self.open.lock().iter().all(|(link, thread)| thread.is_finished() || (is_late && link.idle_since().is_some()))
+        self.open.lock().iter().all(|served| served.thread.is_finished() || (is_late && served.is_idle()))
     }
 
     /// Delivers the last answers, and closes every connection.
     pub fn close(&self) {
         let open = std::mem::take(&mut *self.open.lock());
-        open.iter().for_each(|(link, _)| link.bid(Farewell::Close));
-        open.into_iter().for_each(|(_, thread)| drop(thread.join()));
+        open.iter().for_each(|served| served.bid(Farewell::Close));
+        open.into_iter().for_each(|served| drop(served.thread.join()));
     }
 }

@@ -57,6 +57,11 @@ func (s *supervisor) stop() {
 
 type usage struct{ threads, descriptors, residentKiB uint64 }
 
+// exceeds allows for one connection that is open in one sample and not in the other.
+func (u usage) exceeds(before usage) bool {
+	return u.threads > before.threads+1 || u.descriptors > before.descriptors+2 || u.residentKiB > before.residentKiB*11/10+32<<10
+}
+
 // usage waits until the stalled clients' calls and the results have expired.
 func (s *supervisor) usage() usage {
 	time.Sleep(2500 * time.Millisecond)
@@ -195,11 +200,14 @@ func soak(arguments []string) {
 	before := systemd.usage()
 	c.run(*jobs*2/3, *jobs, func(int) {})
 	after := systemd.usage()
+	// A busy machine may still be ending a job whose client has gone. What has leaked stays.
+	for start := time.Now(); after.exceeds(before) && time.Since(start) < time.Minute; {
+		after = systemd.usage()
+	}
 	systemd.stop()
 
 	fmt.Printf("%d jobs, %d restarts: %v\nbefore the last third %+v, after it %+v\n", *jobs, restarted, c.counts, before, after)
-	// One connection may be open in one sample and not in the other.
-	if after.threads > before.threads+1 || after.descriptors > before.descriptors+2 || after.residentKiB > before.residentKiB*11/10+32<<10 {
+	if after.exceeds(before) {
 		log.Panic("the daemon has grown")
 	}
 }
