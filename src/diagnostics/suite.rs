@@ -16,7 +16,7 @@ use group::Group;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::toy::{Mix, Toy, any_offsets};
+use super::toy::{Mix, Toy, any_recipe};
 use crate::backend::Device;
 use crate::backend::arithmetic::Encoding;
 use crate::backend::contract::{Footprint, Key, KeySource, Partial, Share, Staged, Stop, Sums};
@@ -173,7 +173,7 @@ impl Case {
             &circuit,
             &path,
             &vk,
-            Some((folder, &any_offsets(&circuit))),
+            Some((folder, &any_recipe(&circuit))),
             &silent,
         )?;
         let stock = File::open(&path).and_then(|file| Parameters::read(BufReader::new(file), false));
@@ -286,7 +286,7 @@ fn prove(key: &dyn Key, witness: &OwnedWitness) -> Result<Sums> {
 
 /// Witnesses that end in copies of a block. Two have the same length of padding, and so share its sums.
 pub fn padded(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
-    let toy = Toy::new(Mix::Mixed, 23, 15).repeated(30);
+    let toy = Toy::new(Mix::Sums, 23, 15).repeated(30);
     let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
     let (key, _) = case.load_sharing(backend, Some(&derived), percent)?;
     [[29, 1], [29, 0]].into_iter().zip([1, 2]).try_for_each(|(copies, seed)| {
@@ -298,7 +298,7 @@ pub fn padded(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
 /// Proofs in several chunks, for a backend that streams or batches. `percent` of the streamed points are in host memory.
 #[cfg(feature = "cuda")]
 pub fn streamed(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
-    let toy = Toy::new(Mix::Mixed, 350, 14).repeated(3);
+    let toy = Toy::new(Mix::Sums, 350, 14).repeated(3);
     let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
     let load = |derived| case.load_sharing(backend, derived, percent);
     let keys = [load(None)?.0, load(Some(&derived))?.0];
@@ -449,14 +449,14 @@ fn failures(backend: &dyn Device, folder: &Path) -> Result<()> {
 
 /// The public route against the shortcut of setup.
 pub fn derived_key(backend: &dyn Device, folder: &Path) -> Result<()> {
-    let (case, shortcut) = Case::own(backend, Toy::new(Mix::Mixed, 100, 12).repeated(2).compiled()?, folder)?;
+    let (case, shortcut) = Case::own(backend, Toy::new(Mix::Sums, 100, 12).repeated(2).compiled()?, folder)?;
     [None, Some(&*shortcut)].into_iter().try_for_each(|derived| case.stops_loading(backend, derived))?;
     let public =
-        derive(backend, &case.file, (&case.circuit, &any_offsets(&case.circuit)), &folder.join("public"), &silent)?;
+        derive(backend, &case.file, (&case.circuit, &any_recipe(&case.circuit)), &folder.join("public"), &silent)?;
     let imported = import(
         backend,
         &case.file,
-        (&case.circuit, &any_offsets(&case.circuit)),
+        (&case.circuit, &any_recipe(&case.circuit)),
         (&public, &folder.join("fleet")),
         &silent,
     )?;

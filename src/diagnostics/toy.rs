@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
-use ff::Field;
+use ff::{Field, PrimeField};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -12,9 +12,11 @@ use crate::backend;
 use crate::backend::arithmetic::Arithmetic;
 use crate::config::Config;
 use crate::error::Result;
+use crate::groth16::recipe::Recipe;
 use crate::keys::{self, setup};
 use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::Compiled;
+use crate::r1cs::linear::Linear;
 use crate::r1cs::offsets::{Offsets, Steady};
 use crate::r1cs::synth::{erase, write_witness};
 use crate::r1cs::witness::{OwnedWitness, Span, WitnessWriter};
@@ -29,6 +31,8 @@ pub enum Mix {
     Fields,
     /// Mostly bits, with rows of up to 300 terms, small sums, zero coefficients and repeated columns.
     Mixed,
+    /// The same, but every fourth variable is a sum of earlier ones and of the constant one, as in a Poseidon hash.
+    Sums,
 }
 
 /// A circuit of one shared row and some equal blocks, each in a namespace. Every row allocates one
@@ -60,11 +64,12 @@ fn make_on(backend: &dyn Arithmetic, toy: Toy, stem: &Path) -> Result<[PathBuf; 
     Ok(files)
 }
 
-/// Offsets as for witnesses whose first variables are steady, with bits that a toy's have only by chance.
-pub fn any_offsets(circuit: &Compiled) -> Offsets {
+/// Folds the linear variables, however few, and has offsets for bits that a toy's witnesses have only by chance.
+pub fn any_recipe(circuit: &Compiled) -> Recipe {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let bits = (0..circuit.shape.aux / 2).map(|_| Some(rng.r#gen())).collect();
-    Offsets::new(circuit, &[Steady { first_variable: circuit.shape.inputs, bits }])
+    let offsets = Offsets::new(circuit, &[Steady { first_variable: circuit.shape.inputs, bits }]);
+    Recipe { offsets, folded: Linear::of(circuit).variables() }
 }
 
 impl Toy {
@@ -192,12 +197,14 @@ impl Writer {
         let (mut bits, mut fields) = (Vec::new(), Vec::new());
         if self.toy.mix == Mix::Bits { &mut bits } else { &mut fields }.extend(given);
         let (one, two) = ((CS::one(), Scalar::ONE), Scalar::from(2));
-        for _ in 0..self.toy.rows {
+        for row in 0..self.toy.rows {
             let kind = match self.toy.mix {
                 Mix::Fields => 63,
                 _ if bits.len() < 2 => 0,
                 Mix::Bits => shape.gen_range(0..56),
-                Mix::Mixed => shape.gen_range(0..64),
+                Mix::Sums if row % 4 == 2 => 63,
+                Mix::Sums if row % 4 == 3 => 64,
+                Mix::Mixed | Mix::Sums => shape.gen_range(0..64),
             };
             let rng = &mut shape;
             match kind {
@@ -238,6 +245,12 @@ impl Writer {
                     let a = Sum::of(x).plus(Scalar::ZERO, y);
                     let z = self.product(cs, a, Sum::of(y).plus(two, x).plus(-two, x))?;
                     fields.push(z);
+                }
+                64 => {
+                    let mut factor = || [Scalar::ONE, two, Scalar::ROOT_OF_UNITY, Scalar::TWO_INV][rng.gen_range(0..4)];
+                    let terms = [fields[fields.len() - 1], bits[0], one];
+                    let sum = terms.into_iter().fold(Sum::default(), |sum, term| sum.plus(factor(), term));
+                    fields.push(self.product(cs, sum, Sum::of(one))?);
                 }
                 _ => {
                     let a = Sum::of(pick(rng, &fields)).plus(Scalar::random(&mut *rng), pick(rng, &fields));

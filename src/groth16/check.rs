@@ -9,18 +9,26 @@ use group::prime::PrimeCurveAffine;
 
 use super::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::error::{Error, Result};
-use crate::r1cs::compiled::{A, B, Compiled};
+use crate::r1cs::compiled::{Compiled, Sizes};
 
 /// The number of points that the circuit needs in each list, in the order of [`Query::ALL`].
 pub fn list_lengths(circuit: &Compiled) -> [usize; 5] {
-    let [a, b] = [A, B].map(|matrix| circuit.density(matrix).iter().map(|word| word.count_ones() as usize).sum());
-    [circuit.shape.domain() - 1, circuit.shape.aux, a, b, b]
+    lengths(&circuit.sizes())
+}
+
+fn lengths(&Sizes { shape, in_a, in_b, .. }: &Sizes) -> [usize; 5] {
+    [shape.domain() - 1, shape.aux, in_a, in_b, in_b]
 }
 
 /// Checks the length of each of the file's lists.
 pub fn fit(parameters: &ParamFile, circuit: &Compiled) -> Result<()> {
-    let lists = Query::ALL.into_iter().zip(list_lengths(circuit));
-    std::iter::once(("ic", parameters.vk.ic.len(), circuit.shape.inputs))
+    fit_sizes(parameters, &circuit.sizes())
+}
+
+/// The same for a circuit that has not been compiled.
+pub fn fit_sizes(parameters: &ParamFile, sizes: &Sizes) -> Result<()> {
+    let lists = Query::ALL.into_iter().zip(lengths(sizes));
+    std::iter::once(("ic", parameters.vk.ic.len(), sizes.shape.inputs))
         .chain(lists.map(|(query, needed)| (query.name(), parameters.count(query), needed)))
         .find(|(_, found, needed)| found != needed)
         .map_or(Ok(()), |(name, found, needed)| {

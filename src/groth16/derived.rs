@@ -2,7 +2,7 @@
 //!
 //! With `T(v) = NTT(k * iNTT(v))` and the [`Offsets`] `a0` and `b0`, the third sum of a proof is
 //! `(b - b0) * T(a) + (a - a0) * T(b)` times the list G, plus the whole witness times the list L'.
-//! Version 1 is for [`Offsets::boolean`]. Version 2 holds any others.
+//! A key that folds the linear variables has a list A' too. Version 1 is for [`Recipe::first`], and version 2 holds any other.
 
 use std::fs::File;
 use std::io;
@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use super::params::{G1_BYTES, ParamFile};
+use super::recipe::Recipe;
 use crate::error::{Error, Result};
-use crate::r1cs::compiled::{A, B, Compiled};
+use crate::r1cs::compiled::{A, B, Compiled, count_bits};
 use crate::r1cs::encoding::digest;
 use crate::r1cs::offsets::Offsets;
 use crate::sys::files::{self, Draft};
@@ -23,9 +24,10 @@ use crate::sys::files::{self, Draft};
 pub const CHUNK_POINTS: usize = 1 << 16;
 const CHUNK_BYTES: usize = CHUNK_POINTS * G1_BYTES;
 const VERSION_1: &[u8; 32] = b"ringderived v001a0=boolean b0=0 ";
-/// The digest of the offsets follows.
+/// The digest of the recipe follows.
 const VERSION_2: &[u8; 16] = b"ringderived v002";
-const HEADER_BYTES: usize = 128;
+/// Version 1 lacks the last count.
+const HEADER_BYTES: usize = 136;
 const PAGE_BYTES: usize = 4096;
 
 /// A list of the file. Its points are in the native encoding, and may be the identity.
@@ -33,14 +35,20 @@ const PAGE_BYTES: usize = 4096;
 pub enum List {
     /// One point for each row of the domain, in natural order.
     G,
-    /// L': one for each variable, from the constant one on.
+    /// L': one for each variable of [`Recipe::in_l`].
     L,
+    /// A': one for each variable of [`Recipe::in_a`].
+    A,
+}
+
+impl List {
+    pub const ALL: [Self; 3] = [Self::G, Self::L, Self::A];
 }
 
 /// Where the derived key of these parameters and this circuit is kept: in the latest version that is there.
 pub fn path(cache_dir: &Path, parameters: &ParamFile, circuit: &Compiled) -> PathBuf {
     let first = Binding::new(&parameters.vk_digest, circuit);
-    let second = Binding { offsets: Some([0; 16]), ..first }.path(cache_dir);
+    let second = Binding { recipe: Some([0; 16]), ..first }.path(cache_dir);
     if second.exists() { second } else { first.path(cache_dir) }
 }
 
@@ -54,34 +62,45 @@ pub fn name_prefix(vk_digest: &[u8]) -> String {
 pub struct Binding {
     vk_digest: [u8; 64],
     circuit_digest: [u8; 16],
-    counts: [usize; 2],
-    /// In version 2, their digest.
-    offsets: Option<[u8; 16]>,
+    variables: usize,
+    /// The points of each list.
+    counts: [usize; 3],
+    /// In version 2, its digest.
+    recipe: Option<[u8; 16]>,
 }
 
 impl Binding {
     /// The binding to a verifying key and a circuit, in version 1.
     pub fn new(vk_digest: &[u8; 64], circuit: &Compiled) -> Self {
-        let counts = [circuit.shape.domain(), circuit.shape.variables()];
-        Self { vk_digest: *vk_digest, circuit_digest: digest(circuit), counts, offsets: None }
+        let variables = circuit.shape.variables();
+        let counts = [circuit.shape.domain(), variables, 0];
+        Self { vk_digest: *vk_digest, circuit_digest: digest(circuit), variables, counts, recipe: None }
     }
 
-    /// In the first version that can hold these offsets, so that every program that could use the key can.
-    pub fn with_offsets(vk_digest: &[u8; 64], circuit: &Compiled, offsets: &Offsets) -> Self {
-        let digest = (*offsets != Offsets::boolean(circuit)).then(|| xxh3_128(&encoded(offsets)).to_le_bytes());
-        Self { offsets: digest, ..Self::new(vk_digest, circuit) }
+    /// In the first version that can hold this recipe, so that every program that could use the key can.
+    pub fn with_recipe(vk_digest: &[u8; 64], circuit: &Compiled, recipe: &Recipe) -> Self {
+        let first = Self::new(vk_digest, circuit);
+        if *recipe == Recipe::first(circuit) { first } else { first.in_version_2(circuit, recipe) }
+    }
+
+    fn in_version_2(self, circuit: &Compiled, recipe: &Recipe) -> Self {
+        let counts = [self.counts[0], count_bits(&recipe.in_l(circuit)), count_bits(&recipe.in_a(circuit))];
+        Self { counts, recipe: Some(xxh3_128(&encoded(recipe)).to_le_bytes()), ..self }
     }
 
     /// The key's place in a cache.
     pub fn path(&self, cache_dir: &Path) -> PathBuf {
         let (key, circuit) = (name_prefix(&self.vk_digest), hex::encode(&self.circuit_digest[..8]));
-        cache_dir.join(format!("{key}{circuit}{}.derived", if self.offsets.is_some() { "-v2" } else { "" }))
+        cache_dir.join(format!("{key}{circuit}{}.derived", if self.recipe.is_some() { "-v2" } else { "" }))
     }
 
     /// The file's first bytes.
     pub fn header(&self) -> Vec<u8> {
         let counts = self.counts.map(|count| (count as u64).to_le_bytes());
-        let version = self.offsets.map_or(VERSION_1.to_vec(), |digest| [*VERSION_2, digest].concat());
+        let (version, counts) = match self.recipe {
+            None => (VERSION_1.to_vec(), &counts[..2]),
+            Some(digest) => ([*VERSION_2, digest].concat(), &counts[..]),
+        };
         [&version[..], &self.vk_digest, &self.circuit_digest, counts.as_flattened()].concat()
     }
 
@@ -89,24 +108,31 @@ impl Binding {
         self.counts.iter().map(|count| count.div_ceil(CHUNK_POINTS)).sum()
     }
 
-    /// The position of a point's chunk among those of both lists.
+    /// The position of a point's chunk among those of all lists.
     fn chunk(&self, list: List, point: usize) -> usize {
-        list as usize * self.counts[0].div_ceil(CHUNK_POINTS) + point / CHUNK_POINTS
+        self.counts[..list as usize].iter().map(|count| count.div_ceil(CHUNK_POINTS)).sum::<usize>()
+            + point / CHUNK_POINTS
     }
 
     fn offset(&self, list: List, point: usize) -> u64 {
-        let front = (HEADER_BYTES + 8 * self.chunks()).next_multiple_of(PAGE_BYTES);
-        (front + (list as usize * self.counts[0] + point) * G1_BYTES) as u64
+        let front = (self.header().len() + 8 * self.chunks()).next_multiple_of(PAGE_BYTES);
+        (front + (self.counts[..list as usize].iter().sum::<usize>() + point) * G1_BYTES) as u64
     }
 
-    /// Where version 2 has its offsets.
+    /// Where version 2 has its recipe.
     fn end_of_points(&self) -> u64 {
-        self.offset(List::L, self.counts[1])
+        self.offset(List::A, self.counts[2])
+    }
+
+    /// The words of both offsets, and those of the folded variables.
+    fn recipe_words(&self) -> [usize; 2] {
+        [2 * Offsets::words(self.counts[0]), if self.counts[2] > 0 { self.variables.div_ceil(64) } else { 0 }]
     }
 
     /// The file's size.
     pub fn length(&self) -> u64 {
-        self.end_of_points() + self.offsets.map_or(0, |_| 8 * Offsets::words(self.counts[0]) as u64)
+        let [offsets, folded] = self.recipe_words();
+        self.end_of_points() + self.recipe.map_or(0, |_| (4 * offsets + 8 * folded) as u64)
     }
 
     /// Depends on the header and the position too, so that a chunk passes nowhere else.
@@ -140,16 +166,21 @@ impl DerivedFile {
         let file = file.map_err(failed)?;
         let (mut header, length) = ([0; HEADER_BYTES], file.metadata().map_err(failed)?.len());
         file.read_exact_at(&mut header[..HEADER_BYTES.min(length as usize)], 0).map_err(failed)?;
-        let offsets = header.strip_prefix(VERSION_2).and_then(<[u8]>::first_chunk).copied();
-        let binding = Binding { offsets, ..Binding::new(&parameters.vk_digest, circuit) };
+        let mut binding = Binding::new(&parameters.vk_digest, circuit);
+        binding.recipe = header.strip_prefix(VERSION_2).and_then(<[u8]>::first_chunk).copied();
+        if binding.recipe.is_some() {
+            // A count that has been cut down here no longer matches the header.
+            let counts: [u64; 2] = bytemuck::pod_read_unaligned(&header[HEADER_BYTES - 16..]);
+            binding.counts[1..].copy_from_slice(&counts.map(|count| binding.variables.min(count as usize)));
+        }
         if length != binding.length() {
             return Err(unusable(path, format!("it has {length} bytes instead of {}", binding.length())));
         }
         let mut checksums = vec![0u64; binding.chunks()];
-        if header[..] != binding.header() {
+        if !header.starts_with(&binding.header()) {
             return Err(unusable(path, "it is of another version, key or circuit".to_owned()));
         }
-        file.read_exact_at(bytemuck::cast_slice_mut(&mut checksums), HEADER_BYTES as u64).map_err(failed)?;
+        file.read_exact_at(bytemuck::cast_slice_mut(&mut checksums), binding.header().len() as u64).map_err(failed)?;
         Ok(Self { path: path.to_owned(), file, binding, checksums })
     }
 
@@ -162,16 +193,22 @@ impl DerivedFile {
         xxh3_64(bytemuck::cast_slice(&self.checksums))
     }
 
-    /// The offsets that it was made for.
-    pub fn offsets(&self, circuit: &Compiled) -> Result<Offsets> {
-        let Some(digest) = self.binding.offsets else { return Ok(Offsets::boolean(circuit)) };
-        let mut words = vec![0u32; 2 * Offsets::words(self.count(List::G))];
-        (self.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), self.binding.end_of_points()))
-            .map_err(|error| Error::io(&self.path, "read the derived key", &error))?;
-        if xxh3_128(bytemuck::cast_slice(&words)).to_le_bytes() != digest {
-            return Err(unusable(&self.path, "its offsets are damaged".to_owned()));
+    /// What it was made for. The lists have a point for each variable that this names.
+    pub fn recipe(&self, circuit: &Compiled) -> Result<Recipe> {
+        if self.binding.recipe.is_none() {
+            return Ok(Recipe::first(circuit));
         }
-        Ok(Offsets::from_words(words))
+        let ([offsets, folded], start) = (self.binding.recipe_words(), self.binding.end_of_points());
+        let (mut offsets, mut folded) = (vec![0u32; offsets], vec![0u64; folded]);
+        let read = |out, at| self.file.read_exact_at(out, at);
+        let middle = start + size_of_val(&offsets[..]) as u64;
+        (read(bytemuck::cast_slice_mut(&mut offsets), start).and(read(bytemuck::cast_slice_mut(&mut folded), middle)))
+            .map_err(|error| Error::io(&self.path, "read the derived key", &error))?;
+        let recipe = Recipe { offsets: Offsets::from_words(offsets), folded };
+        if self.binding.in_version_2(circuit, &recipe) != self.binding {
+            return Err(unusable(&self.path, "its offsets or its set of folded variables are damaged".to_owned()));
+        }
+        Ok(recipe)
     }
 
     /// The number of points in a list.
@@ -218,8 +255,9 @@ impl DerivedFile {
     }
 }
 
-fn encoded(offsets: &Offsets) -> Vec<u8> {
-    [A, B].map(|matrix| bytemuck::cast_slice::<_, u8>(offsets.codes(matrix))).concat()
+fn encoded(recipe: &Recipe) -> Vec<u8> {
+    let [of_a, of_b] = [A, B].map(|matrix| bytemuck::cast_slice::<_, u8>(recipe.offsets.codes(matrix)));
+    [of_a, of_b, bytemuck::cast_slice(&recipe.folded)].concat()
 }
 
 fn unusable(path: &Path, found: String) -> Error {
@@ -235,11 +273,11 @@ pub struct DerivedWriter {
 
 impl DerivedWriter {
     /// Starts the key in a cache.
-    pub fn create(cache_dir: &Path, binding: Binding, offsets: &Offsets) -> Result<Self> {
+    pub fn create(cache_dir: &Path, binding: Binding, recipe: &Recipe) -> Result<Self> {
         let draft = Draft::new(&binding.path(cache_dir))?;
         draft.set_len(binding.length())?;
-        if binding.offsets.is_some() {
-            draft.write_at(&encoded(offsets), binding.end_of_points())?;
+        if binding.recipe.is_some() {
+            draft.write_at(&encoded(recipe), binding.end_of_points())?;
         }
         Ok(Self { draft, checksums: Mutex::new(vec![None; binding.chunks()]), binding })
     }

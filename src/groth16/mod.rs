@@ -9,4 +9,5 @@ pub mod derived;
 pub mod domain;
 pub mod job;
 pub mod params;
+pub mod recipe;
 pub mod verify;

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use blstrs::{Fp, G1Projective, Scalar};
 use ff::Field;
-use group::Group;
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 use rayon::prelude::*;
@@ -17,7 +16,9 @@ use crate::groth16::check::fit;
 use crate::groth16::derived::{Binding, CHUNK_POINTS, DerivedFile, DerivedWriter, List};
 use crate::groth16::domain::size_inverse;
 use crate::groth16::params::{G1_BYTES, ParamFile, Query};
-use crate::r1cs::compiled::{A, B, C, Compiled};
+use crate::groth16::recipe::Recipe;
+use crate::r1cs::compiled::{A, B, C, Compiled, set_bits};
+use crate::r1cs::linear::Linear;
 use crate::r1cs::offsets::{Offsets, scalar};
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
@@ -29,7 +30,7 @@ const STRETCH: usize = 64 * CHUNK_POINTS;
 pub fn import(
     backend: &dyn Arithmetic,
     parameters: &ParamFile,
-    (circuit, offsets): (&Compiled, &Offsets),
+    (circuit, recipe): (&Compiled, &Recipe),
     (file, cache_dir): (&Path, &Path),
     report: Report,
 ) -> Result<PathBuf> {
@@ -37,46 +38,58 @@ pub fn import(
     let wrong =
         |why: &str| Error::Parameters { path: file.to_owned(), problem: format!("{why}; nothing was imported") };
     let key = DerivedFile::open_foreign(file, parameters, circuit)?;
-    let (theirs, shape) = (key.offsets(circuit)?, circuit.shape);
-    let binding = Binding::with_offsets(&parameters.vk_digest, circuit, &theirs);
-    if theirs != *offsets && theirs != Offsets::boolean(circuit) {
-        return Err(wrong("it is for other offsets than this release's"));
+    let (theirs, shape) = (key.recipe(circuit)?, circuit.shape);
+    if theirs != *recipe && theirs != Recipe::first(circuit) {
+        return Err(wrong("it is for other offsets or folded variables than this release's"));
     }
     Limits::of_process().require("checking this key", (32 * shape.variables() + 72 * shape.domain()) as u64)?;
 
-    let writer = DerivedWriter::create(cache_dir, binding, &theirs)?;
-    let (rho, sigma) = (random(shape.domain()), random(shape.variables()));
-    let (mut of_key, mut bytes) = (G1Projective::identity(), Vec::new());
-    for (list, weights, before) in [(List::G, &rho, 0), (List::L, &sigma, rho.len())] {
-        for (first, weights) in (0..).step_by(STRETCH).zip(weights.chunks(STRETCH)) {
-            report("checking the key's points", (before + first) as u64, (rho.len() + sigma.len()) as u64);
-            bytes.resize(weights.len() * G1_BYTES, 0);
-            bytes.par_chunks_mut(CHUNK_POINTS * G1_BYTES).enumerate().try_for_each(|(chunk, bytes)| {
-                let first = first + chunk * CHUNK_POINTS;
-                key.read(list, first, bytes)?;
-                match bytes.chunks_exact(G1_BYTES).position(|point| !is_on_curve(point)) {
-                    Some(index) => Err(key.bad_point(list, first + index)),
-                    None => Ok(()),
-                }
-            })?;
-            let write = || writer.write(list, first, &bytes);
-            let weigh = || backend.g1_in_subgroup(&bytes)?.then(|| backend.g1_sum(&bytes, weights)).transpose();
+    let writer =
+        DerivedWriter::create(cache_dir, Binding::with_recipe(&parameters.vk_digest, circuit, &theirs), &theirs)?;
+    let (rho, mut sigma) = (random(shape.domain()), random(shape.variables()));
+    if theirs.folds() {
+        // Folded lists are right for the vectors that meet the linear variables' rows, as every witness does.
+        let sums = product(circuit, A, &sigma);
+        Linear::of(circuit).rows().for_each(|(row, variable)| sigma[variable] = sums[row]);
+    }
+    let (mut done, total) = (0, List::ALL.iter().map(|&list| key.count(list) as u64).sum());
+    let mut take = |list: List, weights: &[Scalar]| {
+        in_stretches(weights, |first, bytes, weights| {
+            report("checking the key's points", done, total);
+            done += weights.len() as u64;
+            read_on_curve(&key, list, first, bytes)?;
+            let write = || writer.write(list, first, bytes);
+            let weigh = || backend.g1_in_subgroup(bytes)?.then(|| backend.g1_sum(bytes, weights)).transpose();
             let (written, sum) = rayon::join(write, weigh);
-            of_key += written
+            written
                 .and(sum.map_err(Error::from))?
-                .ok_or_else(|| wrong("it has a point outside the curve's prime-order subgroup"))?;
+                .ok_or_else(|| wrong("it has a point outside the curve's prime-order subgroup"))
+        })
+    };
+    let sum = |query, weights: &[Scalar]| {
+        in_stretches(weights, |first, bytes, weights| {
+            read_natively(parameters, query, first, bytes)?;
+            Ok(backend.g1_sum(bytes, weights)?)
+        })
+    };
+    let differs = || wrong("its points are not those that this parameter file gives");
+    let mut of_key = take(List::G, &rho)?;
+    if theirs.folds() {
+        let weights = |variables: Vec<u64>| set_bits(&variables).map(|variable| sigma[variable]).collect::<Vec<_>>();
+        of_key += take(List::L, &weights(theirs.in_l(circuit)))?;
+        let of_folded = take(List::A, &weights(theirs.in_a(circuit)))?;
+        if of_folded != sum(Query::A, &weights(circuit.density(A)))? {
+            return Err(differs());
         }
+    } else {
+        of_key += take(List::L, &sigma)?;
     }
 
     report("weighing the circuit's rows", 0, 0);
-    let of_h = weights_of_h(backend, (circuit, &theirs), rho, &sigma)?;
+    let of_h = weights_of_h(backend, (circuit, &theirs.offsets), rho, &sigma)?;
     report("comparing it with the parameters", 0, 0);
-    let (l, h) = (
-        sum(backend, parameters, Query::L, &sigma[shape.inputs..])?,
-        sum(backend, parameters, Query::H, &of_h[..of_h.len() - 1])?,
-    );
-    if of_key != l + h {
-        return Err(wrong("its points are not those that this parameter file gives"));
+    if of_key != sum(Query::L, &sigma[shape.inputs..])? + sum(Query::H, &of_h[..of_h.len() - 1])? {
+        return Err(differs());
     }
     writer.commit(true)
 }
@@ -140,19 +153,38 @@ fn product(circuit: &Compiled, matrix: usize, vector: &[Scalar]) -> Vec<Scalar> 
     rows
 }
 
-/// A list of the parameters, weighted.
-fn sum(backend: &dyn Arithmetic, parameters: &ParamFile, query: Query, weights: &[Scalar]) -> Result<G1Projective> {
+/// The total of `weigh`, which is given each stretch's first position, room for its points, and their weights.
+fn in_stretches(
+    weights: &[Scalar],
+    mut weigh: impl FnMut(usize, &mut [u8], &[Scalar]) -> Result<G1Projective>,
+) -> Result<G1Projective> {
     let mut bytes = Vec::new();
     let stretch = |(first, weights): (usize, &[Scalar])| {
         bytes.resize(weights.len() * G1_BYTES, 0);
-        bytes.par_chunks_mut(CHUNK_POINTS * G1_BYTES).enumerate().try_for_each(|(chunk, bytes)| {
-            let first = first + chunk * CHUNK_POINTS;
-            parameters.read(query, first, bytes)?;
-            bytes.chunks_exact_mut(G1_BYTES).zip(first..).try_for_each(|(bytes, index)| {
-                Fp::decode(bytes).map(|point| point.to_native(bytes)).ok_or_else(|| parameters.bad_point(query, index))
-            })
-        })?;
-        Ok(backend.g1_sum(&bytes, weights)?)
+        weigh(first, &mut bytes, weights)
     };
     (0..).step_by(STRETCH).zip(weights.chunks(STRETCH)).map(stretch).sum()
+}
+
+/// Cuts a stretch into chunks, each with its first point's position.
+fn chunks(first: usize, bytes: &mut [u8]) -> impl ParallelIterator<Item = (usize, &mut [u8])> {
+    let chunks = bytes.par_chunks_mut(CHUNK_POINTS * G1_BYTES).enumerate();
+    chunks.map(move |(chunk, bytes)| (first + chunk * CHUNK_POINTS, bytes))
+}
+
+fn read_on_curve(key: &DerivedFile, list: List, first: usize, bytes: &mut [u8]) -> Result<()> {
+    chunks(first, bytes).try_for_each(|(first, bytes)| {
+        key.read(list, first, bytes)?;
+        let bad = bytes.chunks_exact(G1_BYTES).position(|point| !is_on_curve(point));
+        bad.map_or(Ok(()), |index| Err(key.bad_point(list, first + index)))
+    })
+}
+
+fn read_natively(parameters: &ParamFile, query: Query, first: usize, bytes: &mut [u8]) -> Result<()> {
+    chunks(first, bytes).try_for_each(|(first, bytes)| {
+        parameters.read(query, first, bytes)?;
+        bytes.chunks_exact_mut(G1_BYTES).zip(first..).try_for_each(|(bytes, index)| {
+            Fp::decode(bytes).map(|point| point.to_native(bytes)).ok_or_else(|| parameters.bad_point(query, index))
+        })
+    })
 }

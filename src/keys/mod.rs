@@ -19,8 +19,8 @@ use crate::error::{Error, Result};
 use crate::filecoin::{self, Kind, SectorSize, parameter_files, published};
 use crate::groth16::cache::load_or_compile;
 use crate::groth16::job::CircuitSource;
+use crate::groth16::recipe::Recipe;
 use crate::r1cs::compiled::Compiled;
-use crate::r1cs::offsets::Offsets;
 use crate::sys::files::{self, Draft};
 use crate::sys::progress::Report;
 
@@ -50,7 +50,7 @@ pub fn make_test_parameters(
     draft.write_at(WARNING.as_bytes(), 0)?;
     draft.replace()?;
 
-    let (circuit, offsets) = compiled(config, &*filecoin::circuit(kind, size, dir), report)?;
+    let (circuit, recipe) = compiled(config, &*filecoin::circuit(kind, size, dir), report)?;
     // First, since a setup that fails can be run again only while the other two are missing.
     let aggregation_key = if kind == Kind::PoRep { filecoin::write_test_aggregation_key(dir)? } else { None };
     setup::generate(
@@ -58,7 +58,7 @@ pub fn make_test_parameters(
         &circuit,
         &files[0],
         &files[1],
-        derived.then_some((&config.cache_dir, &offsets)),
+        derived.then_some((&config.cache_dir, &recipe)),
         report,
     )?;
     Ok(files.into_iter().chain(aggregation_key).collect())
@@ -98,17 +98,17 @@ pub fn derive_key(config: &Config, (kind, size): (Kind, SectorSize), report: Rep
 pub fn derive_for(config: &Config, source: &dyn CircuitSource, report: Report) -> Result<PathBuf> {
     let parameters = source.open()?;
     let backend = first_backend(config)?;
-    let (circuit, offsets) = compiled(config, source, report)?;
+    let (circuit, recipe) = compiled(config, source, report)?;
     let terms = derive::Terms { memory: config.memory, ..derive::Terms::default() };
-    derive::derive_with(terms, &*backend, &parameters, (&circuit, &offsets), &config.cache_dir, report)
+    derive::derive_with(terms, &*backend, &parameters, (&circuit, &recipe), &config.cache_dir, report)
 }
 
 /// Checks anyone's derived key against the parameter file, puts it in the cache, and tells where.
 pub fn import_key(config: &Config, (kind, size): (Kind, SectorSize), file: &Path, report: Report) -> Result<PathBuf> {
     let source = filecoin::circuit(kind, size, &config.parameter_dir);
     let (parameters, backend) = (source.open()?, first_backend(config)?);
-    let (circuit, offsets) = compiled(config, &*source, report)?;
-    let import = || import::import(&*backend, &parameters, (&circuit, &offsets), (file, &config.cache_dir), report);
+    let (circuit, recipe) = compiled(config, &*source, report)?;
+    let import = || import::import(&*backend, &parameters, (&circuit, &recipe), (file, &config.cache_dir), report);
     backend::cpu::Pool::start("rp-import", 0)?.install(import)
 }
 
@@ -125,12 +125,12 @@ pub fn published_files(kind: Kind, size: SectorSize, dir: &Path) -> Vec<(PathBuf
     files.filter_map(|file| Some((file.clone(), published::cid_for(&file)?, published::digest_for(&file)?))).collect()
 }
 
-/// A circuit, and the offsets for its derived key.
-fn compiled(config: &Config, source: &dyn CircuitSource, report: Report) -> Result<(Compiled, Offsets)> {
+/// A circuit, and the recipe for its derived key.
+fn compiled(config: &Config, source: &dyn CircuitSource, report: Report) -> Result<(Compiled, Recipe)> {
     let circuit = load_or_compile(&config.cache_dir, source, report)?;
     let steady = source.steady(circuit.shape)?;
-    let offsets = backend::cpu::Pool::start("rp-offsets", 0)?.install(|| Offsets::new(&circuit, &steady));
-    Ok((circuit, offsets))
+    let recipe = backend::cpu::Pool::start("rp-recipe", 0)?.install(|| Recipe::best(&circuit, &steady));
+    Ok((circuit, recipe))
 }
 
 /// The first card, or the CPU.

@@ -167,6 +167,12 @@ impl Compiled {
         self.instances.iter().map(own).collect::<Option<_>>().expect("an item for each variable")
     }
 
+    /// Reads all of A and B.
+    pub fn sizes(&self) -> Sizes {
+        let [in_a, in_b] = [A, B].map(|matrix| count_bits(&self.density(matrix)));
+        Sizes { shape: self.shape, in_a, in_b, matrix_bytes: self.matrix_bytes() }
+    }
+
     /// The host memory that it takes.
     pub fn heap_bytes(&self) -> u64 {
         let matrices = self.blocks.iter().flat_map(|block| &block.matrices).map(|matrix| {
@@ -250,4 +256,19 @@ pub fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> + '_ {
             .take_while(|&rest| rest != 0)
             .map(move |rest| 64 * index + rest.trailing_zeros() as usize)
     })
+}
+
+/// The same from a position on.
+pub fn set_bits_from(words: &[u64], first: usize) -> impl Iterator<Item = usize> + '_ {
+    set_bits(&words[first / 64..]).map(move |bit| first / 64 * 64 + bit).skip_while(move |&bit| bit < first)
+}
+
+/// A bitmap of `end` bits, which are set from `first` on.
+pub fn bits_between(first: usize, end: usize) -> Vec<u64> {
+    let below = |limit: usize, word: usize| u64::MAX.unbounded_shr((64 * word + 64).saturating_sub(limit) as u32);
+    (0..end.div_ceil(64)).map(|word| below(end, word) & !below(first, word)).collect()
+}
+
+pub fn count_bits(words: &[u64]) -> usize {
+    words.iter().map(|word| word.count_ones() as usize).sum()
 }

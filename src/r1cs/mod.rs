@@ -6,6 +6,7 @@
 pub mod compile;
 pub mod compiled;
 pub mod encoding;
+pub mod linear;
 pub mod offsets;
 pub mod piece;
 mod record;

@@ -24,9 +24,13 @@ pub struct Steady {
 pub struct Offsets([Vec<u32>; 2]);
 
 impl Offsets {
+    pub fn zero(circuit: &Compiled) -> Self {
+        Self([A, B].map(|_| vec![0; Self::words(circuit.shape.domain())]))
+    }
+
     /// a0 is 1 on the rows `(1 - x) * x = 0`, and all others are 0.
     pub fn boolean(circuit: &Compiled) -> Self {
-        let mut offsets = Self([A, B].map(|_| vec![0; Self::words(circuit.shape.domain())]));
+        let mut offsets = Self::zero(circuit);
         set_bits(&circuit.boolean_rows()).for_each(|row| offsets.set(A, row, 1));
         offsets
     }

@@ -1,5 +1,6 @@
 //! A loaded key, and the phases of one proof.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,7 +19,7 @@ use crate::error::Error;
 use crate::groth16::derived::{DerivedFile, List};
 use crate::groth16::domain::reorder;
 use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
-use crate::r1cs::compiled::{A, B, Compiled, Sizes};
+use crate::r1cs::compiled::{A, B, Compiled, Sizes, bits_between};
 use crate::r1cs::offsets::Offsets;
 use crate::r1cs::satisfy::Assignment;
 use crate::r1cs::witness::Witness;
@@ -68,38 +69,46 @@ pub fn footprint(source: &KeySizes, threads: usize) -> Footprint {
     }
 }
 
+/// G and L', and A' if the key has it.
+fn read_derived(loader: &Loader, source: &KeySource, path: &Path) -> Result<(Quotient, Option<VariableList<Fp>>)> {
+    let file = DerivedFile::open(path, source.parameters, source.circuit).map_err(Fault::DerivedKey)?;
+    let recipe = file.recipe(source.circuit).map_err(Fault::DerivedKey)?;
+    let read = |list, variables| loader.derived(&file, list).map(|points| VariableList::new(points, variables));
+    let l = read(List::L, recipe.in_l(source.circuit))?;
+    let a = recipe.folds().then(|| read(List::A, recipe.in_a(source.circuit))).transpose()?;
+    Ok((Quotient { h: loader.derived(&file, List::G)?, l, offsets: Some(recipe.offsets) }, a))
+}
+
 impl CpuKey {
     /// Reads the points. Must be called inside `pool`.
     pub fn load(pool: Arc<Pool>, source: &KeySource, report: Report) -> Result<Self> {
         let KeySource { circuit, parameters, .. } = *source;
         let derived = source.derived.filter(|path| path.exists());
         let loader = Loader::new(report, source.stop, point_bytes(source.sizes().circuit, derived.is_some()));
-        let derived = derived.and_then(|path| {
-            let read = || -> Result<_> {
-                let file = DerivedFile::open(path, parameters, circuit).map_err(Fault::DerivedKey)?;
-                let offsets = Some(file.offsets(circuit).map_err(Fault::DerivedKey)?);
-                let l = VariableList::from_variable(loader.derived(&file, List::L)?, 0);
-                Ok(Quotient { h: loader.derived(&file, List::G)?, l, offsets })
-            };
-            match read() {
-                Err(Fault::DerivedKey(error)) => {
+        let derived =
+            derived.map(|path| read_derived(&loader, source, path)).transpose().or_else(|fault| match fault {
+                Fault::DerivedKey(error) => {
                     log::warn!("proving without the derived key: {error}");
-                    None
+                    Ok(None)
                 }
-                read => Some(read),
-            }
-        });
-        let quotient = match derived.transpose()? {
-            Some(quotient) => quotient,
+                other => Err(other),
+            })?;
+        let (quotient, folded_a) = match derived {
+            Some(lists) => lists,
             None => {
                 let mut h = loader.standard(parameters, Query::H, 1)?;
                 let ((), l) = rayon::join(|| reorder(&mut h), || loader.standard(parameters, Query::L, 0));
-                Quotient { h, l: VariableList::from_variable(l?, circuit.shape.inputs), offsets: None }
+                let l = VariableList::new(l?, bits_between(circuit.shape.inputs, circuit.shape.variables()));
+                (Quotient { h, l, offsets: None }, None)
             }
+        };
+        let a = match folded_a {
+            Some(a) => a,
+            None => VariableList::new(loader.standard(parameters, Query::A, 0)?, circuit.density(A)),
         };
         Ok(Self {
             quotient,
-            a: VariableList::new(loader.standard(parameters, Query::A, 0)?, circuit.density(A)),
+            a,
             b: VariableList::new(loader.standard(parameters, Query::BG2, 0)?, circuit.density(B)),
             transforms: Transforms::new(circuit.shape.domain()),
             circuit: circuit.clone(),

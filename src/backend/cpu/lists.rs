@@ -14,7 +14,7 @@ use crate::backend::fault::{Fault, Result};
 use crate::error::Error;
 use crate::groth16::derived::{CHUNK_POINTS, DerivedFile, List};
 use crate::groth16::params::{ParamFile, Query};
-use crate::r1cs::compiled::set_bits;
+use crate::r1cs::compiled::{count_bits, set_bits};
 use crate::r1cs::satisfy::{Assignment, Entry};
 use crate::sys::progress::Report;
 
@@ -101,19 +101,12 @@ impl<F: Base> VariableList<F> {
     pub fn new(points: Vec<Point<F>>, density: Vec<u64>) -> Self {
         let mut before = 0;
         let rank = |words: &[u64]| {
-            let after = before + words.iter().map(|word| word.count_ones() as usize).sum::<usize>();
+            let after = before + count_bits(words);
             std::mem::replace(&mut before, after)
         };
         let ranks = density.chunks(TASK_WORDS).map(rank).collect();
         assert_eq!(before, points.len(), "a list whose length was not checked");
         Self { points, density, ranks }
-    }
-
-    /// The list of all variables from `first` on.
-    pub fn from_variable(points: Vec<Point<F>>, first: usize) -> Self {
-        let mut density = vec![0; (first + points.len()).div_ceil(64)];
-        (first..first + points.len()).for_each(|variable| density[variable / 64] |= 1 << (variable % 64));
-        Self::new(points, density)
     }
 
     /// The sum of the points whose variable is a set bit.

@@ -31,8 +31,8 @@ use crate::backend::contract::KeySource;
 use crate::backend::deferred::Shelf;
 use crate::backend::fault::{Fault, Result};
 use crate::groth16::derived::DerivedFile;
-use crate::r1cs::compiled::{A, B};
-use crate::r1cs::offsets::Offsets;
+use crate::groth16::recipe::Recipe;
+use crate::r1cs::compiled::{A, B, bits_between};
 use crate::r1cs::witness::{Layout, Padding, Witness};
 use crate::sys::progress::Report;
 use crate::telemetry::phase::Phase;
@@ -130,17 +130,16 @@ fn load_points(
     stores: &Stores,
     source: &KeySource,
     plan: &MemoryPlan,
-) -> Result<(Option<Offsets>, Supply, Option<Arc<Store>>)> {
+) -> Result<(Option<Recipe>, Supply, Option<Arc<Store>>)> {
     assert!(plan.streamed as u64 <= source.share.streamed_bytes, "the share was sized without this card");
     let has_store = plan.streamed > 0 || source.share.host_bytes > source.share.streamed_bytes;
     let load = |derived: Option<DerivedFile>| {
-        let offsets =
-            derived.as_ref().map(|file| file.offsets(source.circuit)).transpose().map_err(Fault::DerivedKey)?;
+        let recipe = derived.as_ref().map(|file| file.recipe(source.circuit)).transpose().map_err(Fault::DerivedKey)?;
         let (files, planned) =
             (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(&source.sizes()));
         let store = if has_store { stores.get(source.share, loader, &files, planned)? } else { None };
         let supply = Supply::load(stream, loader, (&files, store.as_deref()), planned, plan.choice.resident)?;
-        Ok((offsets, supply, store))
+        Ok((recipe, supply, store))
     };
     if let Some(path) = source.derived.filter(|path| path.exists()) {
         let file = DerivedFile::open(path, source.parameters, source.circuit).map_err(Fault::DerivedKey);
@@ -165,10 +164,10 @@ impl CardKey {
         let (circuit, shape, choice) = (source.circuit, source.circuit.shape, plan.choice);
         let (stream, planned) = (Stream::new(card, shape.domain() <= SMALL_DOMAIN)?, demand::points(&source.sizes()));
         let (loader, copies) = (Loader::new(card, report, source.stop, planned.bytes()), Stream::new(card, true)?);
-        let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| Subset::new(circuit.density(matrix))));
+        let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| circuit.density(matrix)));
         let (points, (rows, [in_a, in_b])) =
             rayon::join(|| load_points(&copies, &loader, stores, source, &plan), matrices);
-        let (offsets, supply, store) = points?;
+        let (recipe, supply, store) = points?;
         loader.advance(usize::MAX)?;
         drop(loader);
 
@@ -187,8 +186,11 @@ impl CardKey {
             spill: (choice.vectors == 1).then(|| card.staging(plan.vector)).transpose()?,
             padding_sums: KnownSums::default(),
         };
-        // A derived key has points for the inputs too.
-        let in_l = Subset::between(if offsets.is_some() { 0 } else { shape.inputs }, shape.variables());
+        let [in_b, in_l, in_a] = match &recipe {
+            Some(recipe) => [in_b, recipe.in_l(circuit), recipe.kept(in_a)],
+            None => [in_b, bits_between(shape.inputs, shape.variables()), in_a],
+        }
+        .map(Subset::new);
         let lists = match plan.lists {
             ListSpace::Whole { chunk, indices, rest } => {
                 let in_g1 = |list, present| VariableList::new(&stream, g1, (list, supply.at(list, 0)), present, chunk);
@@ -204,7 +206,12 @@ impl CardKey {
             plan,
             layout: source.layout,
             rows: rows?,
-            quotient: Quotient::new(&stream, source, offsets.as_ref(), choice.vectors < 3)?,
+            quotient: Quotient::new(
+                &stream,
+                source,
+                recipe.as_ref().map(|recipe| &recipe.offsets),
+                choice.vectors < 3,
+            )?,
             g1,
             g2,
             h: supply.chunks(List::H, plan.quotient.chunks),

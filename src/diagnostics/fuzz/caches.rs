@@ -18,10 +18,10 @@ use crate::groth16::check::list_lengths;
 use crate::groth16::derived::{self, Binding, DerivedWriter, List};
 use crate::groth16::job::CircuitSource;
 use crate::groth16::params::G1_BYTES;
+use crate::groth16::recipe::Recipe;
 use crate::keys::derive::derive;
 use crate::r1cs::compiled::Compiled;
 use crate::r1cs::encoding::{decode, encode};
-use crate::r1cs::offsets::Offsets;
 use crate::r1cs::satisfy::first_unsatisfied_row;
 use crate::r1cs::witness::{OwnedWitness, Span};
 use crate::sys::progress::{Report, silent};
@@ -125,7 +125,7 @@ impl Caches {
         let bytes = points(bytes, shape.domain() + shape.variables());
         let (g, l) = bytes.split_at(shape.domain() * G1_BYTES);
         let writer =
-            DerivedWriter::create(self.fixture.folder.path(), self.binding, &Offsets::boolean(&self.fixture.circuit))
+            DerivedWriter::create(self.fixture.folder.path(), self.binding, &Recipe::first(&self.fixture.circuit))
                 .unwrap();
         writer.write(List::G, 0, g).and_then(|()| writer.write(List::L, 0, l)).unwrap();
         let path = writer.commit(false).unwrap();
@@ -148,7 +148,7 @@ impl Caches {
         let folder = self.binding.path(cache.path()).with_extension("deriving");
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join(CHECKPOINTS[usize::from(which) % 6].0), file).unwrap();
-        derive(&**backend, parameters, (circuit, &Offsets::boolean(circuit)), cache.path(), &silent)
+        derive(&**backend, parameters, (circuit, &Recipe::first(circuit)), cache.path(), &silent)
             .map(|path| fs::read(path).unwrap())
     }
 

@@ -19,10 +19,10 @@ use crate::error::Result;
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::groth16::check::fit;
 use crate::groth16::params::ParamFile;
+use crate::groth16::recipe::Recipe;
 use crate::groth16::verify::Verifier;
 use crate::keys::setup::{self, Trapdoor};
 use crate::r1cs::compiled::Compiled;
-use crate::r1cs::offsets::Offsets;
 use crate::r1cs::witness::{OwnedWitness, Witness};
 use crate::sys::progress::silent;
 
@@ -70,13 +70,14 @@ fn make_parameters(backend: &dyn Device, circuit: &Compiled, folder: &Path) -> R
         circuit,
         &path,
         &path.with_extension("vk"),
-        Some((folder, &Offsets::boolean(circuit))),
+        Some((folder, &Recipe::first(circuit))),
         &silent,
     )?;
     ParamFile::open(&path)
 }
 
-fn sums(
+/// Loads a key on a backend that defers nothing, and proves with it.
+pub fn sums(
     backend: &dyn Device,
     circuit: &Arc<Compiled>,
     parameters: &ParamFile,

@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use blstrs::{G1Affine, Scalar};
 use ff::Field;
 
-use super::fake::{Act, At};
+use super::fake::{Act, At, eventually};
 use super::rig::{Rig, toy};
 use crate::backend::cpu;
 use crate::backend::fault::Fault;
 use crate::diagnostics::toy::{Mix, Toy};
 use crate::error::Error;
 use crate::groth16::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
+use crate::groth16::recipe::Recipe;
 use crate::keys::derive::derive;
-use crate::r1cs::offsets::Offsets;
 use crate::sys::progress::silent;
 
 /// Where an entry of the list H or L is in circuit `a`'s file.
@@ -34,14 +34,8 @@ fn negate(rig: &Rig, query: Query, index: usize) -> Vec<u8> {
 
 fn derive_key(rig: &Rig) -> PathBuf {
     let (file, circuit) = (ParamFile::open(&rig.path("a")).unwrap(), toy().compiled().unwrap());
-    derive(
-        &*cpu::open(1).unwrap(),
-        &file,
-        (&circuit, &Offsets::boolean(&circuit)),
-        &rig.core.config().cache_dir,
-        &silent,
-    )
-    .unwrap()
+    derive(&*cpu::open(1).unwrap(), &file, (&circuit, &Recipe::first(&circuit)), &rig.core.config().cache_dir, &silent)
+        .unwrap()
 }
 
 fn is_derived(rig: &Rig) -> bool {
@@ -119,7 +113,7 @@ fn a_key_that_was_derived_from_a_damaged_file_is_set_aside_once_that_is_repaired
         fs::write(rig.path("a"), good).unwrap();
         [(); 2].map(|()| rig.submit(job.clone())).iter().for_each(|job| job.proves());
         assert_blames_no_card(&rig);
-        assert!(!key.exists() && key.with_extension("rejected").exists());
+        eventually("the key is set aside", || !key.exists() && key.with_extension("rejected").exists());
 
         derive_key(&rig);
         rig.submit(job).proves();

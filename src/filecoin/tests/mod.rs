@@ -1,6 +1,7 @@
 //! Whole inputs: their witnesses, their forms, and what is refused.
 
 mod diagnoses;
+mod folding;
 mod forms;
 mod fuzz;
 mod refusals;

@@ -1,4 +1,4 @@
-//! Computes a derived key from the parameter file alone, by four or six transforms over the group.
+//! Computes a derived key from the parameter file alone, by two to six transforms over the group.
 //!
 //! With `F` the transform and `F'` its inverse without the division by `n`, and `H` padded with the identity:
 //!
@@ -8,10 +8,11 @@
 //! ```
 //!
 //! So only two vectors are multiplied by a full-size scalar. A key for other offsets has the same G, and its L' lacks
-//! only the terms for the difference.
+//! only the terms for the difference. Last, the linear variables are folded, if the recipe says so.
 
 mod checkpoint;
 mod fold;
+mod linear;
 mod lists;
 mod run;
 
@@ -23,15 +24,15 @@ use rayon::prelude::*;
 
 use self::checkpoint::Checkpoints;
 use self::lists::Lists;
-use self::run::{CHUNK_BYTES, Run, Source};
+use self::run::{Run, Source};
 use crate::backend::arithmetic::Arithmetic;
 use crate::backend::cpu;
 use crate::error::{Error, Result};
 use crate::groth16::check::fit;
 use crate::groth16::derived::{Binding, CHUNK_POINTS, DerivedFile, DerivedWriter, List};
-use crate::groth16::params::{G1_BYTES, ParamFile};
-use crate::r1cs::compiled::Compiled;
-use crate::r1cs::offsets::Offsets;
+use crate::groth16::params::{G1_BYTES, ParamFile, Query};
+use crate::groth16::recipe::Recipe;
+use crate::r1cs::compiled::{A, Compiled, bits_between, set_bits, set_bits_from};
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
 
@@ -55,25 +56,25 @@ impl Default for Terms {
 pub fn derive(
     backend: &dyn Arithmetic,
     parameters: &ParamFile,
-    (circuit, offsets): (&Compiled, &Offsets),
+    (circuit, recipe): (&Compiled, &Recipe),
     cache_dir: &Path,
     report: Report,
 ) -> Result<PathBuf> {
-    derive_with(Terms::default(), backend, parameters, (circuit, offsets), cache_dir, report)
+    derive_with(Terms::default(), backend, parameters, (circuit, recipe), cache_dir, report)
 }
 
 pub fn derive_with(
     terms: Terms,
     backend: &dyn Arithmetic,
     parameters: &ParamFile,
-    (circuit, offsets): (&Compiled, &Offsets),
+    (circuit, recipe): (&Compiled, &Recipe),
     cache_dir: &Path,
     report: Report,
 ) -> Result<PathBuf> {
     fit(parameters, circuit)?;
     let pool = &cpu::Pool::start("rp-derive", 0)?;
     let intact = |binding: Binding| pool.install(|| intact(binding, cache_dir, parameters, circuit));
-    let binding = Binding::with_offsets(&parameters.vk_digest, circuit, offsets);
+    let binding = Binding::with_recipe(&parameters.vk_digest, circuit, recipe);
     if intact(binding)?.is_some() {
         Checkpoints::clear(cache_dir, &binding, pool);
         return Ok(binding.path(cache_dir));
@@ -92,25 +93,44 @@ pub fn derive_with(
 
     let first_version = Some(Binding::new(&parameters.vk_digest, circuit)).filter(|&first| first != binding);
     if first_version.is_some_and(|first| Checkpoints::exist(cache_dir, &first)) {
-        derive_with(terms, backend, parameters, (circuit, &Offsets::boolean(circuit)), cache_dir, report)?;
+        derive_with(terms, backend, parameters, (circuit, &Recipe::first(circuit)), cache_dir, report)?;
     }
     let mut checkpoints = Checkpoints::open(cache_dir, &binding, terms.interval, pool)?;
     report("reading the parameters", 0, 0);
     let source = match first_version.map(intact).transpose()?.flatten() {
-        Some(key) => Source::Key(key.offsets(circuit)?, key),
-        None => Source::Parameters(pool.install(|| Lists::new(parameters))?),
+        Some(key) => Source::Key(key.recipe(circuit)?.offsets, key),
+        None => Source::Parameters(pool.install(|| Lists::new(parameters, &[Query::H, Query::L]))?),
     };
     checkpoints.continue_from(source.origin())?;
-    let mut run = Run { backend, source, circuit, offsets, pool, checkpoints, report };
+    let mut run = Run { backend, source, circuit, offsets: &recipe.offsets, pool, checkpoints, report };
     let [g, l] = run.lists()?;
-    let writer = DerivedWriter::create(cache_dir, binding, offsets)?;
-    for (list, points) in [(List::G, g), (List::L, l)] {
-        let write = |(chunk, points)| writer.write(list, chunk * CHUNK_POINTS, points);
-        pool.install(|| points.par_chunks(CHUNK_BYTES).enumerate().try_for_each(write))?;
+    let writer = DerivedWriter::create(cache_dir, binding, recipe)?;
+    pool.install(|| write(&writer, List::G, g, &bits_between(0, domain)))?;
+    let fold_and_write = |list, stage, mut points: Vec<u8>, kept: Vec<u64>| {
+        if recipe.folds() {
+            linear::fold(backend, pool, circuit, &mut points, |done, all| report(stage, done as u64, all as u64))?;
+        }
+        pool.install(|| write(&writer, list, points, &kept))
+    };
+    fold_and_write(List::L, "deriving 5/5: linear variables of L", l, recipe.in_l(circuit))?;
+    if recipe.folds() {
+        let variables = circuit.shape.variables();
+        let a =
+            pool.install(|| Lists::new(parameters, &[Query::A])?.spread(Query::A, &circuit.density(A), variables))?;
+        fold_and_write(List::A, "deriving 5/5: linear variables of A", a, recipe.in_a(circuit))?;
     }
     let path = writer.commit(true)?;
     run.checkpoints.close();
     Ok(path)
+}
+
+/// Writes a list: those of some points whose bits are set.
+fn write(writer: &DerivedWriter, list: List, points: Vec<u8>, kept: &[u64]) -> Result<()> {
+    let (points, starts) = (points.as_chunks::<G1_BYTES>().0, set_bits(kept).step_by(CHUNK_POINTS).collect::<Vec<_>>());
+    starts.into_par_iter().enumerate().try_for_each(|(chunk, start)| {
+        let points: Vec<_> = set_bits_from(kept, start).take(CHUNK_POINTS).map(|index| points[index]).collect();
+        writer.write(list, chunk * CHUNK_POINTS, points.as_flattened())
+    })
 }
 
 /// Fails now if the disk cannot take the key. Any file of its name is unusable, and goes if its room is needed.
@@ -147,7 +167,7 @@ fn intact(
     }
     let open = || {
         let file = DerivedFile::open(&path, parameters, circuit)?;
-        file.offsets(circuit).and_then(|_| check(&file)).map(|()| file)
+        file.recipe(circuit).and_then(|_| check(&file)).map(|()| file)
     };
     match open() {
         Ok(file) if file.binding() == binding => return Ok(Some(file)),
@@ -160,7 +180,7 @@ fn intact(
 
 /// Reads every chunk against its checksum.
 fn check(file: &DerivedFile) -> Result<()> {
-    [List::G, List::L].into_iter().try_for_each(|list| {
+    List::ALL.into_iter().try_for_each(|list| {
         (0..file.count(list)).into_par_iter().step_by(CHUNK_POINTS).try_for_each_init(Vec::new, |buffer, first| {
             buffer.resize((file.count(list) - first).min(CHUNK_POINTS) * G1_BYTES, 0);
             file.read(list, first, buffer)

@@ -21,7 +21,7 @@ use crate::r1cs::compiled::{A, B, C, Compiled};
 use crate::r1cs::offsets::Offsets;
 use crate::sys::progress::Report;
 
-pub const CHUNK_BYTES: usize = CHUNK_POINTS * G1_BYTES;
+const CHUNK_BYTES: usize = CHUNK_POINTS * G1_BYTES;
 
 /// One call of the backend.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ const SCALED: Part = ("scaled", "deriving 5/5: scaling");
 /// What a derivation starts from.
 pub enum Source<'a> {
     Parameters(Lists<'a>),
-    /// A key for other offsets.
+    /// A key of version 1, and its offsets.
     Key(Offsets, DerivedFile),
 }
 
@@ -84,7 +84,7 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// G and L'.
+    /// G, and L' with a point for each variable.
     pub fn lists(&mut self) -> Result<[Vec<u8>; 2]> {
         let shape = self.circuit.shape;
         let (size, sums_bytes) = (shape.domain(), shape.variables() * G1_BYTES);
@@ -118,11 +118,11 @@ impl Run<'_> {
         };
 
         let steps = [&forward[..], &times_k, &times(Scalar::from(size as u64)), &inverse].concat();
-        if folded < 2 && self.offsets.count(B) > 0 {
+        if folded < 2 && self.lacks_offsets(B) {
             let rows = self.transform(A_ROWS, size, &steps, |run| Ok(run.times_offsets(B, &g)))?;
             self.fold(A_SUMS, A, &rows, &mut sums, &[A_ROWS, C_SUMS])?;
         }
-        if folded < 3 {
+        if folded < 3 && self.lacks_offsets(A) {
             let rows = self.transform(B_ROWS, size, &steps, |run| Ok(run.times_offsets(A, &g)))?;
             self.fold(ALL_SUMS, B, &rows, &mut sums, &[B_ROWS, A_SUMS, C_SUMS])?;
         }
@@ -202,6 +202,14 @@ impl Run<'_> {
                 .for_each(|(index, out)| out.copy_from_slice(&natural[reversed(index, size) * G1_BYTES..][..G1_BYTES]));
             Ok(out)
         })
+    }
+
+    /// Whether a matrix's offsets differ from the source's.
+    fn lacks_offsets(&self, matrix: usize) -> bool {
+        match &self.source {
+            Source::Parameters(_) => self.offsets.count(matrix) > 0,
+            Source::Key(known, _) => self.offsets.codes(matrix) != known.codes(matrix),
+        }
     }
 
     /// G times what the source lacks of a matrix's offsets.

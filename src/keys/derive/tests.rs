@@ -12,7 +12,7 @@ use crate::backend::Device;
 use crate::backend::arithmetic::{Decimation, Encoding, Factor, Points};
 use crate::backend::fault::{self, Fault};
 use crate::diagnostics::testing::names_in;
-use crate::diagnostics::toy::{Mix, Toy, any_offsets};
+use crate::diagnostics::toy::{Mix, Toy, any_recipe};
 use crate::error::Error;
 use crate::groth16::cache::Entry;
 use crate::groth16::derived;
@@ -20,6 +20,8 @@ use crate::groth16::domain::powers;
 use crate::groth16::params::Query;
 use crate::keys::setup;
 use crate::r1cs::compiled::{B, C};
+use crate::r1cs::linear::Linear;
+use crate::r1cs::offsets::Offsets;
 use crate::sys::files::tests::FullDisk;
 use crate::sys::progress::silent;
 
@@ -81,7 +83,7 @@ struct Fixture {
     folder: tempfile::TempDir,
     backend: Mortal,
     circuit: Compiled,
-    offsets: Offsets,
+    recipe: Recipe,
     parameters: ParamFile,
     /// The key that setup made from the trapdoor.
     expected: Vec<u8>,
@@ -92,22 +94,22 @@ const STEPS: usize = 4 * 7 + 5;
 
 impl Fixture {
     fn new() -> Self {
-        Self::with(Offsets::boolean)
+        Self::with(Recipe::first)
     }
 
-    fn with(offsets: fn(&Compiled) -> Offsets) -> Self {
+    fn with(recipe: fn(&Compiled) -> Recipe) -> Self {
         let (folder, inner) = (tempfile::tempdir().unwrap(), cpu::open(2).unwrap());
-        let circuit = Toy::new(Mix::Mixed, 40, 3).repeated(3).compiled().unwrap();
-        let offsets = offsets(&circuit);
+        let circuit = Toy::new(Mix::Sums, 40, 3).repeated(3).compiled().unwrap();
+        let recipe = recipe(&circuit);
         let [params, vk, shortcut] = ["toy.params", "toy.vk", "shortcut"].map(|name| folder.path().join(name));
-        setup::generate(&*inner, &circuit, &params, &vk, Some((&shortcut, &offsets)), &silent).unwrap();
+        setup::generate(&*inner, &circuit, &params, &vk, Some((&shortcut, &recipe)), &silent).unwrap();
         let parameters = ParamFile::open(&params).unwrap();
         let expected = std::fs::read(derived::path(&shortcut, &parameters, &circuit)).unwrap();
         Self {
             folder,
             backend: Mortal { inner, steps_left: AtomicUsize::new(0) },
             circuit,
-            offsets,
+            recipe,
             parameters,
             expected,
         }
@@ -127,12 +129,21 @@ impl Fixture {
             Terms { interval: Duration::ZERO, memory: None },
             &self.backend,
             &self.parameters,
-            (&self.circuit, &self.offsets),
+            (&self.circuit, &self.recipe),
             &self.cache(),
             &silent,
         )?;
         Ok(std::fs::read(path).unwrap())
     }
+}
+
+fn with_offsets(circuit: &Compiled) -> Recipe {
+    Recipe { folded: Vec::new(), ..any_recipe(circuit) }
+}
+
+/// As a PoSt's is.
+fn folded_without_offsets(circuit: &Compiled) -> Recipe {
+    Recipe { offsets: Offsets::zero(circuit), ..any_recipe(circuit) }
 }
 
 fn flip_last_byte(path: &Path) {
@@ -166,7 +177,7 @@ const STEPS_FOR_A: usize = 2 * 7 + 2;
 
 #[test]
 fn version_2_is_derived_without_repeating_work_and_its_offsets_are_checked() {
-    let fixture = Fixture::with(any_offsets);
+    let fixture = Fixture::with(with_offsets);
     assert!(fixture.expected.starts_with(b"ringderived v002"));
     (1..STEPS + STEPS_FOR_A).for_each(|_| assert_eq!(fixture.run(1), Err(Error::Cancelled)));
     assert!(fixture.run(1).unwrap() == fixture.expected);
@@ -177,13 +188,58 @@ fn version_2_is_derived_without_repeating_work_and_its_offsets_are_checked() {
 #[test]
 fn version_1_is_upgraded_in_four_transforms_and_stays() {
     for first_steps in [STEPS, 20] {
-        let mut fixture = Fixture::with(any_offsets);
-        let offsets = std::mem::replace(&mut fixture.offsets, Offsets::boolean(&fixture.circuit));
+        let mut fixture = Fixture::with(with_offsets);
+        let recipe = std::mem::replace(&mut fixture.recipe, Recipe::first(&fixture.circuit));
         assert_eq!(fixture.run(first_steps).is_ok(), first_steps == STEPS);
         let first_key = fixture.key();
-        fixture.offsets = offsets;
+        fixture.recipe = recipe;
         assert!(fixture.run(STEPS - first_steps + 2 * STEPS_FOR_A + 1).unwrap() == fixture.expected);
         assert!(first_key.exists() && fixture.key() != first_key);
+    }
+}
+
+/// A multiplication for each coefficient of the sums but 1, in each of two lists.
+fn folding_steps(circuit: &Compiled) -> usize {
+    2 * Linear::of(circuit).terms().keys().filter(|&&code| code != 0).count()
+}
+
+#[test]
+fn a_folded_key_without_offsets_takes_two_transforms_and_keeps_them_when_its_folding_is_stopped() {
+    let fixture = Fixture::with(folded_without_offsets);
+    let folding = folding_steps(&fixture.circuit);
+    assert!(folding >= 6, "the toy has too few sums");
+    assert_eq!(fixture.run(STEPS - STEPS_FOR_A + folding - 1), Err(Error::Cancelled));
+    assert!(!fixture.key().exists());
+    assert!(fixture.run(1 + folding).unwrap() == fixture.expected);
+    flip_last_byte(&fixture.key());
+    assert_eq!(fixture.run(0), Err(Error::Cancelled), "a damaged set of folded variables is not noticed");
+}
+
+#[test]
+fn version_1_is_upgraded_to_a_folded_key() {
+    let mut fixture = Fixture::with(folded_without_offsets);
+    let recipe = std::mem::replace(&mut fixture.recipe, Recipe::first(&fixture.circuit));
+    fixture.run(STEPS).unwrap();
+    fixture.recipe = recipe;
+    assert!(fixture.run(STEPS_FOR_A + 1 + folding_steps(&fixture.circuit)).unwrap() == fixture.expected);
+}
+
+#[test]
+fn no_count_in_the_header_of_a_folded_key_can_be_changed() {
+    let fixture = Fixture::with(any_recipe);
+    let (path, circuit) = (fixture.folder.path().join("changed"), &fixture.circuit);
+    let opens = |changes: [i64; 3]| {
+        let mut bytes = fixture.expected.clone();
+        for (count, change) in bytes[112..136].as_chunks_mut().0.iter_mut().zip(changes) {
+            *count = i64::from_le_bytes(*count).wrapping_add(change).to_le_bytes();
+        }
+        std::fs::write(&path, bytes).unwrap();
+        DerivedFile::open_foreign(&path, &fixture.parameters, circuit).and_then(|key| key.recipe(circuit)).is_ok()
+    };
+    assert!(opens([0; 3]));
+    // The first two keep the file's length.
+    for changes in [[0, 1, -1], [-1, 1, 0], [0, 0, 1], [0, i64::MAX, 0], [0, 0, i64::MIN]] {
+        assert!(!opens(changes), "{changes:?}");
     }
 }
 
@@ -219,7 +275,7 @@ fn a_parameter_file_that_changes_during_the_run_leaves_no_key() {
             }
         };
         let error =
-            derive(&*backend.inner, parameters, (circuit, &fixture.offsets), &fixture.cache(), &change).unwrap_err();
+            derive(&*backend.inner, parameters, (circuit, &fixture.recipe), &fixture.cache(), &change).unwrap_err();
         assert!(error.to_string().contains("changed while") && !fixture.key().exists(), "{error}");
         std::fs::write(parameters.path(), good.get().unwrap()).unwrap();
         assert!(fixture.run(STEPS).unwrap() == fixture.expected);
@@ -284,8 +340,7 @@ fn the_released_circuit_checkpoints_and_derived_key_still_open() {
     names_in(&from).iter().for_each(|name| _ = std::fs::copy(from.join(name), to.join(name)).unwrap());
     // The run was stopped after 17 of its 25 steps, so a checkpoint that is not taken up costs too many.
     let backend = Mortal { inner: cpu::open(1).unwrap(), steps_left: AtomicUsize::new(8) };
-    let resumed =
-        derive(&backend, &parameters, (&circuit, &Offsets::boolean(&circuit)), cache.path(), &silent).unwrap();
+    let resumed = derive(&backend, &parameters, (&circuit, &Recipe::first(&circuit)), cache.path(), &silent).unwrap();
     assert!(std::fs::read(resumed).unwrap() == std::fs::read(key).unwrap());
 }
 
@@ -295,11 +350,11 @@ fn the_released_key_upgrades_to_the_stored_one_of_version_2() {
     let parameters = ParamFile::open(&formats.join("v1/toy.params")).unwrap();
     let circuit = Entry::of_key(&formats.join("v1"), &parameters.vk_digest).read().unwrap();
     let [first, second] = ["v1", "v2"].map(|version| derived::path(&formats.join(version), &parameters, &circuit));
-    let offsets = DerivedFile::open(&second, &parameters, &circuit).unwrap().offsets(&circuit).unwrap();
-    assert!(offsets != Offsets::boolean(&circuit));
+    let recipe = DerivedFile::open(&second, &parameters, &circuit).unwrap().recipe(&circuit).unwrap();
+    assert!(recipe.folds() && recipe.offsets != Offsets::boolean(&circuit));
 
     std::fs::copy(&first, cache.path().join(first.file_name().unwrap())).unwrap();
-    let upgraded = derive(&*cpu::open(1).unwrap(), &parameters, (&circuit, &offsets), cache.path(), &silent).unwrap();
+    let upgraded = derive(&*cpu::open(1).unwrap(), &parameters, (&circuit, &recipe), cache.path(), &silent).unwrap();
     assert!(std::fs::read(upgraded).unwrap() == std::fs::read(second).unwrap());
 }
 

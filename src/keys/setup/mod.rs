@@ -22,8 +22,10 @@ use crate::groth16::check::list_lengths;
 use crate::groth16::derived::{Binding, DerivedWriter, List};
 use crate::groth16::domain::{power, root, size_inverse};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, Query};
-use crate::r1cs::compiled::{A, B, C, Compiled, set_bits};
-use crate::r1cs::offsets::{self, Offsets};
+use crate::groth16::recipe::Recipe;
+use crate::r1cs::compiled::{A, B, C, Compiled, count_bits, set_bits, set_bits_from};
+use crate::r1cs::linear::Linear;
+use crate::r1cs::offsets;
 use crate::sys::files::Draft;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
@@ -35,13 +37,13 @@ const MAX_WRITERS: usize = 16;
 const STAGE: &str = "making parameters";
 
 /// Writes a parameter file and its verifying key, neither of which may exist. With `derived_cache`, it also
-/// leaves their derived key for those offsets there, if that can be written.
+/// leaves their derived key for that recipe there, if that can be written.
 pub fn generate(
     backend: &dyn Arithmetic,
     circuit: &Compiled,
     params_path: &Path,
     vk_path: &Path,
-    derived_cache: Option<(&Path, &Offsets)>,
+    derived_cache: Option<(&Path, &Recipe)>,
     report: Report,
 ) -> Result<()> {
     generate_with(&Trapdoor::random(OsRng), backend, circuit, params_path, vk_path, derived_cache, report)
@@ -54,7 +56,7 @@ pub fn generate_with(
     circuit: &Compiled,
     params_path: &Path,
     vk_path: &Path,
-    derived_cache: Option<(&Path, &Offsets)>,
+    derived_cache: Option<(&Path, &Recipe)>,
     report: Report,
 ) -> Result<()> {
     if let Some(path) = [params_path, vk_path].into_iter().find(|path| path.symlink_metadata().is_ok()) {
@@ -76,7 +78,9 @@ pub fn generate_with(
         params.write_at(&(length as u32).to_be_bytes(), *start as u64 - 4)?;
     }
 
-    let derived_points = derived_cache.map_or(0, |_| shape.domain() + shape.variables());
+    let in_derived = |recipe: &Recipe| [recipe.in_l(circuit), recipe.in_a(circuit)].map(|bits| count_bits(&bits));
+    let derived_points =
+        derived_cache.map_or(0, |(_, recipe)| shape.domain() + in_derived(recipe).iter().sum::<usize>());
     let total = (lengths.iter().sum::<usize>() + derived_points) as u64;
     let (pool, done) = (cpu::Pool::start("rp-setup", 0)?, AtomicU64::new(0));
     let setup = Setup { trapdoor, backend, circuit, pool, params: &params, starts, lengths, report, done, total };
@@ -85,10 +89,10 @@ pub fn generate_with(
     let (key, l) = setup.standard(&lagrange)?;
     params.write_at(&key, 0)?;
     vk.write_at(&key, 0)?;
-    let derived = derived_cache.map(|(cache, offsets)| {
-        let binding = Binding::with_offsets(blake2b_simd::blake2b(&key).as_array(), circuit, offsets);
-        let writer = DerivedWriter::create(cache, binding, offsets)?;
-        setup.derived(&writer, offsets, lagrange, l).map(|()| writer)
+    let derived = derived_cache.map(|(cache, recipe)| {
+        let binding = Binding::with_recipe(blake2b_simd::blake2b(&key).as_array(), circuit, recipe);
+        let writer = DerivedWriter::create(cache, binding, recipe)?;
+        setup.derived(&writer, recipe, lagrange, l).map(|()| writer)
     });
     let derived = derived.map_or(Ok(None), if_writable)?;
 
@@ -190,7 +194,7 @@ impl Setup<'_> {
     fn derived(
         &self,
         writer: &DerivedWriter,
-        offsets: &Offsets,
+        recipe: &Recipe,
         mut rows: Vec<Scalar>,
         mut l: Vec<Scalar>,
     ) -> Result<()> {
@@ -201,7 +205,7 @@ impl Setup<'_> {
                 writer.write(list, first, bytes)
             })
         };
-        let (size, tau) = (rows.len(), self.trapdoor.tau);
+        let (size, tau, offsets) = (rows.len(), self.trapdoor.tau, &recipe.offsets);
         let scale = self.trapdoor.vanishing(size) * inverse(self.trapdoor.delta) * size_inverse(size);
 
         // G = iNTT(H'). All n powers of tau would give the Lagrange values, so the last one's share is taken out.
@@ -225,8 +229,26 @@ impl Setup<'_> {
         rows[size - 1] = Scalar::ZERO;
         self.backend.ntt(&mut rows, true)?;
         self.pool.install(|| add_transposed(self.circuit, C, &rows, &mut l));
+        if !recipe.folds() {
+            return write(List::L, &l);
+        }
         drop(rows);
-        write(List::L, &l)
+
+        let linear = Linear::of(self.circuit);
+        write(List::L, &self.folded(&linear, l, &recipe.in_l(self.circuit)))?;
+        let mut a = self.pool.install(|| zeros(self.circuit.shape.variables()));
+        self.pool.install(|| add_transposed(self.circuit, A, &self.trapdoor.lagrange(size), &mut a));
+        write(List::A, &self.folded(&linear, a, &recipe.in_a(self.circuit)))
+    }
+
+    /// Moves each linear variable's scalar to the terms of its sum, and gives those of the `kept` variables.
+    fn folded(&self, linear: &Linear, mut scalars: Vec<Scalar>, kept: &[u64]) -> Vec<Scalar> {
+        self.pool.install(|| {
+            let mut rows = zeros(self.circuit.shape.rows);
+            linear.rows().for_each(|(row, variable)| rows[row] = scalars[variable]);
+            add_transposed(self.circuit, A, &rows, &mut scalars);
+        });
+        set_bits(kept).map(|variable| scalars[variable]).collect()
     }
 
     /// Writes lists that have a point for each variable of a matrix.
@@ -235,9 +257,7 @@ impl Setup<'_> {
         let chunk_starts: Vec<_> = set_bits(&density).step_by(CHUNK).collect();
         queries.iter().try_for_each(|&query| {
             self.list(query, |first, scalars| {
-                let start = chunk_starts[first / CHUNK];
-                let variables = set_bits(&density[start / 64..]).map(|bit| start / 64 * 64 + bit);
-                let variables = variables.skip_while(|&variable| variable < start);
+                let variables = set_bits_from(&density, chunk_starts[first / CHUNK]);
                 scalars.iter_mut().zip(variables).for_each(|(scalar, variable)| *scalar = values[variable]);
             })
         })

@@ -24,7 +24,7 @@ fn paths(folder: &Path) -> [PathBuf; 2] {
 
 fn set_up(circuit: &Compiled, folder: &Path) -> Result<ParamFile> {
     let [params, vk] = paths(folder);
-    generate(&*cpu::open(2)?, circuit, &params, &vk, Some((folder, &Offsets::boolean(circuit))), &silent)?;
+    generate(&*cpu::open(2)?, circuit, &params, &vk, Some((folder, &Recipe::first(circuit))), &silent)?;
     ParamFile::open(&params)
 }
 
@@ -83,12 +83,9 @@ fn any_range_of_a_derived_key_is_read_and_checked() {
     let folder = tempfile::tempdir().unwrap();
     let parameters = set_up(&Toy::new(Mix::Bits, 1, 7).compiled().unwrap(), folder.path()).unwrap();
     let circuit = Toy::new(Mix::Bits, CHUNK_POINTS + 100, 7).compiled().unwrap();
-    let writer = DerivedWriter::create(
-        folder.path(),
-        Binding::new(&parameters.vk_digest, &circuit),
-        &Offsets::boolean(&circuit),
-    )
-    .unwrap();
+    let writer =
+        DerivedWriter::create(folder.path(), Binding::new(&parameters.vk_digest, &circuit), &Recipe::first(&circuit))
+            .unwrap();
     let content: Vec<_> = (0..circuit.shape.domain() * G1_BYTES).map(|at| (at % 251) as u8).collect();
     writer.write(List::L, 0, &content[..circuit.shape.variables() * G1_BYTES]).unwrap();
     writer.write(List::G, CHUNK_POINTS, &content[CHUNK_POINTS * G1_BYTES..]).unwrap();
@@ -117,7 +114,7 @@ fn a_full_disk_leaves_no_file_and_a_full_or_unwritable_cache_costs_only_the_deri
     let [folder, cache, no_folder] = ["parameters", "cache", "file"].map(|name| root.path().join(name));
     let [params, vk] = paths(&folder);
     let run =
-        |cache: &Path| generate(&*backend, &circuit, &params, &vk, Some((cache, &Offsets::boolean(&circuit))), &silent);
+        |cache: &Path| generate(&*backend, &circuit, &params, &vk, Some((cache, &Recipe::first(&circuit))), &silent);
     let take = |folder: &Path| {
         let bytes = names_in(folder).iter().map(|name| std::fs::read(folder.join(name)).unwrap().len()).sum::<usize>();
         std::fs::remove_dir_all(folder).map(|()| bytes).unwrap()

@@ -5,12 +5,12 @@ use ff::Field;
 use group::Group;
 
 use crate::backend::cpu::point::Point;
-use crate::diagnostics::toy::{Mix, Toy, any_offsets, make_toy_parameters};
+use crate::diagnostics::toy::{Mix, Toy, any_recipe, make_toy_parameters};
 use crate::groth16::derived::{DerivedFile, DerivedWriter, List};
 use crate::groth16::params::{G1_BYTES, ParamFile};
+use crate::groth16::recipe::Recipe;
 use crate::keys::derive::derive;
 use crate::keys::import::import;
-use crate::r1cs::offsets::Offsets;
 use crate::sys::progress::silent;
 
 type Forge<'a> = &'a dyn Fn(&mut [u8]);
@@ -21,16 +21,16 @@ fn plus(bytes: &mut [u8], other: G1Projective) {
 
 #[test]
 fn a_sound_key_is_imported_and_no_forged_one() {
-    let (folder, toy) = (tempfile::tempdir().unwrap(), Toy::new(Mix::Mixed, 60, 1).repeated(2));
+    let (folder, toy) = (tempfile::tempdir().unwrap(), Toy::new(Mix::Sums, 60, 1).repeated(2));
     let [file, _] = make_toy_parameters(toy, &folder.path().join("toy")).unwrap();
     let (parameters, circuit) = (ParamFile::open(&file).unwrap(), toy.compiled().unwrap());
-    let (backend, own) = (crate::backend::cpu::open(2).unwrap(), any_offsets(&circuit));
+    let (backend, own) = (crate::backend::cpu::open(2).unwrap(), any_recipe(&circuit));
     let place = |name: &str| folder.path().join(name);
     let take =
         |key: &std::path::Path, to: &str| import(&*backend, &parameters, (&circuit, &own), (key, &place(to)), &silent);
 
-    for offsets in [&Offsets::boolean(&circuit), &own] {
-        let sound = derive(&*backend, &parameters, (&circuit, offsets), &place("theirs"), &silent).unwrap();
+    for recipe in [&Recipe::first(&circuit), &own] {
+        let sound = derive(&*backend, &parameters, (&circuit, recipe), &place("theirs"), &silent).unwrap();
         let taken = take(&sound, "ours").unwrap();
         assert_eq!(
             (taken.file_name(), std::fs::read(&taken).unwrap()),
@@ -46,11 +46,11 @@ fn a_sound_key_is_imported_and_no_forged_one() {
             (&|bytes| of_order_three().to_native(&mut bytes[..G1_BYTES]), "not a point"),
             (&|bytes| bytes[0] ^= 1, "not a point"),
         ];
-        for (forged_list, (forge, words)) in
-            [List::G, List::L].into_iter().flat_map(|list| forgeries.map(|it| (list, it)))
-        {
-            let writer = DerivedWriter::create(&place("forger"), key.binding(), offsets).unwrap();
-            for list in [List::G, List::L] {
+        let lists = || List::ALL.into_iter().filter(|&list| key.count(list) > 0);
+        assert_eq!(lists().count(), if recipe.folds() { 3 } else { 2 });
+        for (forged_list, (forge, words)) in lists().flat_map(|list| forgeries.map(|it| (list, it))) {
+            let writer = DerivedWriter::create(&place("forger"), key.binding(), recipe).unwrap();
+            for list in lists() {
                 let mut bytes = vec![0; key.count(list) * G1_BYTES];
                 key.read(list, 0, &mut bytes).unwrap();
                 (list == forged_list).then(|| forge(&mut bytes));

@@ -15,9 +15,9 @@ use crate::error::Result;
 use crate::groth16::cache::Entry;
 use crate::groth16::custom;
 use crate::groth16::params::ParamFile;
+use crate::groth16::recipe::Recipe;
 use crate::keys::derive::derive;
 use crate::keys::setup;
-use crate::r1cs::offsets::Offsets;
 use crate::sys::progress::silent;
 
 const BEGUN: &str = "the work has begun";
@@ -32,7 +32,7 @@ fn fill(backend: &dyn Device, root: &Path, cache: &Path) -> Result<PathBuf> {
     let source = custom::source(toy(), parameters.path().to_owned());
     let entry = Entry::of_key(cache, &parameters.vk_digest);
     let circuit = entry.read().map_or_else(|| source.compile(&silent).inspect(|circuit| entry.keep(circuit)), Ok)?;
-    derive(backend, &parameters, (&circuit, &Offsets::boolean(&circuit)), cache, &silent)
+    derive(backend, &parameters, (&circuit, &Recipe::first(&circuit)), cache, &silent)
 }
 
 /// Goes from one empty cache to the next until it is killed, or nobody has for a minute.

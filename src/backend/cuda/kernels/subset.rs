@@ -21,14 +21,6 @@ impl Subset {
         Self { ranks: ranks(bits.iter().copied()).collect(), bits }
     }
 
-    /// The variables from `first` to the last.
-    pub fn between(first: usize, end: usize) -> Self {
-        let below = |limit: usize, word: usize| {
-            u64::MAX.checked_shr((64 * word + 64).saturating_sub(limit) as u32).unwrap_or(0)
-        };
-        Self::new((0..end.div_ceil(64)).map(|word| below(end, word) & !below(first, word)).collect())
-    }
-
     /// The number of members below a variable, which may be one past the last.
     pub fn rank(&self, variable: usize) -> usize {
         let word = (variable / 64).min(self.bits.len() - 1);

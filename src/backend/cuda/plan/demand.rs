@@ -12,7 +12,7 @@ use crate::config::Like;
 /// For the small buffers that come and go while a key is loaded.
 const SCRAPS: usize = 4096;
 
-/// The points of each list: enough for a derived key too, since it may turn out unusable.
+/// The points of each list: enough with a derived key and without, since one may turn out unusable.
 pub fn points(sizes: &KeySizes) -> Counts {
     let circuit = sizes.circuit;
     Counts([circuit.shape.domain(), circuit.in_b, circuit.shape.variables(), circuit.in_a])

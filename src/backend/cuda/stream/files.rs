@@ -8,7 +8,7 @@ use crate::groth16::params::{ParamFile, Query};
 
 pub struct Files {
     pub parameters: ParamFile,
-    /// It stands in for H and L.
+    /// It stands in for H and L, and for A if it has folded that.
     pub derived: Option<DerivedFile>,
 }
 
@@ -18,7 +18,8 @@ fn query(list: List) -> Query {
 
 impl Files {
     fn in_derived(&self, list: List) -> Option<(&DerivedFile, derived::List)> {
-        self.derived.as_ref().zip([Some(derived::List::G), None, Some(derived::List::L), None][list as usize])
+        let list = [Some(derived::List::G), None, Some(derived::List::L), Some(derived::List::A)][list as usize];
+        self.derived.as_ref().zip(list).filter(|&(file, list)| file.count(list) > 0)
     }
 
     /// Whether a list is as the kernels hold it, and has checksums. The card must decode and test any other.

@@ -50,7 +50,7 @@ pub struct Supply {
 }
 
 impl Supply {
-    /// Loads what is `resident` of the `planned` points. The files may have a few less than planned.
+    /// Loads what is `resident` of the `planned` points. The files may have fewer than planned.
     pub fn load(
         stream: &Stream,
         loader: &Loader,
