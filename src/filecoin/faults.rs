@@ -29,12 +29,22 @@ impl Faults {
         self.bad.contains_key(&sector)
     }
 
-    /// Notes a proof that opens other leaves than the challenged ones. It only counts if no sector is bad.
-    pub fn misled(&mut self, position: usize) {
+    /// Notes that some proofs open other leaves than the challenged ones. That only counts if no sector is bad.
+    pub fn misled(&mut self, answers: &[Option<bool>]) {
         self.request.get_or_insert_with(|| {
+            let strays: Vec<_> = (0..answers.len()).filter(|&position| answers[position] == Some(false)).collect();
+            // The first sector has the same challenges in both versions of WindowPoSt, so it vouches for no field.
+            if answers.iter().skip(1).any(|&answers| answers == Some(true)) {
+                return format!(
+                    "the vanilla proofs at positions {strays:?} answer other challenges than this request's, unlike the \
+                     rest; generate those again"
+                );
+            }
             format!(
-                "the vanilla proof at position {position} holds, but answers other challenges than this request's; check \
-                 that randomness, registered_proof and partition_index are those that the proofs were made for"
+                "the vanilla proof at position {} holds, but answers other challenges than this request's; check that \
+                 randomness, registered_proof and partition_index are those that the proofs were made for, or generate \
+                 them again",
+                strays[0]
             )
         });
     }
@@ -57,9 +67,15 @@ impl Faults {
         Err(Error::BadSectors { sectors, reason, remedy: self.remedy() })
     }
 
+    /// The bad sectors if there are any, and otherwise a fault of the request.
+    pub fn or(self, error: Error) -> Error {
+        self.verdict().err().filter(|found| matches!(found, Error::BadSectors { .. })).unwrap_or(error)
+    }
+
     /// The error of a request that also has proofs which name no sector, at these positions.
     pub fn with_nameless(self, positions: &[usize]) -> Error {
-        let nameless = format!("the vanilla proofs at positions {positions:?} are empty or zeroed, and name no sector");
+        let nameless =
+            format!("the vanilla proofs at positions {positions:?} have lost their first bytes, and name no sector");
         let remedy = self.remedy();
         match self.verdict() {
             Err(Error::BadSectors { sectors, reason, remedy }) => {

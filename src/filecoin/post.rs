@@ -128,8 +128,25 @@ pub struct PoSt {
     /// The partitions of the whole proof that come before these sectors.
     pub first_partition: usize,
     pub sectors: Vec<Sector>,
+    found: Arc<Found>,
+}
+
+/// What the first thread to need it works out for all.
+#[derive(Default)]
+struct Found {
     /// The last sector's slot, which pads the last partition.
-    last_slot: Arc<OnceLock<Result<OwnedWitness>>>,
+    last_slot: OnceLock<Result<OwnedWitness>>,
+    /// For each proof that can be decoded, whether it opens the challenged leaves.
+    answers: OnceLock<Vec<Option<bool>>>,
+}
+
+/// Whether a proof's first bytes are lost, so that the number there may be that of a healthy sector. A proof begins with
+/// its sector's number, comm_r, and a count of one.
+fn is_nameless(proof: &[u8]) -> bool {
+    match wire::from_bincode::<(u64, Node, u64)>(proof) {
+        Ok((_, comm_r, count)) => comm_r == [0; 32] || count > 1,
+        Err(_) => proof.len() < size_of::<u64>() || proof.iter().all(|&byte| byte == 0),
+    }
 }
 
 impl PoSt {
@@ -152,7 +169,6 @@ impl PoSt {
                 "the PoSt has {count} vanilla proofs; send at most {most} in this request"
             )));
         }
-        let is_nameless = |proof: &[u8]| proof.len() < size_of::<u64>() || proof.iter().all(|&byte| byte == 0);
         let nameless: Vec<_> = (0..count).filter(|&index| is_nameless(&proofs[index])).collect();
         // One that is cut inside its commitment fails its check, with the other bad sectors.
         let sector = |encoded: Vec<u8>| {
@@ -161,22 +177,25 @@ impl PoSt {
         };
         let sectors: Vec<_> =
             proofs.into_iter().filter(|proof| !is_nameless(proof)).map(sector).collect::<Result<_>>()?;
-        if let Some([before, after]) = sectors.array_windows().find(|[before, after]| before.number >= after.number) {
-            return Err(Error::Input(format!(
+        let disorder = sectors.array_windows().find(|[before, after]| before.number >= after.number).map(|[before, after]| {
+            Error::Input(format!(
                 "sector {} follows sector {}, and no verifier would accept that; send each sector once, in ascending order",
                 after.number, before.number
-            )));
-        }
+            ))
+        });
         let first_partition = partition.unwrap_or(0) as usize;
-        let post = Self { scheme, randomness, prover, first_partition, sectors, last_slot: Arc::default() };
-        if nameless.is_empty() {
+        let post = Self { scheme, randomness, prover, first_partition, sectors, found: Arc::default() };
+        if nameless.is_empty() && disorder.is_none() {
             return Ok(post);
         }
         // It cannot be proved, so its other sectors are checked now, and one error lists them all.
         let mut faults = Faults::new(post.scheme.kind);
         post.write_slots_noting(&mut Discard, 0..post.filled(), &mut faults)?;
         post.acquit(&mut faults);
-        Err(faults.with_nameless(&nameless))
+        match disorder.filter(|_| nameless.is_empty()) {
+            Some(disorder) => Err(faults.or(disorder)),
+            None => Err(faults.with_nameless(&nameless)),
+        }
     }
 
     /// A slot's sector, and its place among that sector's slots. Slots count across this request's partitions.
@@ -213,6 +232,11 @@ impl PoSt {
         Ok((Opened { number: proof.number, comm_r: comm_r?, comm_c: comm_c?, comm_r_last, paths }, is_challenged))
     }
 
+    fn answers(&self) -> &[Option<bool>] {
+        let answers = |sector| self.open(sector).ok().map(|(_, is_challenged)| is_challenged);
+        self.found.answers.get_or_init(|| (0..self.sectors.len()).map(answers).collect())
+    }
+
     /// Decodes some slots, and leaves out those whose sectors it adds to `faults`.
     fn decode(&self, slots: Range<usize>, faults: &mut Faults) -> Vec<Slot> {
         let (mut decoded, paths) = (Vec::<Slot>::new(), self.scheme.params.challenge_count);
@@ -223,7 +247,7 @@ impl PoSt {
                 Some(last) if last.sector.number == number => Ok(last.sector.clone()),
                 _ => self.open(index).map(|(opened, is_challenged)| {
                     if !is_challenged {
-                        faults.misled(index);
+                        faults.misled(self.answers());
                     }
                     Arc::new(opened)
                 }),
@@ -255,15 +279,14 @@ impl PoSt {
     fn acquit(&self, faults: &mut Faults) {
         let Self { scheme: Scheme { kind, size, .. }, randomness, prover, .. } = *self;
         faults.acquit(|number| {
-            let sector = &self.sectors[self.sectors.binary_search_by_key(&number, |sector| sector.number).ok()?];
+            let sector = self.sectors.iter().find(|sector| sector.number == number)?;
             let others =
                 SectorSize::ALL.iter().flat_map(|size| [size.winning_type(), size.window_type()].map(Scheme::new));
             others
                 .filter(|other| (other.kind, other.size) != (kind, size))
                 .find(|other| {
                     let (scheme, sectors, mut faults) = (other.clone(), vec![sector.clone()], Faults::new(other.kind));
-                    let alone =
-                        Self { scheme, randomness, prover, first_partition: 0, sectors, last_slot: Arc::default() };
+                    let alone = Self { scheme, randomness, prover, first_partition: 0, sectors, found: Arc::default() };
                     alone.write_slots_noting(&mut Discard, 0..alone.filled(), &mut faults).is_ok()
                         && !faults.is_bad(number)
                 })
@@ -335,7 +358,7 @@ impl Vanilla for PoSt {
         self.write_slots(writer, start..written.clamp(start, end))?;
         for _ in written.max(start)..end {
             let write = |_, writer: &mut WitnessWriter| self.write_slots(writer, written - 1..written);
-            let last_slot = self.last_slot.get_or_init(|| OwnedWitness::build(&[self.scheme.slot()], write));
+            let last_slot = self.found.last_slot.get_or_init(|| OwnedWitness::build(&[self.scheme.slot()], write));
             writer.pad(last_slot.as_ref().map_err(Error::clone)?.view(), first + slots - written);
         }
         Ok(())

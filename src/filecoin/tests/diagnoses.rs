@@ -25,7 +25,7 @@ proptest! {
 
     #[test]
     fn the_damaged_sectors_are_named_whatever_else_is_wrong_and_no_other(
-        damage in prop::collection::btree_map(0..20usize, (any::<prop::sample::Index>(), 0..8u8, 0..4u8), 0..4),
+        damage in prop::collection::btree_map(0..20usize, (any::<prop::sample::Index>(), 0..8u8, 0..6u8), 0..4),
         change in prop::option::of((0..CHANGES.len(), any::<u8>())),
     ) {
         static GOOD: std::sync::LazyLock<SubmitRequest> = std::sync::LazyLock::new(|| window(MiB8, 20));
@@ -37,10 +37,12 @@ proptest! {
             let (number, at) = (u64::from_le_bytes(*proof.first_chunk().unwrap()), 48 + at.index(proof.len() - 48));
             match how {
                 0 => proof.fill(0),
-                1 => proof.truncate(at),
+                1 => proof[..at].fill(0),
+                2 => proof[..at].fill(0x5a + bit),
+                3 => proof.truncate(at),
                 _ => proof[at] ^= 1 << bit,
             }
-            if how == 0 { zeroed.push(position) } else { named.push(number) }
+            if how < 3 { zeroed.push(position) } else { named.push(number) }
         }
         change.inspect(|&(index, noise)| CHANGES[index].0(&mut request, noise));
         let error = error_of(request);
@@ -57,6 +59,25 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_bad_sector_is_named_before_the_order() {
+    let mut request = window(KiB2, 3);
+    request.vanilla_proofs.swap(0, 1);
+    assert!(error_of(request.clone()).unwrap().to_string().contains("in ascending order"));
+    request.vanilla_proofs[2][200] ^= 1;
+    let bad = u64::from_le_bytes(*request.vanilla_proofs[2].first_chunk().unwrap());
+    assert!(matches!(error_of(request), Some(Error::BadSectors { sectors, .. }) if sectors == [bad]));
+}
+
+#[test]
+fn stray_proofs_among_good_ones_are_all_named_and_no_field_is_blamed() {
+    let mut request = window(MiB8, 20);
+    // Two other sectors' numbers, in the same order.
+    (request.vanilla_proofs[18][5], request.vanilla_proofs[19][5]) = (1, 1);
+    let text = error_of(request).unwrap().to_string();
+    assert!(text.contains("positions [18, 19]") && !text.contains("randomness") && !text.contains("skip"), "{text}");
 }
 
 #[test]

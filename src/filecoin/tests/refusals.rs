@@ -103,7 +103,7 @@ fn a_bad_request_is_refused() {
         (&window, |r| r.vanilla_proofs.clear(), "no sectors"),
         (&window, |r| r.vanilla_proofs.swap(0, 1), "ascending"),
         (&window, |r| r.vanilla_proofs[1] = r.vanilla_proofs[0].clone(), "each sector once"),
-        (&window, |r| r.vanilla_proofs[2].clear(), "positions [2] are empty"),
+        (&window, |r| r.vanilla_proofs[2].clear(), "positions [2] have lost"),
         (&window, |r| r.vanilla_proofs[1..].iter_mut().for_each(|proof| proof.fill(0)), "positions [1, 2]"),
         (&window, |r| r.partition_index = 1, "at most 2"),
         (&window, |r| r.registered_proof = 0, "use 5 to 14"),
