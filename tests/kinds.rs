@@ -193,6 +193,24 @@ fn compat_verifies_no_real_sector_with_test_keys() {
 }
 
 #[test]
+fn compat_aggregates_no_real_sector_without_its_published_keys() {
+    common::config(Kind::Window);
+    let (proof_type, version) = (StackedDrg64GiBV1_1, groth16::aggregate::AggregateVersion::V2);
+    let made = compat::seal::aggregate_seal_commit_proofs_inner::<SectorShape2KiB>(proof_type, &[], &[], &[], version);
+    let checked = compat::seal::verify_aggregate_seal_commit_proofs_inner::<SectorShape2KiB>(
+        proof_type,
+        vec![],
+        &[],
+        &[],
+        vec![],
+        version,
+    );
+    for refusal in [made.unwrap_err(), checked.unwrap_err()] {
+        assert!(matches!(refusal.downcast_ref(), Some(Error::Parameters { .. })), "{refusal}");
+    }
+}
+
+#[test]
 fn filecoins_prover_uses_our_window_parameters() {
     common::config(Kind::Window);
     let fields = Fields::of(Kind::Window);

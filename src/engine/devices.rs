@@ -23,6 +23,8 @@ pub struct Parked {
     pub sums: Sums,
     /// The public inputs in its witness.
     pub written: Vec<Scalar>,
+    /// A fingerprint of that.
+    pub witness: u64,
     /// The card's time on it so far.
     pub kernels: Duration,
     /// Whether an earlier run did not verify.

@@ -37,6 +37,7 @@ use self::sync::threads;
 pub use self::sync::threads::wide;
 use self::workers::{gpu, keeper, synthesis};
 use crate::backend::contract::{Backend, DeviceInfo};
+use crate::backend::fault::Fault;
 use crate::config::{Bandwidth, Config};
 use crate::error::{Error, Result};
 use crate::groth16::job::CircuitSource;
@@ -199,18 +200,25 @@ impl Core {
 
         let kept = priority == Priority::Critical;
         let rank = Rank::new(if kept { priority } else { Priority::Normal }, self.requests.fetch_add(1, Relaxed));
-        let wanted = Wanted::new(source, kept, priority);
+        let wanted = Wanted::new(source.clone(), kept, priority);
         let is_single_span = wanted.cache_name.is_none();
         let id = self.shared.change(|state| state.join(wanted, rank));
-        let _visit = Visit(&self.shared, id, rank);
+        let visit = Visit(&self.shared, id, rank);
         let (mut sized, mut told) = (false, None::<Loading>);
         loop {
-            let (shape, loading) = self.shared.until(|state| {
-                Some(match state.sets[id].stage() {
+            let found = self.shared.until(|state| {
+                let set = &state.sets[id];
+                Some(match set.stage() {
+                    Stage::Failed(Fault::Circuit(_)) if !Arc::ptr_eq(&set.wanted.source, &source) => Ok(None),
                     Stage::Failed(fault) => Err(fault.clone()),
-                    _ => Ok((state.sets[id].shape, state.sets[id].loading())),
+                    _ => Ok(Some((set.shape, set.loading()))),
                 })
             })??;
+            // Another caller's circuit has failed, which says nothing of this one.
+            let Some((shape, loading)) = found else {
+                drop(visit);
+                return self.preload(source, priority, layout, report);
+            };
             let Some(loading) = loading else { return Ok(told.is_none()) };
             if let Some(layout) = shape.filter(|_| !sized).map(&layout) {
                 self.shared.change(|state| {

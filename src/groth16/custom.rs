@@ -1,7 +1,7 @@
 //! Jobs made of the caller's own circuits.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bellperson::Circuit;
 use blstrs::Scalar;
@@ -20,16 +20,19 @@ pub fn statement<C>(circuits: Vec<C>, parameters: PathBuf) -> Result<Arc<dyn Sta
 where
     C: Circuit<Scalar> + Clone + Send + 'static,
 {
+    let circuits: Vec<_> = circuits.into_iter().map(maker).collect();
     let Some(first) = circuits.first() else {
         return Err(Error::Input("the request has no circuits; give at least one".to_owned()));
     };
-    let source = source(first.clone(), parameters);
-    Ok(Arc::new(Custom { source, circuit_bytes: size_of::<C>(), circuits: circuits.into_iter().map(maker).collect() }))
+    // The key cache keeps a source long after its job, and must not keep the witness with it.
+    let source = Arc::new(Source { circuit: Arc::downgrade(first), _owned: None, parameters });
+    Ok(Arc::new(Custom { source, circuit_bytes: size_of::<C>(), circuits }))
 }
 
 /// A circuit, whose values are not needed, and its parameter file.
 pub fn source(circuit: impl Circuit<Scalar> + Clone + Send + 'static, parameters: PathBuf) -> Arc<dyn CircuitSource> {
-    Arc::new(Source { circuit: maker(circuit), parameters })
+    let circuit = maker(circuit);
+    Arc::new(Source { circuit: Arc::downgrade(&circuit), _owned: Some(circuit), parameters })
 }
 
 /// A whole witness, of which any variable may be a value.
@@ -47,15 +50,17 @@ fn blamed<T>(circuit: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Gives a fresh copy of a circuit, since synthesis consumes it.
-type Maker = Box<dyn Fn() -> Synthesis<'static> + Send + Sync>;
+type Maker = dyn Fn() -> Synthesis<'static> + Send + Sync;
 
-fn maker(circuit: impl Circuit<Scalar> + Clone + Send + 'static) -> Maker {
+fn maker(circuit: impl Circuit<Scalar> + Clone + Send + 'static) -> Arc<Maker> {
     let circuit = Mutex::new(circuit);
-    Box::new(move || erase(circuit.lock().clone()))
+    Arc::new(move || erase(circuit.lock().clone()))
 }
 
 struct Source {
-    circuit: Maker,
+    circuit: Weak<Maker>,
+    /// Unless a job has it.
+    _owned: Option<Arc<Maker>>,
     parameters: PathBuf,
 }
 
@@ -69,13 +74,14 @@ impl CircuitSource for Source {
     }
 
     fn compile(&self, report: Report) -> Result<Compiled> {
-        blamed("the circuit", || compile((self.circuit)(), report))
+        let circuit = self.circuit.upgrade().ok_or(Error::Cancelled)?;
+        blamed("the circuit", || compile(circuit(), report))
     }
 }
 
 struct Custom {
     source: Arc<dyn CircuitSource>,
-    circuits: Vec<Maker>,
+    circuits: Vec<Arc<Maker>>,
     /// What a circuit holds behind pointers cannot be seen from here.
     circuit_bytes: usize,
 }

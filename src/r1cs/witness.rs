@@ -12,6 +12,7 @@
 //! The constant one is a bit, every other input has a value, and a masked variable's bit is 0.
 //! The words are atomics so that several threads can fill one slot, each its own [`Span`].
 
+use std::hash::Hasher;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,6 +20,7 @@ use blst::blst_fr;
 use blstrs::Scalar;
 use ff::Field;
 
+use super::piece::WordHasher;
 use crate::error::{Error, Result};
 
 const HEADER_WORDS: usize = 4;
@@ -355,6 +357,13 @@ impl<'a> Witness<'a> {
             let index = index.checked_sub(stored.len()).map_or(index, |past| stored.len() - period + past % period);
             blst_fr { l: stored[index].each_ref().map(|word| word.load(Relaxed)) }.into()
         })
+    }
+
+    /// A number that changes with any variable, unless that is contrived.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = WordHasher::default();
+        self.planes().iter().chain(self.value_words()).for_each(|word| hasher.write_u64(word.load(Relaxed)));
+        hasher.finish()
     }
 
     /// Every variable as a field element, from the constant one on.

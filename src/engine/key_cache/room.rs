@@ -14,6 +14,8 @@ pub struct Round {
     pub has_news: bool,
     /// The sets that can never fit, and why.
     pub refused: Vec<(SetId, Error)>,
+    /// A warm set that is to give up its memory on the host, since it and another wait for each other's.
+    pub cooled: Option<SetId>,
 }
 
 impl KeyCache {
@@ -26,11 +28,14 @@ impl KeyCache {
         self.capacity.devices[device] = room;
     }
 
-    /// Bounds the host's memory for sets by what the loaded ones hold, and the `spare` bytes that the system has now.
+    /// Bounds the host's memory for sets by what they hold, and the `spare` bytes that the system has now. A load in
+    /// progress has taken an unknown part of its room, so the earlier bound stays if that is possible.
     pub fn set_spare_memory(&mut self, spare: u64) {
         let is_filled = |set: &&Set| set.warm.is_some() || matches!(set.stage, Stage::Loaded(_) | Stage::Leaving);
-        let held: u64 = self.sets.values().filter(is_filled).map(|set| set.holds.host).sum();
-        self.capacity.host = self.plan.set_bytes().min(held.saturating_add(spare));
+        let filled: u64 = self.sets.values().filter(is_filled).map(|set| set.holds.host).sum();
+        let given: u64 = self.sets.values().map(|set| set.holds.host).sum();
+        let [least, most] = [filled, given].map(|held| self.plan.set_bytes().min(held.saturating_add(spare)));
+        self.capacity.host = self.capacity.host.clamp(least, most);
     }
 
     /// Whether `room` is too little for what a device's sets have been given. If so, they get no more from now on.
@@ -90,6 +95,11 @@ impl KeyCache {
             let applicant = Applicant { needs: &need.room, rank, kept: self[id].wanted.kept };
             let verdict = |needs| decide(&Applicant { needs, ..applicant }, &self.residents(id), &self.capacity);
             match verdict(&need.room) {
+                Verdict::Wait if is_behind && self[id].warm.is_some() && !self.is_any_at_work() => {
+                    self[id].stage = Stage::Compiling;
+                    (round.cooled, round.has_news) = (Some(id), true);
+                    break;
+                }
                 Verdict::Wait => {
                     is_behind = true;
                     continue;
@@ -109,6 +119,12 @@ impl KeyCache {
             round.has_news = true;
         }
         (Vec::new(), false)
+    }
+
+    /// Whether any set that can be evicted has its room and a use for it, and so will make way in time.
+    fn is_any_at_work(&self) -> bool {
+        let has_room = |set: &Set| matches!(set.stage, Stage::Loading | Stage::Loaded(_));
+        self.sets.values().any(|set| has_room(set) && !set.wanted.kept && !set.users.is_empty())
     }
 
     /// The refusal of a set, with a cap that also covers the queue and the sets that are never evicted.
@@ -145,4 +161,67 @@ fn resident(id: SetId, set: &Set) -> Option<Resident<'_>> {
         _ => return None,
     };
     Some(Resident { id, holds: &set.holds, usage })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::backend::contract::Share;
+    use crate::config::Config;
+    use crate::diagnostics::toy::{Mix, Toy};
+    use crate::engine::key_cache::keys::{Wanted, Warm};
+    use crate::engine::key_cache::set::Need;
+    use crate::engine::policy::order::Rank;
+    use crate::engine::policy::plan::ThreadPlan;
+    use crate::engine::policy::priority::Priority;
+    use crate::groth16::custom;
+    use crate::numa::topology::Topology;
+
+    const GIB: u64 = 1 << 30;
+
+    fn toy() -> Toy {
+        Toy::new(Mix::Bits, 1, 1)
+    }
+
+    /// With room for 100 GiB, and two sets that each have a job.
+    fn cache() -> (KeyCache, [SetId; 2]) {
+        let plan = ThreadPlan::new(Topology::of_process(false), &[], &Config::default(), 1000 * GIB).unwrap();
+        let mut cache = KeyCache::new(Arc::new(plan), &[]);
+        cache.set_spare_memory(100 * GIB);
+        let wanted =
+            |number: u64| Wanted::new(custom::source(toy(), number.to_string().into()), false, Priority::Normal);
+        let sets = [0, 1].map(|number| cache.join(wanted(number), Rank::new(Priority::Normal, number)));
+        (cache, sets)
+    }
+
+    fn host(gib: u64) -> Room {
+        Room { host: gib * GIB, devices: Vec::new() }
+    }
+
+    #[test]
+    fn what_a_load_has_taken_so_far_does_not_count_twice() {
+        let (mut cache, [loading, _]) = cache();
+        (cache[loading].stage, cache[loading].holds) = (Stage::Loading, host(55));
+        for (spare, capacity) in [(50, 100), (20, 75), (90, 90)] {
+            cache.set_spare_memory(spare * GIB);
+            assert_eq!(cache.capacity.host, capacity * GIB, "with {spare} GiB to spare");
+        }
+    }
+
+    #[test]
+    fn of_two_warm_sets_that_wait_for_each_other_the_later_makes_way() {
+        let (mut cache, sets @ [first, second]) = cache();
+        let warm =
+            Warm { circuit: Arc::new(toy().compiled().unwrap()), share: Share::default(), _points: Arc::default() };
+        for id in sets {
+            let need = Need { room: host(60), devices: Vec::new(), limit: host(100) };
+            (cache[id].stage, cache[id].holds, cache[id].warm) = (Stage::Waiting(need), host(45), Some(warm.clone()));
+        }
+        assert_eq!(cache.make_room().unwrap().cooled, Some(second));
+        cache[second].warm = None;
+        cache.make_room();
+        assert!(matches!(cache[first].stage, Stage::Loading));
+    }
 }

@@ -4,7 +4,7 @@
 //! that breaks a constraint, the input is at fault. Otherwise the unblinded sums tell, since they depend on
 //! nothing but the witness and the parameters. Sums that differ from run to run come from a card. The same
 //! wrong sums come from the points, whose sources are then tried in turn: the copy that was loaded, the
-//! derived key, and the parameter file.
+//! derived key, and the parameter file. A caller's circuit may draw a new witness each time, and then the sums tell nothing.
 
 /// A partition is given up after this many failed runs.
 const MAX_RUNS: usize = 4;
@@ -22,11 +22,13 @@ pub struct History<S> {
     suspect: Option<(usize, S)>,
     /// What the next result will tell about.
     on_trial: Option<Reload>,
+    /// A fingerprint of the last run's witness, and whether any two have differed.
+    witness: Option<(u64, bool)>,
 }
 
 impl<S> Default for History<S> {
     fn default() -> Self {
-        Self { runs: 0, last_device: None, suspect: None, on_trial: None }
+        Self { runs: 0, last_device: None, suspect: None, on_trial: None, witness: None }
     }
 }
 
@@ -65,6 +67,20 @@ impl<S: PartialEq> History<S> {
     /// Whether the partition has had all its runs.
     pub fn exhausted(&self) -> bool {
         self.runs >= MAX_RUNS
+    }
+
+    /// Notes the witness of the run that has ended, before its result.
+    pub fn saw(&mut self, fingerprint: u64) {
+        let is_new = self.witness.is_some_and(|(last, _)| last != fingerprint);
+        if is_new {
+            (self.suspect, self.on_trial) = (None, None);
+        }
+        self.witness = Some((fingerprint, is_new || self.has_varied()));
+    }
+
+    /// Whether its runs have had different witnesses.
+    pub fn has_varied(&self) -> bool {
+        self.witness.is_some_and(|(_, has_varied)| has_varied)
     }
 
     /// Records a run that ended in the device's error.

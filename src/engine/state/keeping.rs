@@ -43,6 +43,7 @@ impl State {
 
         let round = self.sets.make_room()?;
         self.after.ring |= round.has_news;
+        round.cooled.inspect(|&id| self.drop_rings(id));
         for (id, error) in round.refused {
             self.drop_rings(id);
             self.end_load(id, Err(error.into()));
@@ -82,13 +83,13 @@ impl State {
     pub(super) fn fail_if_doomed(&mut self, rank: Rank) {
         let Some(entry) = self.jobs.get(rank).filter(|entry| entry.has_passed_its_checks()) else { return };
         let set = &self.sets[entry.set()];
+        // A job that has asked for its own rows has tried the stand-in's.
+        let may_take_a_stand_in = entry.wanted.stamp == set.wanted.stamp && entry.wanted.rows.is_none();
         match set.stage() {
             Stage::Failed(Fault::Circuit(_)) if !Arc::ptr_eq(&set.wanted.source, &entry.wanted.source) => {
                 self.rehome(rank)
             }
-            Stage::Failed(_) if self.sets.has_stand_in(entry.set()) && entry.wanted.stamp == set.wanted.stamp => {
-                self.rehome(rank)
-            }
+            Stage::Failed(_) if self.sets.has_stand_in(entry.set()) && may_take_a_stand_in => self.rehome(rank),
             Stage::Failed(fault) => _ = self.end(rank, Err(fault.clone().into())),
             _ => {}
         }

@@ -37,6 +37,8 @@ pub struct Run {
     pub rank: Rank,
     pub set: SetId,
     pub partition: usize,
+    /// A fingerprint of its witness.
+    pub witness: u64,
     /// When the sweep that ended it ran.
     pub sweep: Option<(Instant, Instant)>,
 }
@@ -54,7 +56,7 @@ pub enum Finding {
 impl State {
     /// Ends a partition, whose keys the worker must have let go.
     pub fn proved(&mut self, seat: &Seat, run: Run, outcome: Outcome, phases: Vec<Interval>) -> Option<Finding> {
-        let Run { rank, set, partition, sweep } = run;
+        let Run { rank, set, partition, witness, sweep } = run;
         self.devices.release(seat);
         let Some(entry) = self.jobs.get_mut(rank).filter(|entry| entry.set() == set) else {
             // The job has ended, or has moved to another set.
@@ -64,6 +66,7 @@ impl State {
         };
         entry.book_phases(phases, sweep.map(|(start, end)| start..end));
         let mut history = entry.history(partition);
+        history.saw(witness);
         match outcome {
             Outcome::Proved(proof) => {
                 self.jobs.proved(rank, partition, *proof);
@@ -131,6 +134,15 @@ impl State {
         if blame == Blame::Parameters {
             self.sets[set].retire();
             self.end(rank, Err(bad_parameters(&self.sets[set].wanted.path, partition)));
+            return None;
+        }
+        if history.has_varied() && history.exhausted() {
+            let problem = format!(
+                "no proof of partition {partition} verifies, though its witnesses are sound and differ from run to run; \
+                 check that {} was made for exactly this circuit",
+                self.sets[set].wanted.path.display()
+            );
+            self.end(rank, Err(Error::Input(problem)));
             return None;
         }
         if let Blame::Points(reload) = blame {

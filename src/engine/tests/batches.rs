@@ -75,7 +75,8 @@ fn no_lesser_partition_comes_between_an_urgent_job_and_its_sweep() {
     assert_eq!(rig.cues.count(At::Run, "batched"), 2, "the one that was running, and the urgent one");
     rig.cues.release_all();
     [urgent, slow].iter().for_each(|job| job.proves());
-    assert_eq!(sweeps(&rig), [1, 5]);
+    // Each is recorded after its turn, and so in either order.
+    assert!(matches!(sweeps(&rig)[..], [1, 5] | [5, 1]));
     rig.settles();
 }
 

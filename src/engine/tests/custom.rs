@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::mpsc::channel;
+use std::sync::{Arc, Barrier, Once};
 
 use bellperson::gadgets::num::AllocatedNum;
 use bellperson::groth16::generate_random_parameters;
@@ -10,6 +11,7 @@ use blstrs::{Bls12, Scalar};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
+use super::fake::{PATIENCE, eventually};
 use crate::api::derive::derive_key;
 use crate::api::engine::Engine;
 use crate::api::request::Request;
@@ -99,4 +101,78 @@ fn a_circuit_is_preloaded_evicted_and_given_a_derived_key() {
     let [large, _] = crate::diagnostics::toy::make_toy_parameters(toy, &path.with_file_name("large")).unwrap();
     config.memory = Some(1 << 20);
     assert!(matches!(derive_key(&config, toy, large, &silent), Err(Error::Memory { available: 0x10_0000, .. })));
+}
+
+/// A secret number's multiple, by a constant of the circuit's. The number is drawn anew for each witness. Its `Arc` counts its copies.
+#[derive(Clone)]
+struct Salted(u64, Arc<()>);
+
+impl Circuit<Scalar> for Salted {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let Self(factor, _held) = self;
+        let (salt, factor) = (Scalar::from(rand::random::<u64>()), Scalar::from(factor));
+        let (secret, multiple) =
+            (cs.alloc(|| "salt", || Ok(salt))?, cs.alloc_input(|| "multiple", || Ok(factor * salt))?);
+        cs.enforce(|| "row", |lc| lc + (factor, secret), |lc| lc + CS::one(), |lc| lc + multiple);
+        Ok(())
+    }
+}
+
+fn salted_key(folder: &TempDir) -> PathBuf {
+    let parameters = generate_random_parameters::<Bls12, _, _>(Salted(2, Arc::default()), &mut rand::thread_rng());
+    let path = folder.path().join("salted.params");
+    parameters.unwrap().write(std::fs::File::create(&path).unwrap()).unwrap();
+    path
+}
+
+#[test]
+fn a_salted_circuit_with_another_ones_key_is_no_fault_of_the_device() {
+    let (folder, config, _) = prepare();
+    let (engine, path) = (Engine::start(config).unwrap(), salted_key(&folder));
+    let prove = |factor| engine.prove(Request::circuits(vec![Salted(factor, Arc::default())], &path));
+    let error = prove(3).unwrap_err();
+    assert!(error.is_bad_input() && error.to_string().contains("made for exactly this circuit"), "{error}");
+    prove(2).unwrap();
+    assert_eq!(engine.status().devices[0].faults, 0);
+}
+
+#[test]
+fn a_job_that_wants_its_own_rows_ends_when_only_a_stand_in_can_be_loaded() {
+    let (folder, config, _) = prepare();
+    let (engine, path) = (Engine::start(config).unwrap(), salted_key(&folder));
+    let submit = |factor| engine.submit(Request::circuits(vec![Salted(factor, Arc::default())], &path)).unwrap();
+    submit(2).wait().unwrap();
+    std::fs::write(&path, "cut").unwrap();
+    submit(2).wait().unwrap();
+    assert!(matches!(submit(3).wait_timeout(PATIENCE), Some(Err(Error::Parameters { .. }))));
+}
+
+#[test]
+fn a_loaded_key_keeps_no_jobs_circuit() {
+    let (folder, config, _) = prepare();
+    let (engine, witness) = (Engine::start(config).unwrap(), Arc::new(()));
+    engine.prove(Request::circuits(vec![Salted(2, witness.clone())], salted_key(&folder))).unwrap();
+    eventually("the circuit is dropped", || Arc::strong_count(&witness) == 1);
+    assert!(engine.status().circuits[0].loaded);
+}
+
+#[test]
+fn a_preload_does_not_fail_for_another_callers_circuit() {
+    /// Panics in the middle of its recording, when it is told to.
+    #[derive(Clone)]
+    struct Doomed(Arc<Barrier>);
+    impl Circuit<Scalar> for Doomed {
+        fn synthesize<CS: ConstraintSystem<Scalar>>(self, _: &mut CS) -> Result<(), SynthesisError> {
+            self.0.wait();
+            self.0.wait();
+            panic!("on cue")
+        }
+    }
+    let (_folder, config, path) = prepare();
+    let (engine, cue, once) = (Engine::start(config).unwrap(), Arc::new(Barrier::new(2)), Once::new());
+    let doomed = engine.submit(Request::circuits(vec![Doomed(cue.clone())], &path)).unwrap();
+    cue.wait();
+    let has_joined = |_: &str, _, _| once.call_once(|| _ = cue.wait());
+    assert_eq!(engine.preload_circuit(NINE, &path, &has_joined), Ok(false));
+    assert!(doomed.wait().unwrap_err().to_string().contains("on cue"));
 }

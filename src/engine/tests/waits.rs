@@ -11,10 +11,11 @@ use crate::error::{Error, Result};
 const STALLS: [At; 6] = [At::Check, At::Load, At::Span, At::Stage, At::Run, At::Finish];
 const SOON: Duration = Duration::from_millis(300);
 
-fn stalled(at: At, deadline: Option<Instant>) -> (Rig, Running) {
+fn stalled(at: At, time: Option<Duration>) -> (Rig, Running) {
     let rig = Rig::new(1, &[]);
     rig.cues.always(at, "a", Act::Stall);
-    let job = rig.submit(rig.job("a", "a", 2).with(|job| (job.deadline, job.checks) = (deadline, vec![Ok(())])));
+    let (job, deadline) = (rig.job("a", "a", 2), time.map(|time| Instant::now() + time));
+    let job = rig.submit(job.with(|job| (job.deadline, job.checks) = (deadline, vec![Ok(())])));
     eventually("it stalls", || rig.cues.count(at, "a") > 0 || job.is_finished());
     (rig, job)
 }
@@ -45,7 +46,7 @@ fn a_wait_for_room_ends_with_the_deadline_a_cancellation_or_a_shutdown() {
 #[test]
 fn a_deadline_ends_a_job_wherever_it_is_and_the_next_one_proves() {
     for at in STALLS {
-        let (rig, job) = stalled(at, Some(Instant::now() + SOON));
+        let (rig, job) = stalled(at, Some(SOON));
         assert_eq!(job.error(), Error::Expired, "{at:?}");
         rig.cues.release_all();
         rig.submit(rig.job("next", "a", 1).with(|job| job.deadline = Some(Instant::now() + PATIENCE))).proves();

@@ -52,6 +52,7 @@ struct End {
     work: Arc<Work>,
     set: SetId,
     partition: usize,
+    witness: u64,
     outcome: Outcome,
     phases: Vec<Interval>,
     sweep: Option<(Instant, Instant)>,
@@ -60,10 +61,11 @@ struct End {
 /// If the worker has `kept` its turn, it takes any sweep that is then due under that claim, before another can.
 fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Option<Batch> {
     let (findings, batch): (Vec<_>, _) = shared.change(|state| {
-        let tell = |End { work, set, partition, outcome, phases, sweep }| {
+        let tell = |End { work, set, partition, witness, outcome, phases, sweep }| {
             let ticket = work.ticket.clone();
             state.after.trash.push(Box::new(work));
-            let finding = state.proved(seat, Run { rank: ticket.rank, set, partition, sweep }, outcome, phases)?;
+            let finding =
+                state.proved(seat, Run { rank: ticket.rank, set, partition, witness, sweep }, outcome, phases)?;
             if let Finding::Fault { device, in_service } = finding {
                 shared.telemetry.emit(&ticket.id, Record::Fault { device, worker: seat.number, partition, in_service });
             }
@@ -108,7 +110,12 @@ fn partition<'s>(
     slot: Filled<RingMemory>,
 ) -> (Vec<End>, Option<Turn<'s>>) {
     let Pickup { work, partition, set, keys, .. } = &pickup;
-    let mut attempt = Attempt { shared, seat, keys, set: *set, work, partition: *partition, phases: Vec::new() };
+    // Filecoin's witnesses follow from their inputs.
+    let is_callers = work.statement.circuit().cache_name().is_none();
+    let witness =
+        if is_callers { Witness::new(RingMemory::words(slot.slot()), pickup.layout).fingerprint() } else { 0 };
+    let mut attempt =
+        Attempt { shared, seat, keys, set: *set, work, partition: *partition, witness, phases: Vec::new() };
     let mut turn = None;
     let outcome = guarded(|| attempt.prove(&pickup, slot, &mut turn)).unwrap_or_else(Outcome::Failed);
     let turn = turn.filter(|_| matches!(outcome, Outcome::Parked(..)));
@@ -122,8 +129,8 @@ fn sweep<'s>(
     turn: Option<Turn<'s>>,
 ) -> Vec<End> {
     let mut attempts = Vec::new();
-    for &Parked { set, ref work, partition, .. } in &parked {
-        attempts.push(Attempt { shared, seat, keys: &keys, set, work, partition, phases: Vec::new() });
+    for &Parked { set, ref work, partition, witness, .. } in &parked {
+        attempts.push(Attempt { shared, seat, keys: &keys, set, work, partition, witness, phases: Vec::new() });
     }
 
     // The first partition's job is booked the time.
@@ -174,6 +181,8 @@ struct Attempt<'s, 'a> {
     set: SetId,
     work: &'a Arc<Work>,
     partition: usize,
+    /// Its fingerprint.
+    witness: u64,
     phases: Vec<Interval>,
 }
 
@@ -206,7 +215,8 @@ impl<'s, 'a> Attempt<'s, 'a> {
             Partial { sums, deferred: None } => self.conclude(sums, &written)?,
             Partial { sums, deferred: Some(deferred) } => {
                 let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
-                Outcome::Parked(Box::new(Parked { work, partition, set, sums, written, kernels, examined }), deferred)
+                let parked = Parked { work, partition, set, sums, written, witness: self.witness, kernels, examined };
+                Outcome::Parked(Box::new(parked), deferred)
             }
         };
         emit(Record::GpuEnd { worker, partition, took: start.elapsed() });
@@ -285,6 +295,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
             work: self.work.clone(),
             set: self.set,
             partition: self.partition,
+            witness: self.witness,
             outcome,
             phases: self.phases,
             sweep: None,

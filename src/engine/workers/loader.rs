@@ -116,6 +116,9 @@ impl Loader<'_> {
             self.begin("waiting for memory");
             match self.await_room() {
                 Answer::Admitted => break (key_source, slot_words, sizing),
+                Answer::PlanAgain if is_warm && shared.step(|state| state.sets[self.id].warm.is_none()) => {
+                    return Err(Fault::Cancelled);
+                }
                 Answer::PlanAgain => {}
                 Answer::Refused => return Ok(None),
             }
