@@ -18,7 +18,7 @@ pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::filecoin::published::digest_of;
 pub use crate::filecoin::sample::{Variant, sample_variant, sample_window};
 pub use crate::filecoin::source::parameter_files;
-pub use crate::keys::inventory::{Item, inventory, parameter_files_in};
+pub use crate::keys::inventory::{Item, has_parameters, inventory};
 pub use crate::keys::{
     Condition, Finding, check_key_pair, check_parameters, derive_key, import_key, is_test_folder, make_test_parameters,
     published_files,
@@ -57,6 +57,11 @@ pub fn has_published_name(path: &std::path::Path) -> bool {
 /// A size as it stands in a circuit's name, such as `32g`.
 pub fn short_name(size: crate::filecoin::SectorSize) -> &'static str {
     size.short_name()
+}
+
+/// A circuit as cuzk's protocol spells it.
+pub fn cuzk_name(kind: crate::filecoin::Kind, size: crate::filecoin::SectorSize) -> String {
+    crate::filecoin::cuzk_name(kind, size)
 }
 
 /// Counts a request that could not be read as a failed job, in the engine's status and metrics.

@@ -148,8 +148,8 @@ impl FromStr for SectorSize {
     }
 }
 
-/// A circuit as Curio's daemon spells it, such as `wpost-32g`.
-pub fn circuit_name(kind: Kind, size: SectorSize) -> String {
+/// A circuit as cuzk's protocol spells it, such as `wpost-32g`.
+pub fn cuzk_name(kind: Kind, size: SectorSize) -> String {
     format!("{}-{}", ["porep", "snap", "wpost", "winning"][kind as usize], size.short_name())
 }
 

@@ -27,7 +27,7 @@ mod wire;
 
 pub use input::Input;
 pub(crate) use kind::POST_TYPES;
-pub(crate) use kind::circuit_name;
+pub(crate) use kind::cuzk_name;
 pub use kind::{Kind, SectorSize, prover_id};
 pub(crate) use porep::aggregate::write_test_key as write_test_aggregation_key;
 pub(crate) use porep::aggregate::{Aggregator, key_path as aggregation_key_path};

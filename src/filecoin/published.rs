@@ -77,7 +77,7 @@ pub fn admit_test_key(path: &Path, size: SectorSize, is_allowed: bool) -> Result
 }
 
 fn fetch_command(size: SectorSize) -> String {
-    format!("`ringprover params fetch` or `lotus fetch-params {size}`")
+    format!("`ringprover params fetch KIND {size}` or `lotus fetch-params {size}`")
 }
 
 /// The name under which a file of this name is published on IPFS.

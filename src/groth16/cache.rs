@@ -16,6 +16,7 @@ use crate::sys::progress::Report;
 const MAGIC: &[u8; 16] = b"ringcircuit v001";
 /// The magic, a hash of the entry's name, and the circuit's digest.
 const HEADER_BYTES: usize = 48;
+const ENDINGS: [&str; 4] = ["circuit", "derived", "deriving", "rejected"];
 
 /// Reads a circuit that has a name of its own from the cache, or compiles it and leaves it there. Processes may
 /// share a cache.
@@ -57,6 +58,13 @@ impl Entry {
     }
 }
 
+/// The ending of a name that we would give to an entry. Those have a key's digest, which a user's own file lacks.
+pub fn kind_of_entry(path: &Path) -> Option<&'static str> {
+    let is_digest = |part: &str| part.len() == 32 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let has_digest = path.file_stem()?.to_str()?.split('-').skip(1).any(is_digest);
+    ENDINGS.into_iter().find(|&ending| has_digest && path.extension() == Some(ending.as_ref()))
+}
+
 /// Removes what killed writers have left, and closes to others what was written under a lax umask. The folder itself
 /// is closed only if it holds nothing else, since it may be such as `/tmp`.
 fn tidy(cache_dir: &Path) {
@@ -73,7 +81,7 @@ fn tidy(cache_dir: &Path) {
     files::sweep(cache_dir);
     let is_ours = |path: &PathBuf| {
         let ending = path.extension().unwrap_or_default();
-        ["circuit", "derived", "deriving", "rejected"].iter().any(|ours| ending == *ours)
+        ENDINGS.iter().any(|ours| ending == *ours)
             || ["demo-parameters", "lotus-calls"].iter().any(|folder| path.ends_with(folder))
             || (ending == "json" && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"card-")))
     };

@@ -14,8 +14,9 @@ use rayon::prelude::*;
 use super::parameter_files;
 use crate::error::{Error, Result};
 use crate::filecoin::published::digest_for;
+use crate::filecoin::sizes::sizes;
 use crate::filecoin::{Kind, SectorSize};
-use crate::groth16::check::{key_beside, on_curve};
+use crate::groth16::check::{fit_sizes, key_beside, on_curve};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::sys::progress::Report;
 
@@ -34,6 +35,8 @@ pub enum Condition {
     Unpublished,
     /// What is wrong, and what to do.
     Damaged(String),
+    /// This user may not read it.
+    Unreadable,
 }
 
 /// One file of a parameter folder.
@@ -74,8 +77,12 @@ pub(super) fn check_against(digests: Digests, dir: &Path, thorough: bool, report
     let (done, total) = (AtomicU64::new(0), paths.iter().map(length).sum());
     let advance = |bytes: usize| report("reading parameters", done.fetch_add(bytes as u64, Relaxed), total);
     let examine = |path: &PathBuf| {
+        let circuit = circuit_of(dir, path);
         let condition = match extension(path) {
-            "params" => check_lists(digests, path, thorough, &advance),
+            _ if File::open(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) => {
+                Ok(Condition::Unreadable)
+            }
+            "params" => check_lists(digests, (path, circuit), thorough, &advance),
             "vk" => check_key(digests, path, &advance),
             _ => check_aggregation_key(digests, path, &advance),
         };
@@ -83,7 +90,7 @@ pub(super) fn check_against(digests: Digests, dir: &Path, thorough: bool, report
             Error::Parameters { problem, .. } | Error::Io { problem, .. } => Condition::Damaged(problem),
             other => Condition::Damaged(other.to_string()),
         });
-        Finding { path: path.clone(), circuit: circuit_of(dir, path), bytes: length(path), condition }
+        Finding { path: path.clone(), circuit, bytes: length(path), condition }
     };
     let mut findings: Vec<_> = paths.par_iter().map(examine).collect();
     findings.sort_by_key(|finding| (finding.circuit.is_none(), finding.circuit, finding.path.clone()));
@@ -97,7 +104,7 @@ fn extension(path: &Path) -> &str {
     path.extension().and_then(|extension| extension.to_str()).unwrap_or_default()
 }
 
-fn circuit_of(dir: &Path, path: &Path) -> Option<(Kind, SectorSize)> {
+pub(super) fn circuit_of(dir: &Path, path: &Path) -> Option<(Kind, SectorSize)> {
     let mut circuits = Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| (kind, size)));
     circuits.find(|&(kind, size)| parameter_files(kind, size, dir).iter().any(|file| file == path))
 }
@@ -126,9 +133,14 @@ fn digest(path: &Path, advance: Advance) -> Result<[u8; 64]> {
     hash().map_err(|error: io::Error| Error::io(path, "read it", &error))
 }
 
-fn check_lists(digests: Digests, path: &Path, thorough: bool, advance: Advance) -> Result<Condition> {
+fn check_lists(
+    digests: Digests,
+    (path, circuit): (&Path, Option<(Kind, SectorSize)>),
+    thorough: bool,
+    advance: Advance,
+) -> Result<Condition> {
     let file = ParamFile::open(path)?;
-    check_counts(&file)?;
+    circuit.map_or_else(|| check_counts(&file), |(kind, size)| fit_sizes(&file, &sizes(kind, size).0))?;
     check_pair(digests, path, &file)?;
     let has_published_key = is_published(digests, &path.with_extension("vk"), &file.vk_digest);
     if has_published_key && thorough {

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::check::circuit_of;
 use crate::config::Config;
-use crate::filecoin::{self, Kind, SectorSize, published};
+use crate::filecoin::{self, published};
+use crate::groth16::cache::kind_of_entry;
 use crate::groth16::derived::name_prefix;
 use crate::groth16::params::ParamFile;
 
@@ -41,16 +43,18 @@ fn bytes(path: &Path) -> u64 {
     if found.is_dir() { entries(path).iter().map(|inner| bytes(inner)).sum() } else { found.len() }
 }
 
-/// The parameter files in a folder.
-pub fn parameter_files_in(dir: &Path) -> Vec<PathBuf> {
+/// Whether a folder has the parameters of any circuit that this release proves.
+pub fn has_parameters(dir: &Path) -> bool {
+    parameter_files_in(dir).iter().any(|file| circuit_of(dir, file).is_some())
+}
+
+fn parameter_files_in(dir: &Path) -> Vec<PathBuf> {
     entries(dir).into_iter().filter(|path| path.extension().is_some_and(|ending| ending == "params")).collect()
 }
 
 /// How the names of a parameter file's entries begin, and its circuit.
 fn claims(dir: &Path, file: &Path) -> (Vec<String>, Option<String>) {
-    let all =
-        Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| filecoin::circuit(kind, size, dir)));
-    let source = all.into_iter().find(|source| source.parameters() == file);
+    let source = circuit_of(dir, file).map(|(kind, size)| filecoin::circuit(kind, size, dir));
     // A file that cannot be read now may well be the published one.
     let digest = ParamFile::digest_of_key(file).ok().map(Vec::from);
     let digest = digest.or_else(|| published::digest_for(&file.with_extension("vk")).map(Vec::from));
@@ -68,8 +72,7 @@ pub fn inventory(config: &Config) -> Vec<Item> {
         folders.iter().flat_map(|dir| parameter_files_in(dir).into_iter().map(|file| claims(dir, &file))).collect();
     let item = |path: PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let kinds = ["circuit", "derived", "deriving", "rejected"];
-        let kind = kinds.into_iter().find(|kind| name.ends_with(&format!(".{kind}"))).unwrap_or("other");
+        let kind = kind_of_entry(&path).unwrap_or("other");
         let is_outdated = kind == "derived" && path.with_file_name(name.replace(".derived", "-v2.derived")).exists();
         let user = claims.iter().find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
         let user = user.filter(|_| kind != "rejected" && !is_outdated);

@@ -66,7 +66,11 @@ fn an_output_never_replaces_an_input_a_key_or_a_read_only_file() {
     let key = format!("prove a -o {}", place.parameter_files()[0].display());
     let replacing =
         ["prove a -o a", "prove a -o hard", "prove a -o soft", "bench b a --save a", "waterfall log.json -o log.json"];
-    let logging = ["RINGPROVER_TIMELINE=a prove a", "RINGPROVER_TIMELINE=log.json prove a -o log.json"];
+    let logging = [
+        "RINGPROVER_TIMELINE=a prove a",
+        "RINGPROVER_TIMELINE=log.json prove a -o log.json",
+        "RINGPROVER_TIMELINE=new prove a -o ./new",
+    ];
     for line in replacing.into_iter().chain(logging).chain([&*key]) {
         place.fails(line, 2, "would destroy");
     }
@@ -250,7 +254,7 @@ fn bench_takes_the_inputs_in_turn_and_saves_distinct_proofs() {
     let mut saved: Value = serde_json::from_slice(&fs::read(place.path("saved")).unwrap()).unwrap();
     let phases = saved["runs"][0]["phase_seconds"].as_object_mut().unwrap();
     phases.iter_mut().for_each(|(name, seconds)| {
-        *seconds = if name == "msm_h" { 0.0 } else { 0.2 + 2.0 * seconds.as_f64().unwrap() }.into()
+        *seconds = if name == "msm_h" { 0.0 } else { 1.0 + 10.0 * seconds.as_f64().unwrap() }.into()
     });
     fs::write(place.path("saved"), saved.to_string()).unwrap();
     assert!(place.ok("bench a -n 1 --compare saved").contains("Largest regression: msm_h."));
@@ -337,7 +341,7 @@ impl Circuit<Scalar> for Dawdler {
     }
 }
 
-const PAUSE: Duration = Duration::from_millis(400);
+const PAUSE: Duration = Duration::from_millis(800);
 
 /// The advice on a real engine's log of three jobs, with a pause before each and a pause in each synthesis.
 fn advice(settings: &[(&str, &str)], before: Duration, within: Duration) -> String {

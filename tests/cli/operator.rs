@@ -22,8 +22,12 @@ fn a_backlog_goes_on_past_a_bad_input_and_resumes() {
             .all(|it| log.contains(it)),
         "{log}"
     );
-    assert_eq!(place.list("out").len(), 2);
+    assert_eq!(
+        (place.list("out").len(), fs::read(place.path("out/b.replaced-1.proof")).unwrap()),
+        (3, b"x\n".to_vec())
+    );
     place.ok("verify b out/b.proof");
+    assert!(place.shell("base64 out/b.proof >text && mv text out/b.proof"));
 
     let before = fs::read(place.path("out/a.proof")).unwrap();
     assert_eq!(
@@ -31,6 +35,9 @@ fn a_backlog_goes_on_past_a_bad_input_and_resumes() {
         "0 proved, 2 already there, 0 failed\n"
     );
     assert_eq!(fs::read(place.path("out/a.proof")).unwrap(), before);
+    assert!(place.shell("cp b in/a.json"));
+    place.ok("prove in/a.json --out out");
+    assert_eq!(fs::read(place.path("out/a.replaced-1.proof")).unwrap(), before);
     place.fails("prove a in --out out", 2, "would both give out/a.proof");
     place.fails("prove a b", 2, "--out");
 }
@@ -49,13 +56,14 @@ fn a_key_is_imported_listed_and_pruned_only_when_its_parameters_are_gone() {
             serde_json::from_str(&place.ok(&format!("FIL_PROOFS_PARAMETER_CACHE={dir} params list --json"))).unwrap();
         items.iter().find(|item| item["kind"] == "derived").map(|item| item["in_use"] == true)
     };
-    fs::write(place.path("cache/notes"), "mine").unwrap();
+    assert!(place.shell("cd cache; touch notes from-node7.derived key-ring.circuit; mkdir jobs.rejected ../old; touch ../old/v27-a.params"));
     place.ok("FIL_PROOFS_PARAMETER_CACHE=own params prune");
     place.fails("FIL_PROOFS_PARAMETER_CACHE=unmounted params prune", 1, "nothing was removed");
+    place.fails("FIL_PROOFS_PARAMETER_CACHE=old params prune", 1, "nothing was removed");
     assert!(place.ok("params prune --dry-run").contains(".derived"));
     assert_eq!([derived_in_use("own"), derived_in_use("parameters")], [Some(true), Some(false)]);
     place.ok("params prune");
-    assert_eq!((derived_in_use("own"), place.list("cache").len()), (None, 2));
+    assert_eq!((derived_in_use("own"), place.list("cache").len()), (None, 5));
 }
 
 #[test]
@@ -84,6 +92,12 @@ fn doctor_finds_what_would_stop_or_slow_a_proof() {
     };
     finds("", "is a test key");
     finds("", "window-2k has no derived key");
+    assert!(place.shell("mkdir old; cp parameters/v28*.params old/v27-a.params; echo x >'old/a\nb.params'"));
+    finds("FIL_PROOFS_PARAMETER_CACHE=old", "no parameter file");
+    assert!(
+        String::from_utf8_lossy(&place.run("FIL_PROOFS_PARAMETER_CACHE=old doctor", b"").stdout)
+            .contains(r"a\nb.params")
+    );
     finds("RINGPROVER_MEMORY=10MiB", "memory");
     finds("FIL_PROOFS_USE_MULTICORE_SDR=perhaps", "FIL_PROOFS_USE_MULTICORE_SDR");
     place.ok("setup window 2KiB --dir own --derived");

@@ -15,10 +15,10 @@ use ringprover::filecoin::{self, Input};
 use ringprover::{Config, Engine, internal};
 
 use super::failure::{BadUsage, is_users};
-use super::files;
 use super::input::{Identity, InputFile};
 use super::output::{Output, Spared};
 use super::terminal::message;
+use super::{files, proof_file};
 use crate::curio::remote;
 use crate::host::prover::stop;
 use crate::net::listen::Address;
@@ -107,8 +107,9 @@ impl Backlog {
     fn one(&self, input: &Path, proof: &Path, prove: Prove) -> Result<bool> {
         let file = InputFile::read(input, self.identity)?;
         let parsed = file.parse()?;
-        if let Ok(old) = fs::read(proof) {
-            match filecoin::verify(&parsed, &old) {
+        let has_old = proof.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+        if has_old {
+            match filecoin::verify(&parsed, &proof_file::read(proof)?) {
                 Ok(true) => return Ok(false),
                 Err(error) if !error.is_bad_input() => {
                     return Err(error).context(format!("cannot check {}", proof.display()));
@@ -117,8 +118,20 @@ impl Backlog {
             }
         }
         let output = Output::create(proof, &self.spared)?;
+        if has_old {
+            set_aside(proof)?;
+        }
         output.write_proof(&prove(file, parsed)?, false).map(|()| true)
     }
+}
+
+/// A proof that is not this input's may be that of an earlier input of the same name.
+fn set_aside(proof: &Path) -> Result<()> {
+    let mut names = (1..).map(|number| proof.with_extension(format!("replaced-{number}.proof")));
+    let aside = names.find(|name| name.symlink_metadata().is_err()).expect("the names never end");
+    fs::rename(proof, &aside).with_context(|| format!("cannot rename {}", proof.display()))?;
+    log::warn!("{} was no proof of its input, and is kept as {}", proof.display(), aside.display());
+    Ok(())
 }
 
 impl Tally {

@@ -8,6 +8,8 @@ use comfy_table::{Table, presets};
 use ringprover::Config;
 use ringprover::internal::probe::{Survey, cpu_list};
 
+use super::terminal::one_line;
+use crate::host::names::CircuitId;
 use crate::say;
 
 /// Unless it is `strict`, it fails only for a problem with which an engine would not start.
@@ -109,8 +111,9 @@ fn show_circuits(survey: &Survey) -> Result<()> {
                 [it.vram_bytes, it.host_bytes, it.uploaded_bytes_per_proof].map(|bytes| ByteSize(bytes).to_string());
             let [fits, file, key] =
                 [it.fits, it.present, it.derived_key].map(|is| if is { "yes" } else { "no" }.to_owned());
-            // The JSON has the daemon's protocol's name.
-            [it.circuit.replace("wpost", "window"), fits, vram, host, uploads, file, key]
+            // The JSON has cuzk's name for it.
+            let name = it.circuit.parse::<CircuitId>().map_or_else(|_| it.circuit.clone(), |id| id.to_string());
+            [name, fits, vram, host, uploads, file, key]
         }),
     )
 }
@@ -121,6 +124,7 @@ fn show_problems(survey: &Survey) -> Result<()> {
     }
     say!("Problems")?;
     survey.problems.iter().try_for_each(|finding| {
-        say!(" {}: {}\n   remedy: {}", if finding.fatal { "error" } else { "warning" }, finding.problem, finding.remedy)
+        let [problem, remedy] = [&finding.problem, &finding.remedy].map(|text| one_line(text));
+        say!(" {}: {problem}\n   remedy: {remedy}", if finding.fatal { "error" } else { "warning" })
     })
 }

@@ -12,6 +12,7 @@ mod input;
 mod limits;
 mod output;
 mod params;
+mod proof_file;
 mod prove;
 mod self_test;
 mod service;

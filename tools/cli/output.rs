@@ -21,33 +21,42 @@ const KEY_EXTENSIONS: [&str; 5] = ["params", "vk", "srs", "derived", "circuit"];
 
 /// The files that a command reads or logs to, and that its outputs must spare.
 #[derive(Default)]
-pub struct Spared(Vec<(PathBuf, Metadata)>);
+pub struct Spared {
+    files: Vec<(PathBuf, Metadata)>,
+    /// It may not be there yet.
+    timeline: Option<PathBuf>,
+}
 
 impl Spared {
     /// `-` is stdin, which may be a file too.
     pub fn inputs<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         let found = |path: &PathBuf| if is_dash(path) { metadata_of(io::stdin()) } else { fs::metadata(path).ok() };
-        Self(
-            paths.into_iter().filter_map(|path| Some((path.clone(), found(path).filter(Metadata::is_file)?))).collect(),
-        )
+        let files = paths.into_iter().filter_map(|path| Some((path.clone(), found(path).filter(Metadata::is_file)?)));
+        Self { files: files.collect(), timeline: None }
     }
 
     /// Adds the timeline's file, which is an output itself.
     pub fn and_timeline(mut self, config: &Config) -> Result<Self> {
         if let Some(TimelineSink::File(path)) = &config.timeline {
             self.check(path).map_err(|BadUsage(problem)| BadUsage(format!("RINGPROVER_TIMELINE: {problem}")))?;
-            self.0.extend(Self::inputs([path]).0);
+            self.files.extend(Self::inputs([path]).files);
+            self.timeline = Some(internal::resolved(path));
         }
         Ok(self)
     }
 
     fn check(&self, path: &Path) -> Result<(), BadUsage> {
-        let Some(found) = existing(path).filter(Metadata::is_file) else { return Ok(()) };
-        let extension = internal::resolved(path).extension().unwrap_or_default().to_owned();
-        let what = match self.0.iter().find(|(_, spared)| is_same(spared, &found)) {
-            Some((name, _)) => format!("{}, which this command needs", name.display()),
-            None if KEY_EXTENSIONS.iter().any(|known| extension == *known) => "a key".to_owned(),
-            None => return Ok(()),
+        let resolved = internal::resolved(path);
+        let what = match existing(path) {
+            Some(found) if found.is_file() => match self.files.iter().find(|(_, spared)| is_same(spared, &found)) {
+                Some((name, _)) => format!("{}, which this command needs", name.display()),
+                None if KEY_EXTENSIONS.iter().any(|known| resolved.extension() == Some(known.as_ref())) => {
+                    "a key".to_owned()
+                }
+                None => return Ok(()),
+            },
+            None if self.timeline == Some(resolved) => "the timeline".to_owned(),
+            _ => return Ok(()),
         };
         Err(BadUsage(format!("writing {} would destroy {what}; name another file", path.display())))
     }

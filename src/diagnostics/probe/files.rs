@@ -1,15 +1,18 @@
 //! What can be wrong with the parameter files and the cache. `doctor` and the daemon's start both ask here.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::survey::Finding;
 use crate::config::{Config, crates};
 use crate::engine::wide;
+use crate::error::Error;
 use crate::filecoin::{self, Kind, SectorSize};
 use crate::groth16::cache::load_or_compile;
 use crate::groth16::derived::{self, DerivedFile};
-use crate::keys::inventory::{inventory, parameter_files_in};
-use crate::keys::{Condition, check_parameters, refused_keys};
+use crate::groth16::job::CircuitSource;
+use crate::keys::inventory::{has_parameters, inventory};
+use crate::keys::{self, Condition, check_parameters, refused_keys};
 use crate::numa::pin::process_cpus;
 use crate::sys::progress::silent;
 
@@ -23,8 +26,10 @@ pub fn of_files(config: &Config) -> Vec<Finding> {
             .err()
             .map(|error| Finding::of(error.to_string(), "Filecoin's own programs will not start with it")),
     );
-    if parameter_files_in(dir).is_empty() {
-        let remedy = "point FIL_PROOFS_PARAMETER_CACHE at their folder, or run `ringprover params fetch`";
+    if std::fs::read_dir(dir).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+        findings.push(unreadable(dir));
+    } else if !has_parameters(dir) {
+        let remedy = "point FIL_PROOFS_PARAMETER_CACHE at their folder, or run `ringprover params fetch KIND SIZE`";
         findings.push(Finding::stopping(format!("there is no parameter file in {}", dir.display()), remedy));
     }
     let refused = refused_keys(config);
@@ -33,32 +38,9 @@ pub fn of_files(config: &Config) -> Vec<Finding> {
     );
     let cpus = config.cpu_mask().unwrap_or_else(|_| process_cpus());
     let examine = || {
-        check_parameters(dir, false, &silent)
-            .unwrap_or_default()
-            .into_iter()
-            .flat_map(|file| {
-                let (path, circuit) = (
-                    file.path.display(),
-                    file.circuit.filter(|_| file.path.extension().is_some_and(|it| it == "params")),
-                );
-                let own = match &file.condition {
-                    Condition::Damaged(problem) => {
-                        return vec![Finding::stopping(format!("{path}: {problem}"), "run `ringprover params fetch`")];
-                    }
-                    Condition::Unpublished
-                        if circuit.is_some()
-                            && !refused.iter().any(|it| it.to_string().contains(&path.to_string())) =>
-                    {
-                        Some(Finding::of(
-                            format!("{path} is a test key, whose proofs the network rejects"),
-                            "for real sectors, use the published file",
-                        ))
-                    }
-                    _ => None,
-                };
-                own.into_iter().chain(circuit.and_then(|(kind, size)| of_derived_key(config, kind, size))).collect()
-            })
-            .collect::<Vec<_>>()
+        let (files, derived) =
+            (check_parameters(dir, false, &silent).unwrap_or_default(), DerivedKeys::in_cache(config));
+        files.iter().flat_map(|file| of_parameter_file(config, file, &refused, &derived)).collect()
     };
     findings.extend(
         wide(&cpus, examine)
@@ -75,18 +57,53 @@ pub fn of_files(config: &Config) -> Vec<Finding> {
     findings
 }
 
-/// Whether the cache has a file that would be a circuit's derived key.
-pub(super) fn has_derived_key(config: &Config, kind: Kind, size: SectorSize) -> bool {
-    let name = filecoin::circuit(kind, size, &config.parameter_dir).name();
-    config.derived_keys
-        && inventory(config).iter().any(|item| item.kind == "derived" && item.circuit.as_ref() == Some(&name))
+fn unreadable(path: &Path) -> Finding {
+    Finding::stopping(format!("this user may not read {}", path.display()), "change its mode or its group")
 }
 
-fn of_derived_key(config: &Config, kind: Kind, size: SectorSize) -> Option<Finding> {
-    if !has_derived_key(config, kind, size) {
+fn of_parameter_file(config: &Config, file: &keys::Finding, refused: &[Error], derived: &DerivedKeys) -> Vec<Finding> {
+    let path = file.path.display();
+    match &file.condition {
+        Condition::Damaged(problem) => {
+            let circuit = file.circuit.map_or("KIND SIZE".to_owned(), |(kind, size)| format!("{kind} {size}"));
+            return vec![Finding::stopping(
+                format!("{path}: {problem}"),
+                &format!("run `ringprover params fetch {circuit}`"),
+            )];
+        }
+        Condition::Unreadable => return vec![unreadable(&file.path)],
+        _ => {}
+    }
+    let Some((kind, size)) = file.circuit.filter(|_| file.path.extension().is_some_and(|it| it == "params")) else {
+        return Vec::new();
+    };
+    let is_refused = refused.iter().any(|error| matches!(error, Error::Parameters { path, .. } if *path == file.path));
+    let test_key = (file.condition == Condition::Unpublished && !is_refused).then(|| {
+        let problem = format!("{path} is a test key, whose proofs the network rejects");
+        Finding::of(problem, "for real sectors, use the published file")
+    });
+    test_key.into_iter().chain(of_derived_key(config, (kind, size), derived)).collect()
+}
+
+/// The names of the circuits for which the cache has a file that would be their derived key.
+pub(super) struct DerivedKeys(Vec<String>);
+
+impl DerivedKeys {
+    pub fn in_cache(config: &Config) -> Self {
+        let keys = inventory(config).into_iter().filter(|item| config.derived_keys && item.kind == "derived");
+        Self(keys.filter_map(|item| item.circuit).collect())
+    }
+
+    pub fn has(&self, source: &dyn CircuitSource) -> bool {
+        self.0.contains(&source.name())
+    }
+}
+
+fn of_derived_key(config: &Config, (kind, size): (Kind, SectorSize), derived: &DerivedKeys) -> Option<Finding> {
+    let source = filecoin::circuit(kind, size, &config.parameter_dir);
+    if !derived.has(&*source) {
         return missing_key(config, kind, size);
     }
-    let source = filecoin::circuit(kind, size, &config.parameter_dir);
     let (parameters, circuit) = (source.open().ok()?, load_or_compile(&config.cache_dir, &*source, &silent).ok()?);
     let error =
         DerivedFile::open(&derived::path(&config.cache_dir, &parameters, &circuit), &parameters, &circuit).err()?;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::files::has_derived_key;
+use super::files::DerivedKeys;
 use crate::backend::contract::{DeviceInfo, Footprint, KeySizes};
 use crate::config::Config;
 use crate::engine::policy::plan::ThreadPlan;
@@ -16,7 +16,7 @@ pub type Planner<'a> = &'a dyn Fn(&KeySizes, u64) -> Footprint;
 /// One circuit, loaded alone but for the room that is kept for WinningPoSt.
 #[derive(Debug, Serialize)]
 pub struct Forecast {
-    /// Such as `porep-32g`, as the daemon spells it.
+    /// Such as `porep-32g`, as cuzk's protocol spells it.
     pub circuit: String,
     /// Whether it can be proved at all.
     pub fits: bool,
@@ -35,8 +35,10 @@ pub struct Forecast {
 /// The circuits of real sectors, and any other whose file is there.
 pub fn forecasts(config: &Config, plan: &ThreadPlan, device: &DeviceInfo, planner: Planner) -> Vec<Forecast> {
     let all = Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| (kind, size)));
+    let derived = DerivedKeys::in_cache(config);
     let shown = |(kind, size): (Kind, SectorSize)| {
-        Some(forecast(config, plan, (device, planner), (kind, size))).filter(|found| found.present || size.is_real())
+        Some(forecast(config, plan, (device, planner), (kind, size), &derived))
+            .filter(|found| found.present || size.is_real())
     };
     all.filter_map(shown).collect()
 }
@@ -46,6 +48,7 @@ fn forecast(
     plan: &ThreadPlan,
     (device, planner): (&DeviceInfo, Planner),
     (kind, size): (Kind, SectorSize),
+    derived: &DerivedKeys,
 ) -> Forecast {
     let (circuit, compiled_bytes) = sizes(kind, size);
     let layout = filecoin::layout(kind, size, circuit.shape);
@@ -62,13 +65,13 @@ fn forecast(
     let sweeps = partitions.div_ceil(key.batch as u64) * (key.streamed_bytes - key.streamed_each_time);
     let source = filecoin::circuit(kind, size, &config.parameter_dir);
     Forecast {
-        circuit: filecoin::circuit_name(kind, size),
+        circuit: filecoin::cuzk_name(kind, size),
         fits: key.device_bytes <= offered.limit.devices[0] && own <= offered.limit.host,
         vram_bytes: key.device_bytes,
         host_bytes: own + key.streamed_bytes,
         unloaded_bytes: key.streamed_bytes.saturating_sub(offered.room.host.saturating_sub(own)),
         uploaded_bytes_per_proof: partitions * each + sweeps,
-        derived_key: has_derived_key(config, kind, size),
+        derived_key: derived.has(&*source),
         present: source.parameters().exists(),
     }
 }

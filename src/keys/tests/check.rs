@@ -1,7 +1,10 @@
 //! `params check`, with toy files standing in for the published ones.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use crate::backend::cpu;
 use crate::diagnostics::toy::{Mix, Toy};
@@ -50,6 +53,7 @@ fn the_file_that_differs_from_the_published_one_is_named() {
             Condition::Published => "published",
             Condition::PublishedKey => "key",
             Condition::Unpublished => "other",
+            Condition::Unreadable => "UNREADABLE",
             Condition::Damaged(problem) => {
                 assert!(problem.contains("download it again"), "{problem}");
                 "DAMAGED"
@@ -76,4 +80,30 @@ fn the_file_that_differs_from_the_published_one_is_named() {
         assert_eq!(verdicts(&unfinished, &key), "DAMAGED published, DAMAGED published");
     }
     assert_eq!(verdicts(&lists[..lists.len() / 2], &key), "DAMAGED published, DAMAGED published");
+}
+
+#[test]
+fn sound_files_of_another_circuit_are_found_out() {
+    let ([files, _], folder) = (two_setups(), tempfile::tempdir().unwrap());
+    let paths = parameter_files(Kind::Window, SectorSize::KiB2, folder.path());
+    paths.iter().zip(files).for_each(|(path, content)| fs::write(path, content).unwrap());
+    let found = &check_against(&published, folder.path(), false, &silent).unwrap()[0];
+    assert!(
+        matches!(&found.condition, Condition::Damaged(problem) if problem.contains("another circuit")),
+        "{found:?}"
+    );
+}
+
+#[test]
+fn a_file_that_may_not_be_read_is_not_called_damaged() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("toy.params"), "").unwrap();
+    fs::set_permissions(folder.path().join("toy.params"), Permissions::from_mode(0o000)).unwrap();
+    // Root reads anything, so the pool's one thread gives that up.
+    let found = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+        let none = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none }).unwrap();
+        check_against(&published, folder.path(), false, &silent).unwrap()
+    });
+    assert_eq!(found[0].condition, Condition::Unreadable);
 }

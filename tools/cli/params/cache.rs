@@ -23,7 +23,7 @@ pub fn prune(config: &Config, dry_run: bool) -> Result<()> {
     let unused: Vec<_> = internal::inventory(config).into_iter().filter(|item| !item.in_use).collect();
     // An unset variable or an unmounted disk must not cost every derived key.
     let dir = &config.parameter_dir;
-    if !unused.is_empty() && internal::parameter_files_in(dir).is_empty() && !internal::is_test_folder(dir) {
+    if !unused.is_empty() && !internal::has_parameters(dir) && !internal::is_test_folder(dir) {
         let dir = dir.display();
         bail!(
             "{dir} has no parameter files, so nothing was removed; point FIL_PROOFS_PARAMETER_CACHE at the parameters"

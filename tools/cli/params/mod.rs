@@ -113,6 +113,7 @@ fn check(config: &Config, digests: bool) -> Result<()> {
                 ("WRONG", Some("it is not published under this name; the network rejects its proofs"))
             }
             Condition::Damaged(problem) => ("DAMAGED", Some(problem.as_str())),
+            Condition::Unreadable => ("UNREADABLE", None),
         };
         let circuit = finding.circuit.map_or("-".to_owned(), |(kind, size)| format!("{kind} {size}"));
         let name = one_line(&finding.path.file_name().unwrap_or_default().to_string_lossy());
@@ -125,15 +126,15 @@ fn check(config: &Config, digests: bool) -> Result<()> {
     if let Some(first) = wrong.first() {
         let (dir, count, all) = (dir.display(), wrong.len(), findings.len());
         bail!(
-            "damaged or wrong files in {dir}: {count} of {all}, first {first}; download them again with `ringprover params fetch`"
+            "damaged or wrong files in {dir}: {count} of {all}, first {first}; download them again with `ringprover params fetch KIND SIZE`"
         );
     }
-    if !findings
-        .iter()
-        .any(|file| file.circuit.is_some() && file.path.extension().is_some_and(|ending| ending == "params"))
-    {
+    if let Some(file) = findings.iter().find(|file| file.condition == Condition::Unreadable) {
+        bail!("this user may not read {}; change its mode or its group", file.path.display());
+    }
+    if !internal::has_parameters(dir) {
         bail!(
-            "{} has no parameter files, so nothing can be proved; `ringprover params fetch` downloads them",
+            "{} has no parameter files, so nothing can be proved; `ringprover params fetch KIND SIZE` downloads them",
             dir.display()
         );
     }
