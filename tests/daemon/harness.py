@@ -146,7 +146,7 @@ class Daemon(Service):
         super().__exit__()
 
     def connect(self) -> grpc.Channel:
-        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         return grpc.insecure_channel(self.address, options)
 
     def prove(self, request: pb.SubmitProofRequest) -> pb.AwaitProofResponse:

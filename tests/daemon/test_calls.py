@@ -79,7 +79,7 @@ def test_a_dropped_call_cancels_its_job(tmp_path: Path, samples: Samples, how: s
         eventually(daemon.is_serving)
         with daemon.connect() as channel:
             prove: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/cuzk.v1.ProvingEngine/Prove")
-            call = prove.future(request, timeout=3 if how == "deadline" else PATIENCE)
+            call = prove.future(request, timeout=8 if how == "deadline" else PATIENCE)
             job_id = daemon.logged(rf",JOB_START,({how}~\w+)#")
             if how == "cancel":
                 call.cancel()

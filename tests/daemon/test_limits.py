@@ -47,12 +47,13 @@ class RawClient:
         """Sends more of a message, as its credit comes."""
         while count:
             step = min(count, self.http.local_flow_control_window(stream), self.http.max_outbound_frame_size)
-            if step:
+            # The daemon's settings may make the window negative.
+            if step > 0:
                 self.http.send_data(stream, bytes(step))
+                count -= step
             else:
                 self.http.receive_data(self.socket.recv(1 << 16))
             self.socket.sendall(self.http.data_to_send())
-            count -= step
 
     def trickle(self, stream: int) -> int | None:
         """Sends one byte, unless the call has been answered with a status."""

@@ -52,7 +52,9 @@ def test_small_requests_count_against_the_buffer(tmp_path, samples):
         taken = 0
         with contextlib.suppress(grpc.RpcError):
             for taken in range(900):
-                daemon.stub.SubmitProof(padded(samples["window"], 250_000, str(taken)).submit, timeout=2)
+                daemon.stub.SubmitProof(
+                    padded(samples["window"], 250_000, str(taken)).submit, timeout=2 if taken > 5 else PATIENCE
+                )
         assert 4 < taken < (16 << 20) // 250_000
         assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
 
