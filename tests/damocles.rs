@@ -4,9 +4,10 @@ mod common;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -132,10 +133,33 @@ fn every_line_is_answered_even_without_an_engine() {
     child.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
     let out = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
     let answers = out.strip_prefix("window_post processor ready\n").unwrap().lines();
+    let mut answers: Vec<Value> = answers.map(|line| serde_json::from_str(line).unwrap()).collect();
+    answers.sort_by_key(|answer| answer["id"].as_u64());
     let expected =
-        [(1, "missing field"), (2, "no task"), (3, "--max-message"), (0, "no task"), (5, "RINGPROVER_NODES")];
-    assert_eq!(answers.clone().count(), expected.len(), "{out}");
-    for (answer, (id, words)) in answers.map(|line| serde_json::from_str::<Value>(line).unwrap()).zip(expected) {
+        [(0, "no task"), (1, "missing field"), (2, "no task"), (3, "--max-message"), (5, "RINGPROVER_NODES")];
+    assert_eq!(answers.len(), expected.len(), "{out}");
+    for (answer, (id, words)) in answers.iter().zip(expected) {
         assert!(answer["id"] == id && answer["err_msg"].as_str().unwrap().contains(words), "{answer}");
     }
+}
+
+#[test]
+fn a_sector_whose_read_hangs_holds_up_no_other_task() {
+    common::config(Kind::Window);
+    let folder = tempfile::tempdir().unwrap();
+    let [hanging, good] =
+        [4, 5].map(|id| json!({"id": id, "task": sectors(folder.path(), StackedDrgWindow2KiBV1_2, &[id]).0}));
+    // Opening a pipe waits for its writer.
+    let file = folder.path().join("4/p_aux");
+    assert!(fs::remove_file(&file).is_ok() && Command::new("mkfifo").arg(&file).status().unwrap().success());
+    let mut command = Command::new(PROGRAM);
+    command.args(["processor", "window_post"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
+    writeln!(child.stdin.take().unwrap(), "{hanging}\n{good}").unwrap();
+    let (lines, (sender, answer)) = (BufReader::new(child.stdout.take().unwrap()).lines(), mpsc::channel());
+    std::thread::spawn(move || sender.send({ lines }.nth(1)));
+    let answer = answer.recv_timeout(Duration::from_secs(600));
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let answer: Value = serde_json::from_str(&answer.unwrap().unwrap().unwrap()).unwrap();
+    assert_eq!((&answer["id"], &answer["output"]["faults"]), (&json!(5), &json!([])));
 }

@@ -113,6 +113,12 @@ impl Draft {
             .map_err(|error| Error::io(&self.path, "put it in place", &error))
     }
 
+    /// The same, and gives a handle that keeps its lock.
+    pub fn replace_locked(self) -> Result<File> {
+        let file = self.file.try_clone().map_err(|error| self.failed(&error))?;
+        self.replace().map(|()| file)
+    }
+
     /// Gives it its name unless that is taken, and tells which.
     pub fn create(mut self) -> Result<bool> {
         let placed = match self.name.take() {

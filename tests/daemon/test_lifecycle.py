@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 import proving_pb2 as pb
 import pytest
-from harness import PATIENCE, Daemon, Sample, code_of, eventually, run
+from harness import PATIENCE, Daemon, Sample, Service, code_of, eventually, run
 
 Samples = dict[str, Sample]
 
@@ -52,9 +52,9 @@ def test_jobs_that_outlast_the_grace_are_cancelled(tmp_path: Path, samples: Samp
 
 def test_results_expire(tmp_path: Path, samples: Samples) -> None:
     with Daemon(tmp_path / "log", "--keep-results", 1) as daemon:
-        job_id = daemon.submit(samples["window"].request(""))
-        assert samples["window"].accepts(daemon.wait(job_id))
-        eventually(lambda: code_of(lambda: daemon.wait(job_id)) == grpc.StatusCode.NOT_FOUND)
+        result = daemon.prove(samples["window"].request(""))
+        assert samples["window"].accepts(result)
+        eventually(lambda: code_of(lambda: daemon.wait(result.job_id)) == grpc.StatusCode.NOT_FOUND)
 
 
 def test_a_job_id_never_names_another_request(tmp_path: Path, folder: Path) -> None:
@@ -79,12 +79,13 @@ def test_a_failed_preload_ends_the_daemon() -> None:
 
 
 @pytest.mark.skipif("EMULATED" not in os.environ, reason="EMULATED names no folder with the emulator and a CUDA build")
-def test_the_loss_of_its_only_card_ends_the_daemon() -> None:
+@pytest.mark.parametrize("command", ["serve --listen 127.0.0.1:0", "processor c2"])
+def test_the_loss_of_its_only_card_ends_a_service(tmp_path: Path, command: str) -> None:
     folder = os.environ["EMULATED"]
-    command = [f"{folder}/ringprover", "serve", "--listen", "127.0.0.1:0"]
-    variables = os.environ | {"LD_LIBRARY_PATH": folder, "EMULATOR_LOST": "1", "RINGPROVER_BACKEND": "cuda"}
-    ended = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=PATIENCE, check=False)
-    assert ended.returncode == 1 and "has given up every card" in ended.stderr.splitlines()[-1], ended.stderr
+    variables = {"LD_LIBRARY_PATH": folder, "EMULATOR_LOST": "1", "RINGPROVER_BACKEND": "cuda"}
+    log, options = tmp_path / "log", {"stdin": subprocess.PIPE}
+    with Service(log, *command.split(), program=f"{folder}/ringprover", options=options, **variables) as service:
+        assert service.process.wait(PATIENCE) == 1 and service.logged("error: .*has given up every card")
 
 
 @pytest.mark.skipif("EMULATED" not in os.environ, reason="EMULATED names no folder with the emulator and a CUDA build")

@@ -1,6 +1,7 @@
 """`lotus-worker` under a stand-in miner."""
 
 import json
+import os
 from base64 import b32encode, b64decode, b64encode
 
 import proving_pb2 as pb
@@ -122,4 +123,25 @@ def test_a_call_outlives_its_worker_and_its_miner(tmp_path, samples, daemon):
                     assert method == "ReturnProveReplicaUpdate2" and accepts(samples["snap"], proof)
                 call_id = None
         worker.process.terminate()
-        assert worker.process.wait(PATIENCE) == 0 and worker.logged("open calls, .*: 0")
+        assert worker.process.wait(PATIENCE) == 0 and worker.logged("stopping")
+
+
+def test_the_provers_own_fault_is_not_counted_against_the_sector(tmp_path, samples):
+    keys = tmp_path / "keys"
+    with Miner() as miner, Worker(tmp_path / "log", miner, FIL_PROOFS_PARAMETER_CACHE=str(keys)) as worker:
+        worker.logged("joined")
+        call_id = start_snap(miner, samples["snap"])
+        worker.logged("sector 7 stays open.*not found")
+        keys.symlink_to(os.environ["FIL_PROOFS_PARAMETER_CACHE"])
+        _, proof, error = returned(miner, call_id)
+        assert error is None and accepts(samples["snap"], proof)
+
+
+def test_a_post_worker_answers_until_the_miner_has_seen_it_leave(tmp_path, samples):
+    with Miner() as miner, Worker(tmp_path / "log", miner, "--tasks", "window") as worker:
+        worker.logged("joined")
+        worker.process.terminate()
+        worker.logged("stopping")
+        *head, randomness = challenge(miner, samples["window"])
+        result = call(miner.workers[WINDOW], "GenerateWindowPoSt", *head, 0, randomness)
+        assert worker.process.wait(PATIENCE) == 0 and accepts(samples["window"], result["PoStProofs"]["ProofBytes"])

@@ -25,7 +25,7 @@ def path():
 
 
 def test_a_draining_daemon_keeps_its_jobs_and_takes_only_posts(tmp_path, samples):
-    with Daemon(tmp_path / "log", "--metrics", "127.0.0.1:0", **SLOW) as daemon:
+    with Daemon(tmp_path / "log", "--metrics", "127.0.0.1:0", "--grace", int(PATIENCE), **SLOW) as daemon:
         eventually(daemon.is_serving)
         assert daemon.get("/healthz")[0] == 200
         call = daemon.start_proving(samples["window"].request())
@@ -35,10 +35,12 @@ def test_a_draining_daemon_keeps_its_jobs_and_takes_only_posts(tmp_path, samples
         daemon.logged("stopping")
         assert daemon.get("/healthz")[0] == 503 and not daemon.is_serving()
         assert code_of(lambda: daemon.submit(samples["snap"].request())) == grpc.StatusCode.UNAVAILABLE
+        sealing = daemon.start_proving(samples["snap"].request())
         assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
         late = daemon.start_proving(samples["window"].request("late"))
         daemon.logged(",JOB_START,late~")
-        assert call.cancel()
+        assert not sealing.done(), "its next attempt would be refused too"
+        assert call.cancel() and sealing.code() == grpc.StatusCode.UNAVAILABLE
         daemon.logged("was cancelled")
         for _ in range(2):
             assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))

@@ -16,20 +16,23 @@ use crate::net::listen::Address;
 /// A status never waits for the engine.
 const STATUS_PATIENCE: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(500);
+/// An attempt that lasts longer has waited in a daemon, which was not away meanwhile.
+const LONGEST_FAILURE: Duration = Duration::from_secs(10);
 
-/// A daemon that cannot be reached, or that cancels the job as it stops, is asked again for as long as `patience`.
+/// A daemon that cannot be reached, or that cancels the job as it stops, is asked again until it has been away for `patience`.
 pub fn prove(daemon: &Address, submit: SubmitProofRequest, patience: Duration) -> Result<Vec<u8>, Failure> {
-    let (message, mut away_since) = (ProveRequest { submit: Some(submit) }.encode_to_vec(), None);
+    let (message, mut away) = (ProveRequest { submit: Some(submit) }.encode_to_vec(), Duration::ZERO);
     loop {
+        let start = Instant::now();
         let failure = match prove_once(daemon, &message) {
             Err(failure) if failure.is_shutdown && !patience.is_zero() => failure,
             proved => return proved,
         };
-        let since = away_since.get_or_insert_with(|| {
+        if away.is_zero() {
             log::warn!("{failure}; trying again for {} s", patience.as_secs());
-            Instant::now()
-        });
-        if since.elapsed() >= patience {
+        }
+        away += start.elapsed().min(LONGEST_FAILURE) + RETRY;
+        if away > patience {
             return Err(Failure { is_shutdown: false, ..failure });
         }
         std::thread::sleep(RETRY);

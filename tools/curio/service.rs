@@ -1,6 +1,6 @@
 //! The protocol's calls.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -17,9 +17,13 @@ use crate::host::job::{Job, Watch};
 use crate::host::jobs::{Caller, Refusal};
 use crate::host::names::CircuitId;
 use crate::net::grpc::{Answer, Call, Code, Pending, Service, Status};
+use crate::net::server::Door;
 
 pub const PROVE: &str = "/cuzk.v1.ProvingEngine/Prove";
 pub const GET_STATUS: &str = "/cuzk.v1.ProvingEngine/GetStatus";
+
+/// How often a call that is turned away looks at the door.
+const LOOK: Duration = Duration::from_millis(100);
 
 type Handled = Result<Box<dyn Pending>, Status>;
 type Method = fn(&Daemon, Call) -> Handled;
@@ -40,6 +44,7 @@ const METHODS: [(&str, Method); 9] = [
 
 pub struct Daemon {
     host: Arc<Host>,
+    pub door: OnceLock<Door>,
 }
 
 impl Service for Daemon {
@@ -59,7 +64,7 @@ impl Service for Daemon {
 
 impl Daemon {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host }
+        Self { host, door: OnceLock::new() }
     }
 
     fn admit(&self, call: Call, is_wrapped: bool) -> Result<Caller, Status> {
@@ -71,8 +76,13 @@ impl Daemon {
 
     fn prove(&self, call: Call) -> Handled {
         let waker = call.waker.clone();
-        let caller = self.admit(call, true)?;
-        Ok(Box::new(Waiting { watch: watch(&caller.job, waker), until: None, caller: Some(caller) }))
+        match (self.admit(call, true), self.door.get()) {
+            (Ok(caller), _) => {
+                Ok(Box::new(Waiting { watch: watch(&caller.job, waker), until: None, caller: Some(caller) }))
+            }
+            (Err(Status { code: Code::Unavailable, .. }), Some(door)) => Ok(Box::new(TurnedAway(door.clone()))),
+            (Err(status), _) => Err(status),
+        }
     }
 
     fn submit(&self, call: Call) -> Result<wire::SubmitProofResponse, Status> {
@@ -109,7 +119,7 @@ impl Daemon {
         };
         let loaded: Vec<_> = status.circuits.iter().filter(|circuit| circuit.loaded).collect();
         let circuits = loaded.iter().map(|circuit| wire::SrsStatus {
-            circuit_id: circuit.name.replace("window-", "wpost-"),
+            circuit_id: circuit.name.parse().map_or_else(|_| circuit.name.clone(), CircuitId::for_cuzk),
             tier: wire::srs_status::Tier::Hot.into(),
             size_bytes: circuit.host_bytes + circuit.device_bytes,
             ref_count: circuit.jobs as u32,
@@ -209,6 +219,19 @@ impl Pending for Waiting {
             Some(_) => wire::ProveResponse { result: Some(result) }.encode_to_vec(),
             None => result.encode_to_vec(),
         }))
+    }
+}
+
+/// A call that a stopping daemon does not take. Curio would use up a Snap's three attempts at once, so it is only told
+/// when its next one would reach the successor.
+struct TurnedAway(Door);
+
+impl Pending for TurnedAway {
+    fn look(&mut self) -> Result<Answer, Option<Instant>> {
+        match self.0.is_open() {
+            true => Err(Some(Instant::now() + LOOK)),
+            false => Ok(Err(Code::Unavailable.because(Refusal::Stopping))),
+        }
     }
 }
 

@@ -6,13 +6,14 @@ use std::io::{self, BufRead, Read, Write};
 use std::thread;
 
 use anyhow::Result;
-use crossbeam::channel::unbounded;
+use crossbeam::channel::{Sender, unbounded};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 pub use self::task::Stage;
 use crate::host::job::Failure;
+use crate::net::limits::Lease;
 use crate::route::Route;
 
 pub struct Processor<'a> {
@@ -36,40 +37,45 @@ impl Processor<'_> {
         let write =
             move || unwritten.into_iter().try_for_each(|answer| out.write_all(format!("{answer}\n").as_bytes()));
         let writer = thread::Builder::new().name("answers".to_owned()).spawn(write)?;
-        while let Some((line, is_whole)) = self.next_line(&mut tasks)?.filter(|_| !writer.is_finished()) {
-            if line.trim_ascii().is_empty() {
-                continue;
-            }
-            let envelope = match is_whole {
-                true => serde_json::from_slice(&line).map_err(|error| format!("the line is no task: {error}")),
-                false => Err(format!("the task is longer than {} bytes; raise --max-message", self.line_bytes)),
-            };
-            let id = envelope.as_ref().map_or_else(|_| id_in(&line), |envelope: &Envelope| envelope.id);
-            let request =
-                envelope.and_then(|it| self.stage.request(it.task.get()).map_err(|error| format!("{error:#}")));
-            let (stage, answers, length) = (self.stage, answers.clone(), line.len());
-            let answer = move |proved| {
-                let answer = match stage.output(proved) {
-                    Ok(output) => json!({"id": id, "err_msg": null, "output": output}),
-                    Err(failure) => json!({"id": id, "err_msg": failure.message, "output": null}),
-                };
-                // The writer's own error is reported below.
-                let _ = answers.send(answer);
-            };
-            drop(line);
-            match request {
-                Ok(mut request) => {
-                    request.unaggregated = self.is_unaggregated;
-                    self.route.submit(request, self.route.room_for(length), answer);
+        thread::scope(|scope| {
+            while let Some((line, is_whole)) = self.next_line(&mut tasks)?.filter(|_| !writer.is_finished()) {
+                if line.trim_ascii().is_empty() {
+                    continue;
                 }
-                Err(problem) => {
-                    log::warn!("task {id} failed: {problem:.1000}");
-                    answer(Err(Failure::of(problem)));
+                let (id, room, own) = (id_in(&line), self.route.room_for(line.len()), answers.clone());
+                let take = move || self.take(line, is_whole, room, own);
+                // A sector on a mount that hangs must hold up no other task.
+                if !matches!(self.stage, Stage::WindowPost | Stage::WinningPost) {
+                    take();
+                } else if let Err(error) = thread::Builder::new().name("task".to_owned()).spawn_scoped(scope, take) {
+                    answer(&answers, id, Err(Failure::of(error)));
                 }
             }
-        }
+            io::Result::Ok(())
+        })?;
         drop(answers);
         Ok(writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+    }
+
+    fn take(&self, line: Vec<u8>, is_whole: bool, room: Lease, answers: Sender<Value>) {
+        let envelope = match is_whole {
+            true => serde_json::from_slice(&line).map_err(|error| format!("the line is no task: {error}")),
+            false => Err(format!("the task is longer than {} bytes; raise --max-message", self.line_bytes)),
+        };
+        let (stage, id) =
+            (self.stage, envelope.as_ref().map_or_else(|_| id_in(&line), |envelope: &Envelope| envelope.id));
+        let request = envelope.and_then(|it| stage.request(it.task.get()).map_err(|error| format!("{error:#}")));
+        drop(line);
+        match request {
+            Ok(mut request) => {
+                request.unaggregated = self.is_unaggregated;
+                self.route.submit(request, room, move |proved| answer(&answers, id, stage.output(proved)));
+            }
+            Err(problem) => {
+                log::warn!("task {id} failed: {problem:.1000}");
+                answer(&answers, id, Err(Failure::of(problem)));
+            }
+        }
     }
 
     /// A line and `true`, or the start of one that is too long.
@@ -82,6 +88,15 @@ impl Processor<'_> {
         }
         Ok((!line.is_empty()).then_some((line, is_whole)))
     }
+}
+
+fn answer(answers: &Sender<Value>, id: u64, output: Result<Value, Failure>) {
+    let answer = match output {
+        Ok(output) => json!({"id": id, "err_msg": null, "output": output}),
+        Err(failure) => json!({"id": id, "err_msg": failure.message, "output": null}),
+    };
+    // The writer's own error ends the processor.
+    let _ = answers.send(answer);
 }
 
 /// The id of a line that cannot be parsed, since its caller would otherwise wait for ever. Damocles writes it first.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use filecoin_proofs_api::{PoStType, PrivateReplicaInfo, RegisteredPoStProof, RegisteredUpdateProof};
+use rayon::ThreadPoolBuilder;
 use ringprover::filecoin::{Kind, prover_id};
 use ringprover::internal;
 use serde::Deserialize;
@@ -122,11 +123,13 @@ fn post(PoSt { miner_id, proof_type, seed, replicas }: PoSt, kind: Kind) -> Resu
         (it.sector_id.into(), PrivateReplicaInfo::new(proof_type, it.comm_r, it.cache_dir, it.sealed_file))
     };
     let replicas = replicas.into_iter().map(entry).collect();
+    let read = || internal::read_sectors(proof_type, &seed, &replicas, prover_id(miner_id));
     Ok(SubmitProofRequest {
         request_id: format!("{kind}-{miner_id}"),
         proof_kind: number_of(kind),
         registered_proof: proof_type as u64,
-        vanilla_proofs: internal::read_sectors(proof_type, &seed, &replicas, prover_id(miner_id))?,
+        // In a pool of its own, which a read that hangs may keep.
+        vanilla_proofs: ThreadPoolBuilder::new().build()?.install(read)?,
         randomness: seed.into(),
         miner_id,
         ..Default::default()

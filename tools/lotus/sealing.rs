@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ use crate::route::{Proved, Route};
 
 /// How soon a result that the miner did not take is offered again.
 const RETRY: Duration = Duration::from_secs(2);
+/// How often the store is searched for calls that no worker is proving.
+const SEARCH: Duration = Duration::from_secs(10);
 /// Lotus's code for a call that a restart has cut off.
 const WORKER_RESTARTED: u32 = 101;
 
@@ -30,6 +32,7 @@ pub struct Sealing {
     store: Store,
     results: Sender<Return>,
     open: Arc<AtomicUsize>,
+    is_leaving: AtomicBool,
 }
 
 /// A result for the miner.
@@ -41,16 +44,28 @@ struct Return {
 }
 
 impl Sealing {
-    /// Goes on with the calls that an earlier worker has left.
+    /// Goes on with the calls that other workers have left, now or later.
     pub fn start(route: Arc<Route>, miner: Arc<Miner>, cache: &std::path::Path) -> std::io::Result<Arc<Self>> {
         let ((results, unsent), store) = (unbounded(), Store::new(cache, &miner.url.to_string()));
-        let orphans = store.orphans();
-        let sealing = Arc::new(Self { route, store, results, open: Arc::new(orphans.len().into()) });
+        let sealing = Arc::new(Self { route, store, results, open: Arc::default(), is_leaving: false.into() });
         let (open, own) = (Arc::clone(&sealing.open), Arc::clone(&sealing));
         thread::Builder::new().name("returns".to_owned()).spawn(move || deliver(&miner, &unsent, &open))?;
-        let resume = move || orphans.into_iter().for_each(|(header, stored)| own.resume(header, stored));
-        thread::Builder::new().name("resume".to_owned()).spawn(resume)?;
+        thread::Builder::new().name("resume".to_owned()).spawn(move || own.adopt_orphans())?;
         Ok(sealing)
+    }
+
+    fn adopt_orphans(&self) {
+        while !self.is_leaving.load(SeqCst) {
+            let orphans = self.store.orphans();
+            self.open.fetch_add(orphans.len(), SeqCst);
+            orphans.into_iter().for_each(|(header, stored)| self.resume(header, stored));
+            thread::sleep(SEARCH);
+        }
+    }
+
+    /// Takes no more calls from the store.
+    pub fn leave(&self) {
+        self.is_leaving.store(true, SeqCst);
     }
 
     /// The calls whose results the miner does not have yet.
@@ -104,12 +119,19 @@ impl Sealing {
     }
 
     fn prove(&self, header: Header, stored: Option<Stored>, request: SubmitProofRequest, room: Lease) {
-        let results = self.results.clone();
+        let (results, open) = (self.results.clone(), Arc::clone(&self.open));
         self.route.submit(request, room, move |proved: Proved| {
             let (proof, error) = match proved {
                 Ok(proof) => (Some(Bytes(proof)), None),
-                // Its file stays, for the next start.
-                Err(failure) if failure.is_shutdown && stored.is_some() => return,
+                // The miner would count the prover's own fault against the sector. So the file stays, as an orphan.
+                Err(failure) if !failure.is_bad_input && stored.is_some() => {
+                    log::warn!(
+                        "the call for sector {} stays open, to be tried again: {failure}",
+                        header.call.sector.number
+                    );
+                    open.fetch_sub(1, SeqCst);
+                    return;
+                }
                 Err(failure) => (None, Some(json!({"Code": 0, "Message": failure.message}))),
             };
             let _ = results.send(Return { header, stored, proof, error });

@@ -3,11 +3,13 @@
 //! A call's file is one line of JSON and then its `SubmitProofRequest`. The worker that has it holds a lock on it, so
 //! that workers can share a cache.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 use prost::Message;
 use ringprover::internal::Draft;
 use serde::{Deserialize, Serialize};
@@ -33,7 +35,11 @@ impl Header {
 }
 
 /// One miner's folder.
-pub struct Store(PathBuf);
+pub struct Store {
+    folder: PathBuf,
+    /// Those that have had their warning.
+    unreadable: Mutex<BTreeSet<PathBuf>>,
+}
 
 /// A call's file, which is ours for as long as this lives.
 pub struct Stored {
@@ -43,28 +49,35 @@ pub struct Stored {
 
 impl Store {
     pub fn new(cache: &Path, miner_url: &str) -> Self {
-        Self(cache.join("lotus-calls").join(&hex::encode(Sha256::digest(miner_url))[..16]))
+        let folder = cache.join("lotus-calls").join(&hex::encode(Sha256::digest(miner_url))[..16]);
+        Self { folder, unreadable: Mutex::default() }
     }
 
     /// Without its request, a call can still be failed after a crash.
     pub fn put(&self, header: &Header, request: Option<&SubmitProofRequest>) -> Result<Stored> {
-        let path = self.0.join(format!("{}.call", header.call.id));
+        let path = self.folder.join(format!("{}.call", header.call.id));
         let draft = Draft::new(&path)?;
         writeln!(&draft, "{}", serde_json::to_string(header)?)?;
         (&draft).write_all(&request.map(Message::encode_to_vec).unwrap_or_default())?;
         draft.sync()?;
-        draft.replace()?;
-        Stored::take(path)
+        let file = BufReader::new(draft.replace_locked()?);
+        // A file system that refuses this keeps its folders in its own way.
+        let _ = File::open(&self.folder).and_then(|folder| folder.sync_all());
+        Ok(Stored { path, file })
     }
 
     /// The calls that no living worker has, the oldest first.
     pub fn orphans(&self) -> Vec<(Header, Stored)> {
-        let files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut files: Vec<_> = files.filter(|path| path.extension().is_some_and(|ending| ending == "call")).collect();
         files.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
         let with_header = |mut stored: Stored| {
-            let header =
-                stored.header().inspect_err(|error| log::warn!("{} is left alone: {error}", stored.path.display()));
+            let header = stored.header();
+            if let Err(error) = &header
+                && self.unreadable.lock().insert(stored.path.clone())
+            {
+                log::warn!("{} is left alone: {error}", stored.path.display());
+            }
             Some((header.ok()?, stored))
         };
         files.into_iter().filter_map(|path| Stored::take(path).ok()).filter_map(with_header).collect()
@@ -75,6 +88,7 @@ impl Stored {
     fn take(path: PathBuf) -> Result<Self> {
         let file = File::options().read(true).write(true).open(&path)?;
         file.try_lock()?;
+        ensure!(path.exists(), "its worker has just closed it");
         Ok(Self { path, file: BufReader::new(file) })
     }
 

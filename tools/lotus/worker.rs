@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -57,6 +57,8 @@ impl Task {
 struct Role {
     session: Uuid,
     tasks: Vec<Task>,
+    /// Whether the miner has taken it, and has not been told since that it is stopping.
+    is_in_use: AtomicBool,
 }
 
 pub struct Worker {
@@ -65,7 +67,6 @@ pub struct Worker {
     sealing: Arc<Sealing>,
     roles: BTreeMap<&'static str, Role>,
     message_bytes: usize,
-    answering: AtomicUsize,
     is_leaving: AtomicBool,
 }
 
@@ -96,36 +97,33 @@ impl Worker {
         for &task in tasks {
             roles
                 .entry(task.path())
-                .or_insert_with(|| Role { session: new_uuid(), tasks: Vec::new() })
+                .or_insert_with(|| Role { session: new_uuid(), tasks: Vec::new(), is_in_use: false.into() })
                 .tasks
                 .push(task);
         }
         let sealing = Sealing::start(Arc::clone(&route), Arc::clone(&miner), cache)?;
-        Ok(Arc::new(Self {
-            miner,
-            route,
-            sealing,
-            roles,
-            message_bytes,
-            answering: 0.into(),
-            is_leaving: false.into(),
-        }))
+        Ok(Arc::new(Self { miner, route, sealing, roles, message_bytes, is_leaving: false.into() }))
     }
 
     /// Joins the miner as `address`, and again whenever it has restarted. Ends only if it refuses our token.
     pub fn stay_joined(&self, address: &str) -> anyhow::Error {
-        let (mut joined, mut last_problem) = (None, String::new());
+        // The miner does not notice a PoSt worker that joins twice, so each joins each of its sessions once.
+        let (mut joined, mut last_problem) = (BTreeMap::new(), String::new());
         loop {
             let outcome = self.miner.call::<Uuid>("Session", json!([])).and_then(|session| {
-                if joined != Some(session) && !self.is_leaving.load(SeqCst) {
-                    for path in self.roles.keys() {
-                        self.miner.call::<Value>("WorkerConnect", json!([format!("http://{address}{path}")]))?;
-                    }
+                let is_new =
+                    |(path, _): &(&&str, &Role)| joined.get(*path) != Some(&session) && !self.is_leaving.load(SeqCst);
+                let new: Vec<_> = self.roles.iter().filter(is_new).collect();
+                for &(&path, role) in &new {
+                    self.miner.call::<Value>("WorkerConnect", json!([format!("http://{address}{path}")]))?;
+                    joined.insert(path, session);
+                    role.is_in_use.store(true, SeqCst);
+                }
+                if !new.is_empty() {
                     log::info!("joined the miner at {} as {address}", self.miner.url);
                 }
-                Ok(session)
+                Ok(())
             });
-            joined = outcome.as_ref().ok().copied();
             match outcome {
                 Err(error) if error.is::<TokenRefused>() => return error,
                 Err(error) if last_problem != error.to_string() => {
@@ -133,7 +131,7 @@ impl Worker {
                     log::warn!("waiting for the miner: {error}");
                 }
                 Err(_) => {}
-                Ok(_) => last_problem.clear(),
+                Ok(()) => last_problem.clear(),
             }
             std::thread::sleep(HEARTBEAT);
         }
@@ -142,10 +140,17 @@ impl Worker {
     /// Fails the miner's heartbeats from now on, so that it sends no more tasks.
     pub fn leave(&self) {
         self.is_leaving.store(true, SeqCst);
+        self.sealing.leave();
     }
 
-    pub fn open_calls(&self) -> usize {
-        self.sealing.open_calls() + self.answering.load(SeqCst)
+    /// A PoSt that finds its worker gone is lost, while the miner tries a sealing task again.
+    pub fn may_get_posts(&self) -> bool {
+        self.roles.iter().any(|(&path, role)| path != Task::C2.path() && role.is_in_use.load(SeqCst))
+    }
+
+    /// The sealing calls whose results the miner does not have yet.
+    pub fn unreturned(&self) -> usize {
+        self.sealing.open_calls()
     }
 
     /// The token is checked before the body is read.
@@ -171,9 +176,7 @@ impl Worker {
             Ok(call) => call,
             Err(error) => return refusal(format!("the call is no JSON-RPC: {error}")),
         };
-        self.answering.fetch_add(1, SeqCst);
         let result = self.dispatch(role, &call, room).map_err(|error| format!("{:.2000}", format!("{error:#}")));
-        self.answering.fetch_sub(1, SeqCst);
         reply("200 OK", &call.id, result)
     }
 
@@ -181,7 +184,10 @@ impl Worker {
         let (poster, takes) = (Poster { miner: &self.miner, route: &self.route }, |task| role.tasks.contains(&task));
         Ok(match call.method.strip_prefix("Filecoin.").unwrap_or_default() {
             "Version" => json!(API_VERSION),
-            "Session" if self.is_leaving.load(SeqCst) => bail!("the worker is stopping"),
+            "Session" if self.is_leaving.load(SeqCst) => {
+                role.is_in_use.store(false, SeqCst);
+                bail!("the worker is stopping")
+            }
             "Session" | "ProcessSession" => json!(role.session),
             "Enabled" => json!(!self.is_leaving.load(SeqCst)),
             "TaskTypes" => role.tasks.iter().map(|task| (task.name(), json!({}))).collect(),

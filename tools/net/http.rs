@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
+use super::limits::{Lease, Pool};
 use super::listen::Listener;
 use super::server::Acceptor;
 
@@ -60,10 +61,10 @@ impl Response {
     }
 }
 
-/// Answers up to `clients` requests at once.
+/// Each request takes one of `seats`, from its head until its response has been delivered.
 pub fn start(
     listener: Listener,
-    clients: usize,
+    seats: Arc<Pool>,
     answer: impl Fn(&mut Request) -> Response + Send + Sync + 'static,
 ) -> io::Result<Acceptor> {
     let (answer, mut arriving) = (Arc::new(answer), VecDeque::<Weak<Socket>>::new());
@@ -74,24 +75,24 @@ pub fn start(
         {
             let _ = oldest.shutdown(Shutdown::Both);
         }
-        // Each client's thread holds one reference.
-        if Arc::strong_count(&answer) > clients + 2 * ARRIVING {
-            return Err(io::Error::other(format!("{clients} others are open")));
-        }
-        let (answer, socket) = (Arc::clone(&answer), Arc::new(socket));
+        let (answer, seat, socket) = (Arc::clone(&answer), seats.lease(), Arc::new(socket));
         arriving.push_back(Arc::downgrade(&socket));
         let client =
-            move || serve(socket, &*answer).unwrap_or_else(|error| log::debug!("an HTTP client failed: {error}"));
+            move || serve(socket, seat, &*answer).unwrap_or_else(|error| log::debug!("an HTTP client failed: {error}"));
         thread::Builder::new().name("http".to_owned()).spawn(client).map(drop)
     })
 }
 
-fn serve(arriving: Arc<Socket>, answer: &dyn Fn(&mut Request) -> Response) -> io::Result<()> {
+fn serve(arriving: Arc<Socket>, mut seat: Lease, answer: &dyn Fn(&mut Request) -> Response) -> io::Result<()> {
     let (mut bytes, mut reader) = (Vec::new(), Timed::new(&arriving, PATIENCE).take(HEAD_BYTES as u64));
     while httparse::Request::new(&mut [httparse::EMPTY_HEADER; 64]).parse(&bytes).is_ok_and(|head| head.is_partial()) {
         let mut piece = [0; HEAD_BYTES];
         let count = Some(reader.read(&mut piece)?).filter(|&count| count > 0).ok_or(io::ErrorKind::UnexpectedEof)?;
         bytes.extend(&piece[..count]);
+    }
+    if !seat.grow(1) {
+        log::warn!("turned an HTTP request away, since too many others are open");
+        return Ok(());
     }
     let mut socket = &arriving.try_clone()?;
     drop(arriving);
@@ -104,7 +105,7 @@ fn serve(arriving: Arc<Socket>, answer: &dyn Fn(&mut Request) -> Response) -> io
     socket.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes())?;
     // Closing with unread bytes would reset the connection, and the client might never see why it was refused.
     socket.shutdown(Shutdown::Write)?;
-    io::copy(&mut Timed::new(socket, PATIENCE / 5), &mut io::sink()).map(drop)
+    io::copy(&mut Timed::new(socket, PATIENCE), &mut io::sink()).map(drop)
 }
 
 fn parse<'a>(bytes: &[u8], socket: &'a Socket) -> Option<Request<'a>> {

@@ -30,7 +30,7 @@ impl Pools {
     }
 }
 
-/// A number of bytes that requests share while they arrive and wait for the engine.
+/// A number of bytes that requests share while they arrive and wait for the engine, or of seats.
 ///
 /// Half-received messages could take it all and wait for each other for ever. So one lease at a time may
 /// overdraw, and the true bound is the capacity and one message.
@@ -50,7 +50,6 @@ impl Pool {
         Arc::new(Self { capacity, state: Mutex::default() })
     }
 
-    #[cfg(test)]
     pub fn used(&self) -> usize {
         self.state.lock().used
     }

@@ -36,6 +36,16 @@ struct Signals {
     waker: Waker,
 }
 
+/// Tells whether a new client would reach an [`Acceptor`] now.
+#[derive(Clone)]
+pub struct Door(Arc<Signals>);
+
+impl Door {
+    pub fn is_open(&self) -> bool {
+        !self.0.is_stopped.load(SeqCst) && !self.0.is_paused.load(SeqCst)
+    }
+}
+
 impl Acceptor {
     pub fn start(
         listener: Listener,
@@ -64,9 +74,14 @@ impl Acceptor {
             }
             let last = listener.last_clients(&own.waker);
             drop((listener, own.offer.lock().take(), successor));
+            own.is_stopped.store(true, SeqCst);
             last.into_iter().for_each(take);
         })?;
         Ok(Self { signals, address, thread: Some(thread) })
+    }
+
+    pub fn door(&self) -> Door {
+        Door(Arc::clone(&self.signals))
     }
 
     /// Goes on accepting until another daemon asks for the address. If it cannot be offered, it is given up now.

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
@@ -14,12 +14,15 @@ use crate::cli::failure::BadUsage;
 use crate::lotus::miner::Miner;
 use crate::lotus::worker::{Task, Worker};
 use crate::net::http;
+use crate::net::limits::Pool;
 use crate::net::listen::{Address, Listener};
 
 /// That of Lotus's own worker.
 const PORT: u16 = 3456;
 /// The miner's calls that may be open at once.
 const CALLS: usize = 256;
+/// The miner asks for a worker's session every 10 s.
+const HEARTBEAT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,7 +65,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let worker = Worker::start(miner, Arc::clone(&route), &args.tasks, &cache, args.max_message.as_u64() as usize)?;
     let (answering, joining, failed) = (Arc::clone(&worker), Arc::clone(&worker), stops.on_failure());
-    let acceptor = http::start(listener, CALLS, move |request| answering.answer(request))?;
+    let seats = Pool::new(CALLS);
+    let acceptor = http::start(listener, Arc::clone(&seats), move |request| answering.answer(request))?;
     thread::Builder::new().name("join".to_owned()).spawn(move || {
         // The miner asks for the cards only once.
         if host.is_none_or(|host| host.prover.wait_for_engine().is_some()) {
@@ -73,8 +77,10 @@ pub fn run(args: Args) -> Result<()> {
     let reason = stops.first();
     let grace = seconds(if reason.is_ok() { args.grace } else { 0 });
     worker.leave();
-    log::info!("stopping; open calls, which have {} s: {}", grace.as_secs(), worker.open_calls());
-    stops.wait(Instant::now() + grace, || worker.open_calls() == 0);
+    let (start, open_calls) = (Instant::now(), || worker.unreturned() + seats.used());
+    log::info!("stopping; open calls, which have {} s: {}", grace.as_secs(), open_calls());
+    stops.wait(start + grace.min(HEARTBEAT), || !worker.may_get_posts());
+    stops.wait(start + grace, || open_calls() == 0);
     drop(acceptor);
     route.stop("the worker is stopping");
     reason

@@ -19,6 +19,7 @@ use super::failure::BadUsage;
 use crate::host::Host;
 use crate::host::names::CircuitId;
 use crate::net::http;
+use crate::net::limits::Pool;
 use crate::net::listen::{self, Address, Listener};
 use crate::net::server::Acceptor;
 use crate::route::Route;
@@ -62,7 +63,7 @@ impl EngineArgs {
         self.require_guarded(address)?;
         let (listener, host) = (Listener::bind(address, &self.allow)?, Arc::clone(host));
         log::info!("metrics on {}", listener.address());
-        Ok(Some(http::start(listener, SCRAPES, move |request| host.monitor(request))?))
+        Ok(Some(http::start(listener, Pool::new(SCRAPES), move |request| host.monitor(request))?))
     }
 
     /// Starts the engine on a thread, which tells `failed` if it does not start or loses its cards.

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::ValueEnum;
-use ringprover::{Config, Origin};
+use ringprover::{Config, Origin, internal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::EngineArgs;
+use crate::cli::terminal;
 use crate::damocles::{Processor, Stage};
+use crate::host::log_queue;
 use crate::net::listen::Address;
 
 /// Damocles's variables that place its child, and our settings for the same.
@@ -50,9 +52,16 @@ pub fn run(args: Args) -> Result<()> {
     let stage = args.stage.to_possible_value().expect("no stage is hidden");
     out.write_all(format!("{} processor ready\n", stage.get_name()).as_bytes())?;
     if let Some(host) = &host {
-        // The manager would not start us again, and its tasks would hang. So they get the error.
-        let route = Arc::clone(&route);
+        let (route, own, is_workers) =
+            (Arc::clone(&route), Arc::clone(host), matches!(args.stage, Stage::C2 | Stage::SnapProve));
         args.engine.start(host, config, move |error| {
+            // Only a new process gets a card back. damocles-worker fails our tasks and starts one.
+            if is_workers && own.prover.engine().is_some_and(|engine| internal::has_lost_its_cards(&engine)) {
+                terminal::message(&format!("error: {error:#}"));
+                log_queue::flush();
+                std::process::exit(1);
+            }
+            // The manager would not, and its tasks would hang. So they get the error.
             log::error!("{error:#}");
             route.stop(error);
         })?;

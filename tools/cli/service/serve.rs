@@ -85,6 +85,7 @@ impl Args {
             return self.engine.require_guarded(listener.address()).map(|()| listener);
         }
         let address = self.listen.clone().map_or_else(|| DEFAULT_ADDRESS.parse(), Ok).map_err(BadUsage)?;
+        // Binding takes the address from a daemon that is stopping, so no refusal may come after it.
         [&address]
             .into_iter()
             .chain(&self.engine.metrics)
@@ -102,13 +103,14 @@ pub fn run(mut args: Args) -> Result<()> {
     let (listener, host) = (args.listener()?, Host::new(seconds(args.keep_results))?);
     log::info!("listening on {}", listener.address());
     let monitor = args.engine.monitor(&host)?;
-    let connections = Arc::new(Connections::default());
+    let (connections, daemon) = (Arc::new(Connections::default()), Arc::new(Daemon::new(Arc::clone(&host))));
     let acceptor = {
         let [buffer, message] = [args.buffer, args.max_message].map(|bytes| bytes.as_u64() as usize);
-        let shared = Shared::new(Arc::new(Daemon::new(Arc::clone(&host))), buffer, message, seconds(args.stall));
+        let shared = Shared::new(daemon.clone(), buffer, message, seconds(args.stall));
         let connections = Arc::clone(&connections);
         Acceptor::start(listener, move |socket| connections.add(socket, &shared))?
     };
+    daemon.door.get_or_init(|| acceptor.door());
     args.engine.start(&host, config, stops.on_failure())?;
 
     let reason = stops.first();
@@ -122,7 +124,8 @@ pub fn run(mut args: Args) -> Result<()> {
 
 /// Lets the jobs finish, and takes PoSts meanwhile unless a successor asks for the address.
 fn drain(host: &Host, acceptor: Acceptor, connections: &Connections, stops: &mut Stops, grace: Duration) {
-    let (last_call, end) = (Instant::now() + grace * 3 / 4, Instant::now() + grace);
+    let end = Instant::now() + grace;
+    let last_call = end - LONGEST_PAUSE.min(grace / 4);
     let is_quiet = || host.jobs.unfinished().is_empty() && connections.are_quiet();
     host.jobs.drain();
     let present = host.jobs.unfinished();
