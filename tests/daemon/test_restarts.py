@@ -39,12 +39,13 @@ def test_a_draining_daemon_keeps_its_jobs_and_takes_only_posts(tmp_path, samples
         assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
         late = daemon.start_proving(samples["window"].request("late"))
         daemon.logged(",JOB_START,late~")
-        assert not sealing.done(), "its next attempt would be refused too"
-        assert call.cancel() and sealing.code() == grpc.StatusCode.UNAVAILABLE
+        assert call.cancel()
         daemon.logged("was cancelled")
         for _ in range(2):
             assert samples["winning"].accepts(daemon.prove(samples["winning"].request()))
-        assert late.cancel() and daemon.process.wait(PATIENCE) == 0
+        assert not sealing.done(), "its next attempt would be refused too"
+        assert late.cancel() and sealing.code() == grpc.StatusCode.UNAVAILABLE
+        assert daemon.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.parametrize("is_unix", [False, True])

@@ -118,10 +118,12 @@ impl Backlog {
             }
         }
         let output = Output::create(proof, &self.spared)?;
+        let new = prove(file, parsed)?;
         if has_old {
-            set_aside(proof)?;
+            set_aside(&internal::resolved(proof))
+                .with_context(|| format!("its new proof in hex is {}", hex::encode(&new)))?;
         }
-        output.write_proof(&prove(file, parsed)?, false).map(|()| true)
+        output.write_proof(&new, false).map(|()| true)
     }
 }
 

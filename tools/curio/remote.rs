@@ -30,8 +30,10 @@ pub fn prove(daemon: &Address, submit: SubmitProofRequest, patience: Duration) -
         };
         if away.is_zero() {
             log::warn!("{failure}; trying again for {} s", patience.as_secs());
+        } else {
+            away += start.elapsed().min(LONGEST_FAILURE);
         }
-        away += start.elapsed().min(LONGEST_FAILURE) + RETRY;
+        away += RETRY;
         if away > patience {
             return Err(Failure { is_shutdown: false, ..failure });
         }

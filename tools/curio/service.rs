@@ -80,7 +80,9 @@ impl Daemon {
             (Ok(caller), _) => {
                 Ok(Box::new(Waiting { watch: watch(&caller.job, waker), until: None, caller: Some(caller) }))
             }
-            (Err(Status { code: Code::Unavailable, .. }), Some(door)) => Ok(Box::new(TurnedAway(door.clone()))),
+            (Err(Status { code: Code::Unavailable, .. }), Some(door)) => {
+                Ok(Box::new(TurnedAway(door.clone(), Arc::clone(&self.host))))
+            }
             (Err(status), _) => Err(status),
         }
     }
@@ -224,13 +226,15 @@ impl Pending for Waiting {
 
 /// A call that a stopping daemon does not take. Curio would use up a Snap's three attempts at once, so it is only told
 /// when its next one would reach the successor.
-struct TurnedAway(Door);
+struct TurnedAway(Door, Arc<Host>);
 
 impl Pending for TurnedAway {
     fn look(&mut self) -> Result<Answer, Option<Instant>> {
-        match self.0.is_open() {
-            true => Err(Some(Instant::now() + LOOK)),
-            false => Ok(Err(Code::Unavailable.because(Refusal::Stopping))),
+        let Self(door, host) = self;
+        // A pause is the last one only if no job is left.
+        match door.is_shut() || (door.is_paused() && host.jobs.unfinished().is_empty()) {
+            true => Ok(Err(Code::Unavailable.because(Refusal::Stopping))),
+            false => Err(Some(Instant::now() + LOOK)),
         }
     }
 }

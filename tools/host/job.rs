@@ -43,7 +43,8 @@ impl From<&Error> for Failure {
         let bad_sectors = if let Error::BadSectors { sectors, .. } = error { sectors.clone() } else { Vec::new() };
         Self {
             bad_sectors,
-            is_bad_input: error.is_bad_input(),
+            // A setting is not the caller's here.
+            is_bad_input: error.is_bad_input() && !matches!(error, Error::Config { .. }),
             is_cancelled: *error == Error::Cancelled,
             ..Self::of(error)
         }

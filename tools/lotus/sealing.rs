@@ -1,16 +1,18 @@
 //! C2 and Snap. A call is answered at once with an id, and its result goes to the miner later.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use parking_lot::Mutex;
 use ringprover::filecoin::{Kind, SectorSize};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::miner::Miner;
 use super::store::{Header, Store, Stored};
@@ -24,6 +26,11 @@ use crate::route::{Proved, Route};
 const RETRY: Duration = Duration::from_secs(2);
 /// How often the store is searched for calls that no worker is proving.
 const SEARCH: Duration = Duration::from_secs(10);
+/// How long a call is tried again after the prover's own faults. It holds one of the miner's slots meanwhile.
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// The miner's methods that take each kind's result.
+pub const RETURN_C2: &str = "ReturnSealCommit2";
+pub const RETURN_SNAP: &str = "ReturnProveReplicaUpdate2";
 /// Lotus's code for a call that a restart has cut off.
 const WORKER_RESTARTED: u32 = 101;
 
@@ -32,6 +39,8 @@ pub struct Sealing {
     store: Store,
     results: Sender<Return>,
     open: Arc<AtomicUsize>,
+    /// When each call that is being tried again first failed.
+    failing: Arc<Mutex<HashMap<Uuid, Instant>>>,
     is_leaving: AtomicBool,
 }
 
@@ -44,19 +53,32 @@ struct Return {
 }
 
 impl Sealing {
-    /// Goes on with the calls that other workers have left, now or later.
-    pub fn start(route: Arc<Route>, miner: Arc<Miner>, cache: &std::path::Path) -> std::io::Result<Arc<Self>> {
+    /// Goes on with the calls that other workers have left, now or later, if their results go to one of `methods`.
+    pub fn start(
+        route: Arc<Route>,
+        miner: Arc<Miner>,
+        cache: &std::path::Path,
+        methods: Vec<&'static str>,
+    ) -> std::io::Result<Arc<Self>> {
         let ((results, unsent), store) = (unbounded(), Store::new(cache, &miner.url.to_string()));
-        let sealing = Arc::new(Self { route, store, results, open: Arc::default(), is_leaving: false.into() });
+        let sealing = Arc::new(Self {
+            route,
+            store,
+            results,
+            open: Arc::default(),
+            failing: Arc::default(),
+            is_leaving: false.into(),
+        });
         let (open, own) = (Arc::clone(&sealing.open), Arc::clone(&sealing));
         thread::Builder::new().name("returns".to_owned()).spawn(move || deliver(&miner, &unsent, &open))?;
-        thread::Builder::new().name("resume".to_owned()).spawn(move || own.adopt_orphans())?;
+        thread::Builder::new().name("resume".to_owned()).spawn(move || own.adopt_orphans(&methods))?;
         Ok(sealing)
     }
 
-    fn adopt_orphans(&self) {
+    fn adopt_orphans(&self, methods: &[&str]) {
         while !self.is_leaving.load(SeqCst) {
-            let orphans = self.store.orphans();
+            let mut orphans = self.store.orphans();
+            orphans.retain(|(header, _)| methods.contains(&header.method.as_str()));
             self.open.fetch_add(orphans.len(), SeqCst);
             orphans.into_iter().for_each(|(header, stored)| self.resume(header, stored));
             thread::sleep(SEARCH);
@@ -76,7 +98,7 @@ impl Sealing {
     pub fn commit(&self, (sector, c1): (SectorRef, Bytes), room: Lease) -> CallId {
         let request =
             SubmitProofRequest { registered_proof: sector.proof_type, vanilla_proof: c1.0, ..Default::default() };
-        self.take("ReturnSealCommit2", Kind::PoRep, sector.id, request, room)
+        self.take(RETURN_C2, Kind::PoRep, sector.id, request, room)
     }
 
     pub fn snap(&self, params: (SectorRef, Commitment, Commitment, Commitment, Vec<Bytes>), room: Lease) -> CallId {
@@ -89,7 +111,7 @@ impl Sealing {
             comm_d_new,
             ..Default::default()
         };
-        self.take("ReturnProveReplicaUpdate2", Kind::Snap, sector.id, request, room)
+        self.take(RETURN_SNAP, Kind::Snap, sector.id, request, room)
     }
 
     /// Never refuses, since a sector's third failure sends it back to PreCommit1.
@@ -119,16 +141,18 @@ impl Sealing {
     }
 
     fn prove(&self, header: Header, stored: Option<Stored>, request: SubmitProofRequest, room: Lease) {
-        let (results, open) = (self.results.clone(), Arc::clone(&self.open));
+        let (results, open, failing) = (self.results.clone(), Arc::clone(&self.open), Arc::clone(&self.failing));
         self.route.submit(request, room, move |proved: Proved| {
+            let since = failing.lock().remove(&header.call.id).unwrap_or_else(Instant::now);
             let (proof, error) = match proved {
                 Ok(proof) => (Some(Bytes(proof)), None),
                 // The miner would count the prover's own fault against the sector. So the file stays, as an orphan.
-                Err(failure) if !failure.is_bad_input && stored.is_some() => {
+                Err(failure) if !failure.is_bad_input && stored.is_some() && since.elapsed() < PATIENCE => {
                     log::warn!(
                         "the call for sector {} stays open, to be tried again: {failure}",
                         header.call.sector.number
                     );
+                    failing.lock().insert(header.call.id, since);
                     open.fetch_sub(1, SeqCst);
                     return;
                 }

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::miner::{Miner, TokenRefused};
 use super::post::Poster;
-use super::sealing::Sealing;
+use super::sealing::{RETURN_C2, RETURN_SNAP, Sealing};
 use super::wire::new_uuid;
 use crate::net::http::{Request, Response};
 use crate::net::limits::{Lease, Pool};
@@ -101,7 +101,9 @@ impl Worker {
                 .tasks
                 .push(task);
         }
-        let sealing = Sealing::start(Arc::clone(&route), Arc::clone(&miner), cache)?;
+        let returns = [(Task::C2, RETURN_C2), (Task::Snap, RETURN_SNAP)].into_iter();
+        let methods = returns.filter_map(|(task, method)| tasks.contains(&task).then_some(method)).collect();
+        let sealing = Sealing::start(Arc::clone(&route), Arc::clone(&miner), cache, methods)?;
         Ok(Arc::new(Self { miner, route, sealing, roles, message_bytes, is_leaving: false.into() }))
     }
 

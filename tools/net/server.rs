@@ -41,8 +41,12 @@ struct Signals {
 pub struct Door(Arc<Signals>);
 
 impl Door {
-    pub fn is_open(&self) -> bool {
-        !self.0.is_stopped.load(SeqCst) && !self.0.is_paused.load(SeqCst)
+    pub fn is_shut(&self) -> bool {
+        self.0.is_stopped.load(SeqCst)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.0.is_paused.load(SeqCst)
     }
 }
 
