@@ -111,6 +111,15 @@ impl Topology {
         Self { nodes: nodes.into_iter().map(node).collect(), source, quota: usize::MAX }
     }
 
+    /// Its nodes, each cut down to its share of the CPUs that the quota keeps busy.
+    pub fn within_quota(mut self) -> Vec<Node> {
+        let all: usize = self.nodes.iter().map(|node| node.cpus().len()).sum();
+        for node in &mut self.nodes {
+            node.cores.truncate((node.cores.len() * self.quota.min(all) / all).max(1));
+        }
+        self.nodes
+    }
+
     /// What is left inside a CPU mask and a set of memory nodes, if anything.
     pub fn within(mut self, mask: &[usize], memory: Option<&[u32]>) -> Option<Self> {
         for node in &mut self.nodes {
@@ -126,4 +135,19 @@ impl Topology {
 /// The node nearest to a PCI device, such as `0000:3b:00.0`, if the firmware says.
 pub fn node_of_pci_device(address: &str) -> Option<u32> {
     fs::read_to_string(format!("/sys/bus/pci/devices/{address}/numa_node")).ok()?.trim().parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quota_leaves_each_node_its_share_of_whole_cores() {
+        let cpus: Vec<_> = (0..32).map(|id| Cpu { id, node: id as u32 / 16, core: id / 2, cache: 0 }).collect();
+        let left = |quota| {
+            let nodes = Topology { quota, ..Topology::from_cpus(&cpus, |_| true, Source::Hwloc) }.within_quota();
+            nodes.iter().map(|node| node.cpus().len()).collect::<Vec<_>>()
+        };
+        assert_eq!([usize::MAX, 8, 1].map(left), [[16, 16], [4, 4], [2, 2]]);
+    }
 }

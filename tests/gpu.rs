@@ -196,6 +196,8 @@ mod cuda {
             program.args(["doctor", "--json"]).env("RINGPROVER_BACKEND", "cuda").env("RINGPROVER_GPUS", gpus);
             let output = program.env("CUDA_VISIBLE_DEVICES", "5,3,4").env("EMULATOR_BUSY", "3").output().unwrap();
             let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+            let left_out = report["problems"].to_string().contains("a card is left out");
+            assert_eq!(left_out, gpus == "auto", "{}", report["problems"]);
             report["gpus"].as_array().into_iter().flatten().map(|gpu| gpu["name"].clone()).collect::<Vec<_>>()
         };
         assert_eq!(doctor("2,0"), ["host emulator 4", "host emulator 5"]);

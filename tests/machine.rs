@@ -113,6 +113,7 @@ fn contention_gives_a_verdict_from_at_least_three_rounds() {
     for ratio in ["slowdown_from_cores", "slowdown_from_memory", "neighbour_slowdown"] {
         assert!(report[ratio].as_f64() > Some(0.0), "{report}");
     }
+    assert!(report["devices"][0].is_string(), "{report}");
     assert!(report["cases"][3]["latency_nanoseconds"][1].as_f64() > Some(0.0), "{report}");
 }
 

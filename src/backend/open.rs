@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::arithmetic::Arithmetic;
 use super::contract::Backend;
 use super::cpu;
+use super::fault::Fault;
 use crate::config::{BackendKind, Config};
 use crate::error::Result;
 
@@ -20,10 +21,23 @@ pub fn open(config: &Config) -> Result<Vec<Arc<dyn Backend>>> {
 
 /// The same devices, each as `view` gives it.
 pub fn open_as<T>(config: &Config, view: impl Fn(Arc<dyn Device>) -> T) -> Result<Vec<T>> {
+    let (devices, left_out) = open_usable(config)?;
+    left_out.iter().for_each(|failure| log::warn!("a card is left out: {failure}"));
+    Ok(devices.into_iter().map(view).collect())
+}
+
+/// The devices that can be used, and what is wrong with each other one.
+pub type Opened = (Vec<Arc<dyn Device>>, Vec<Fault>);
+
+pub fn open_usable(config: &Config) -> Result<Opened> {
     match config.backend {
-        BackendKind::Cpu => Ok(vec![view(cpu::open(config.cpu_threads.unwrap_or(0))?)]),
+        BackendKind::Cpu => Ok((vec![cpu::open(config.cpu_threads.unwrap_or(0))?], Vec::new())),
         #[cfg(feature = "cuda")]
-        BackendKind::Cuda => Ok(super::cuda::open(&config.into())?.into_iter().map(|card| view(card)).collect()),
+        BackendKind::Cuda => {
+            let mut left_out = Vec::new();
+            let cards = super::cuda::open(&config.into(), &mut |failure| left_out.push(failure))?;
+            Ok((cards.into_iter().map(|card| card as _).collect(), left_out))
+        }
         #[cfg(not(feature = "cuda"))]
         BackendKind::Cuda => Err(crate::error::Error::Config {
             variable: "RINGPROVER_BACKEND".to_owned(),

@@ -41,7 +41,9 @@ pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
     for (source, vectors, resident, in_host, batch, chunk) in CASES {
         let (forced, batch, msm_chunk) = (Some((vectors, resident)), Some(batch), Some(chunk));
         let card = || {
-            Ok::<_, crate::error::Error>(open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() })?.remove(0))
+            Ok::<_, crate::error::Error>(
+                open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() }, &mut drop)?.remove(0),
+            )
         };
         suite.check(&format!("sweeps with points {source}"), |folder| suite::streamed(&*card()?, folder, in_host))?;
         suite.check(&format!("batches with points {source}"), |folder| suite::batches(&*card()?, folder, in_host))?;
@@ -51,6 +53,6 @@ pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
         }
     }
     suite.check("deriving in tiles", |folder| {
-        suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() })?[0], folder)
+        suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() }, &mut drop)?[0], folder)
     })
 }

@@ -92,10 +92,9 @@ impl Core {
         let plan = plan(topology, &devices, &config, limits())?;
         for device in devices.iter().filter(|device| device.is_borrowed) {
             log::warn!(
-                "{} is too small to prove and leave room for the host's own GPU tasks, which may fail while proofs run; \
+                "{device} is too small to prove and leave room for the host's own GPU tasks, which may fail while proofs run; \
                  its memory is given back whenever no job is left, so the next one loads its parameters again. If the card \
-                 is the prover's alone, set RINGPROVER_VRAM=all",
-                device.name
+                 is the prover's alone, set RINGPROVER_VRAM=all"
             );
         }
         let queues = plan.queue_limits().map(Budget::new);
@@ -269,11 +268,12 @@ impl Core {
 
     pub fn status(&self) -> Status {
         let device = |device: &shared::Device| {
-            let DeviceInfo { ordinal, name, total_bytes, used_bytes, peak_bytes, uploaded_bytes, .. } =
+            let DeviceInfo { ordinal, name, pci_address, total_bytes, used_bytes, peak_bytes, uploaded_bytes, .. } =
                 device.backend.info();
             DeviceStatus {
                 ordinal,
                 name,
+                pci_address,
                 total_bytes,
                 used_bytes,
                 peak_bytes,

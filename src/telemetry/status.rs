@@ -43,6 +43,8 @@ pub struct DeviceStatus {
     pub ordinal: Option<u32>,
     /// The model's name.
     pub name: String,
+    /// The card's address, as nvidia-smi and sysfs have it.
+    pub pci_address: Option<String>,
     /// The card's memory.
     pub total_bytes: u64,
     /// How much of that the engine may use. It falls if a load finds that another process has taken some.

@@ -377,6 +377,6 @@ fn the_verdict_blames_slow_synthesis() {
 
 #[test]
 fn the_verdict_blames_a_tight_bandwidth_budget() {
-    let chart = advice(&[("RINGPROVER_BANDWIDTH", "15KB/s")], Duration::ZERO, Duration::ZERO);
+    let chart = advice(&[("RINGPROVER_BANDWIDTH", "8KB/s")], Duration::ZERO, Duration::ZERO);
     assert!(chart.contains("raise RINGPROVER_BANDWIDTH"), "{chart}");
 }

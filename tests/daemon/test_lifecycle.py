@@ -104,6 +104,17 @@ def test_the_host_keeps_room_on_the_card(
         assert ("RINGPROVER_VRAM=all" in daemon.log.read_text()) == is_borrowed
 
 
+@pytest.mark.skipif("EMULATED" not in os.environ, reason="EMULATED names no folder with the emulator and a CUDA build")
+def test_no_key_is_derived_in_memory_that_proofs_need(tmp_path: Path) -> None:
+    assert run("setup", "window", "2KiB", "--dir", tmp_path).returncode == 0
+    folder = os.environ["EMULATED"]
+    variables = {"LD_LIBRARY_PATH": folder, "EMULATOR_MEMORY": str(9 << 30), "RINGPROVER_BACKEND": "cuda"}
+    variables |= {"FIL_PROOFS_PARAMETER_CACHE": str(tmp_path)}
+    flags = ["--preload", "window-2k", "--derive"]
+    with Daemon(tmp_path / "log", *flags, program=f"{folder}/ringprover", **variables) as daemon:
+        assert daemon.logged("no room to derive|deriving the key") == "no room to derive"
+
+
 def test_once_ready_the_first_winning_post_waits_for_no_load(tmp_path: Path, samples: Samples) -> None:
     with Daemon(tmp_path / "log", RINGPROVER_CACHE=str(tmp_path / "empty")) as daemon:
         eventually(daemon.is_serving)

@@ -36,7 +36,8 @@ pub fn run(args: &Args) -> Result<()> {
         report.devices.iter().map(|device| {
             let state = if device.in_service { "in service" } else { "OUT OF SERVICE" };
             let (used, budget) = (ByteSize(device.used_bytes), ByteSize(device.budget_bytes));
-            format!("{}: {state}, {used} of {budget}, {} faults", device.name, device.faults)
+            let place = device.pci_address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default();
+            format!("{}{place}: {state}, {used} of {budget}, {} faults", device.name, device.faults)
         }),
     )?;
     section(

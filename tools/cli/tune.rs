@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use procfs::CurrentSI;
 use ringprover::internal::probe::{
     Bus, Effect, Neighbour, Survey, Topology, Trial, Tuned, Workload, median, open_backends, process_cpus, rounds,
@@ -12,7 +12,7 @@ use ringprover::{BackendKind, Bandwidth, Config};
 
 use super::input::{Identity, InputFile};
 use super::output::{Output, Spared};
-use super::terminal::Bar;
+use super::terminal::{Bar, one_line};
 use crate::say;
 
 /// What [`Bus`] takes, with some to spare.
@@ -57,7 +57,13 @@ pub fn run(args: Args) -> Result<()> {
     let input = args.input.map(|path| InputFile::read(&path, args.identity)?.parse()).transpose()?;
     (config.synth_threads, config.cpu_threads, config.gpu_workers, config.bandwidth) = (None, None, 2, Bandwidth::Auto);
     let (bar, others, time) = (Bar::new("timing the cards"), Others::watch(), Duration::from_secs(args.seconds));
-    let tuned = open_backends(&config)?.iter().map(|card| Ok(card.tune()?)).collect::<Result<Vec<_>>>()?;
+    let (devices, tuned): (Vec<_>, Vec<_>) = (open_backends(&config)?.iter())
+        .map(|card| {
+            card.tune()
+                .map(|tuned| (card.info().to_string(), tuned))
+                .with_context(|| format!("cannot tune {}", card.info()))
+        })
+        .collect::<Result<_>>()?;
     let cards: Vec<_> = tuned.into_iter().flatten().collect();
 
     bar.report("measuring", 0, 0);
@@ -65,7 +71,8 @@ pub fn run(args: Args) -> Result<()> {
     if config.backend == BackendKind::Cuda {
         advice.extend(bandwidth(&config, time / 4)?);
     }
-    if config.backend == BackendKind::Cpu || input.is_some() {
+    let has_work = config.backend == BackendKind::Cpu || input.is_some();
+    if has_work {
         advice.extend(threads(&config, &Workload::new(input, &config)?, time * 3 / 4)?);
     }
     drop(bar);
@@ -73,14 +80,19 @@ pub fn run(args: Args) -> Result<()> {
     advice.iter_mut().for_each(|advice| _ = advice.better.take_if(|_| busy.is_some()));
     if let Some(output) = report {
         let (program, cpus) = (env!("CARGO_PKG_VERSION"), process_cpus().len());
-        let json =
-            serde_json::json!({"version": 1, "program": program, "cpus": cpus, "cards": cards, "advice": advice});
+        let json = serde_json::json!({"version": 1, "program": program, "cpus": cpus, "devices": devices, "cards": cards, "advice": advice});
         output.write(format!("{json:#}\n").as_bytes())?;
     }
-    print(&cards, &advice, busy)
+    say!("# Measured with {}.", one_line(&devices.join(", ")))?;
+    print(&cards, &advice, busy, has_work)
 }
 
-fn print(cards: &[Tuned], advice: &[Advice], busy: Option<f64>) -> Result<()> {
+/// Those that the engine may use.
+fn cpus(config: &Config) -> Vec<usize> {
+    config.cpus.as_ref().map_or_else(process_cpus, |cpus| cpus.iter().map(|&cpu| cpu as usize).collect())
+}
+
+fn print(cards: &[Tuned], advice: &[Advice], busy: Option<f64>, has_work: bool) -> Result<()> {
     for Tuned { card, choice, milliseconds, .. } in cards {
         say!(
             "# {} adds points as {choice}, which is now in the cache. The times in ms: {milliseconds:.1?}",
@@ -95,6 +107,7 @@ fn print(cards: &[Tuned], advice: &[Advice], busy: Option<f64>) -> Result<()> {
             "# Other programs kept {:.0}% of the CPUs busy, so these are only the defaults. Tune again when it is quiet.",
             100.0 * share
         ),
+        None if !has_work => say!("# Workers and threads were not measured. Give an INPUT for those."),
         None if advice.iter().all(|advice| advice.better.is_none()) => {
             say!("# The defaults are right for this machine.")
         }
@@ -107,7 +120,7 @@ fn bandwidth(config: &Config, time: Duration) -> Result<Option<Advice>> {
     if Survey::of_machine(config)?.memory_budget_bytes < BUS_BYTES {
         return Ok(None);
     }
-    let bus = Bus::new(open_backends(config)?.swap_remove(0), &Topology::of_process(false).nodes)?;
+    let bus = Bus::new(open_backends(config)?.swap_remove(0), &Topology::of_cpus(&cpus(config), false).within_quota())?;
     let cases = [(0, Bandwidth::Off), (bus.cpus.len(), Bandwidth::Off), (bus.cpus.len(), Bandwidth::Auto)];
     let mut samples = [(); 3].map(|()| (Vec::new(), Vec::new()));
     rounds(time, || {
@@ -133,7 +146,9 @@ fn threads(config: &Config, workload: &Workload, time: Duration) -> Result<Vec<A
     let mut trials = vec![Trial::start(config.clone(), workload)?];
     let mut changes = vec![("RINGPROVER_GPU_WORKERS", "2", half(2))];
     changes.push(match config.backend {
-        BackendKind::Cpu => ("RINGPROVER_CPU_THREADS", "auto", half(std::thread::available_parallelism()?.get())),
+        BackendKind::Cpu => {
+            ("RINGPROVER_CPU_THREADS", "auto", half(cpus(config).len().min(Topology::of_process(false).quota)))
+        }
         _ => ("RINGPROVER_SYNTH_THREADS", "auto", half(trials[0].synthesis_threads())),
     });
     let mut configs = vec![config.clone(); 1 + changes.len()];

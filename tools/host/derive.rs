@@ -11,11 +11,17 @@ use super::names::CircuitId;
 
 /// What it takes of the card beside the engine. The points then pass through in tiles.
 const VRAM_BYTES: u64 = 640 << 20;
+/// What the engine must leave of a card for that, with the driver's part. It leaves a host's own tasks as much.
+const SPARE_BYTES: u64 = 2 << 30;
 const LOOK: Duration = Duration::from_millis(100);
 const LOG_EVERY: Duration = Duration::from_secs(60);
 
 /// Between its steps it waits for as long as any job is unfinished.
 pub fn in_idle_time(host: &Host, config: &Config, circuits: &[CircuitId]) {
+    let devices = host.prover.engine().map(|engine| engine.status().devices).unwrap_or_default();
+    let has_room = devices
+        .first()
+        .is_some_and(|it| it.ordinal.is_none() || it.total_bytes.saturating_sub(it.budget_bytes) >= SPARE_BYTES);
     let mut config = config.clone();
     config.vram = Some(VRAM_BYTES);
     let await_idle = || {
@@ -28,6 +34,12 @@ pub fn in_idle_time(host: &Host, config: &Config, circuits: &[CircuitId]) {
         !status.circuits.iter().any(|circuit| circuit.derived && circuit.name.parse() == Ok(*id))
     };
     for id @ CircuitId(kind, size) in circuits.iter().copied().filter(lacks_key).collect::<Vec<_>>() {
+        if !has_room {
+            log::warn!(
+                "the card has no room to derive the key of {id} beside proofs; run `ringprover params derive` while this is stopped"
+            );
+            continue;
+        }
         log::info!("deriving the key of {id} whenever no job is left");
         let told = Mutex::new(Instant::now());
         let report = |stage: &str, done: u64, total: u64| {

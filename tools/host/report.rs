@@ -27,6 +27,7 @@ pub struct Report {
 #[derive(Serialize, Deserialize)]
 pub struct Device {
     pub name: String,
+    pub pci_address: Option<String>,
     pub in_service: bool,
     pub faults: u64,
     pub used_bytes: u64,
@@ -57,7 +58,14 @@ impl Host {
         let status = self.prover.engine().map(|engine| engine.status()).unwrap_or_default();
         let devices = status.devices.iter().map(|device| {
             let ringprover::DeviceStatus { in_service, faults, used_bytes, budget_bytes, .. } = *device;
-            Device { name: device.name.clone(), in_service, faults, used_bytes, budget_bytes }
+            Device {
+                name: device.name.clone(),
+                pci_address: device.pci_address.clone(),
+                in_service,
+                faults,
+                used_bytes,
+                budget_bytes,
+            }
         });
         let circuits = status.circuits.iter().map(|circuit| {
             let ringprover::CircuitStatus { loaded, derived, host_bytes, device_bytes, .. } = *circuit;

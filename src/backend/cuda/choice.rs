@@ -29,8 +29,10 @@ use crate::telemetry::phase::Phase;
 const VERSION: u32 = 1;
 /// The expected way is only given up for a gain of this much.
 const WORTHWHILE: f64 = 1.03;
+/// The ways take turns this often, so that another process's work on the card does not fall on one alone.
+const ROUNDS: usize = 3;
 
-/// Times an MSM over `2^log_size` distinct points in each way. All must give the same point.
+/// Times an MSM over `2^log_size` distinct points in each way. One that ever gives a wrong sum is left out.
 pub fn time(card: &Arc<Card>, log_size: u32) -> Result<Tuned> {
     let (count, stream, tables) = (1 << log_size, Stream::new(card, false)?, Tables::default());
     let (values, points) = (card.allocate(count * size_of::<Fr>())?, card.allocate(count * size_of::<Affine<G1>>())?);
@@ -46,28 +48,38 @@ pub fn time(card: &Arc<Card>, log_size: u32) -> Result<Tuned> {
         let msm = Msm::<G1>::new(card, addition, &options)?;
         let (working, mut results) = (card.allocate(msm.tuning.best_bytes(count))?, Results::new(card)?);
         let scalars = Scalars { may_repeat: false, ..Scalars::variables(values.at(0), None, Size::of(count)) };
-        let mut once = || {
-            fill_table(&stream, scalars.values, count, &factors, Scalar::ONE)?;
-            let (start, mut marks, mut pause) = (Instant::now(), Marks::default(), || Ok(()));
-            let mut queue = Queue::start(&stream, &mut marks, &mut pause);
-            let terms =
-                msm.multiply(&mut queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, *working, &mut results)?;
-            if total(&terms[0], results.download(&stream)?) != <G1 as group::Group>::generator() * expected {
-                return Err(Fault::Device(format!(
-                    "{} gave a wrong sum with {} additions",
-                    card.name,
-                    addition.name()
-                )));
-            }
-            Ok(start.elapsed().as_secs_f64() * 1000.0)
-        };
-        Ok((addition, once()?.min(once()?)))
+        fill_table(&stream, scalars.values, count, &factors, Scalar::ONE)?;
+        let (start, mut marks, mut pause) = (Instant::now(), Marks::default(), || Ok(()));
+        let mut queue = Queue::start(&stream, &mut marks, &mut pause);
+        let terms =
+            msm.multiply(&mut queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, *working, &mut results)?;
+        let sum = total(&terms[0], results.download(&stream)?);
+        let is_right = sum == <G1 as group::Group>::generator() * expected;
+        Ok(is_right.then(|| start.elapsed().as_secs_f64() * 1000.0))
     };
-    let times = Addition::ALL.into_iter().map(time_of).collect::<Result<Vec<_>>>()?;
+    let times = least_times(time_of)?;
+    let name = format!("{} at {}", card.name, card.pci_address);
+    if times.is_empty() {
+        return Err(Fault::Device(format!("{name} gave wrong sums")));
+    }
+    for wrong in Addition::ALL.into_iter().filter(|&way| times.iter().all(|&(right, _)| right != way)) {
+        log::warn!("{name} gave a wrong sum with {} additions, which it will not use; please report it", wrong.name());
+    }
     let (card_name, driver, build) = identity(card);
     let milliseconds = times.iter().map(|&(addition, time)| (addition.name().to_owned(), time)).collect();
     let choice = best(&times, Addition::expected(card.bytes_per_cycle)).name().to_owned();
     Ok(Tuned { version: VERSION, card: card_name, driver, build, choice, log_size, milliseconds })
+}
+
+/// Each way's least time, unless one of its runs gave none.
+fn least_times(mut time_of: impl FnMut(Addition) -> Result<Option<f64>>) -> Result<Vec<(Addition, f64)>> {
+    let mut times = Addition::ALL.map(|way| (way, Some(f64::MAX)));
+    for _ in 0..ROUNDS {
+        for (way, least) in &mut times {
+            *least = time_of(*way)?.zip(*least).map(|(time, least)| time.min(least));
+        }
+    }
+    Ok(times.into_iter().filter_map(|(way, least)| Some((way, least?))).collect())
 }
 
 fn best(times: &[(Addition, f64)], expected: Addition) -> Addition {
@@ -104,6 +116,18 @@ pub fn remember(cache_dir: &Path, card: &Card, tuned: &Tuned) -> crate::error::R
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_way_that_errs_once_is_left_out_and_a_busy_moment_misleads_nothing() {
+        let mut calls = 0;
+        let times = least_times(|way| {
+            calls += 1;
+            Ok((way != Addition::Affine || calls > Addition::ALL.len()).then_some(if calls < 6 { 50.0 } else { 10.0 }))
+        });
+        let times = times.unwrap();
+        assert!(times.len() == 2 && times.iter().all(|&(_, time)| time == 10.0));
+        assert_ne!(best(&times, Addition::Affine), Addition::Affine);
+    }
 
     #[test]
     fn the_expected_way_is_only_left_for_a_clear_gain() {

@@ -112,7 +112,11 @@ impl CudaBackend {
         let tune =
             || self.tune().inspect_err(|fault| log::warn!("{} could not be tuned: {fault}", self.info)).ok().flatten();
         let addition = match self.addition.get() {
-            _ if domain < 1 << TUNED_LOG || self.options.batch_affine.is_some() => self.way_of(None),
+            _ if self.options.batch_affine.is_some() => self.way_of(None),
+            // A small one takes the expected way, unless that has given a wrong sum.
+            _ if domain < 1 << TUNED_LOG => {
+                self.way_of(self.tuned().filter(|tuned| !tuned.milliseconds.contains_key(self.way_of(None).name())))
+            }
             Some(&addition) => addition,
             None if may_tune => *self.addition.get_or_init(|| self.way_of(self.tuned().or_else(tune))),
             None => self.way_of(self.tuned()),

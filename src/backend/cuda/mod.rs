@@ -26,8 +26,9 @@ pub use self::plan::options::CudaOptions;
 use super::fault::{Fault, Result};
 use crate::error::Error;
 
-/// A backend for each card named, or for each that the process can see. One that cannot be used is left out.
-pub fn open(options: &CudaOptions) -> Result<Vec<Arc<CudaBackend>>> {
+/// A backend for each card named, or for each that the process can see. One that cannot be used is left out, and
+/// `left_out` is told why.
+pub fn open(options: &CudaOptions, left_out: &mut dyn FnMut(Fault)) -> Result<Vec<Arc<CudaBackend>>> {
     let none = |why: String| {
         Fault::Device(format!("{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set RINGPROVER_BACKEND=cpu"))
     };
@@ -52,6 +53,6 @@ pub fn open(options: &CudaOptions) -> Result<Vec<Arc<CudaBackend>>> {
     if cards.is_empty() {
         return failures.into_iter().collect();
     }
-    failures.into_iter().filter_map(Result::err).for_each(|failure| log::warn!("a card is left out: {failure}"));
+    failures.into_iter().filter_map(Result::err).for_each(left_out);
     cards.into_iter().collect()
 }

@@ -78,7 +78,7 @@ impl Survey {
             let (name, [vram, host]) = (&found.circuit, [found.vram_bytes, found.host_bytes].map(ByteSize));
             if !found.fits {
                 let problem = format!("{name} does not fit: it takes {vram} of the card and up to {host} of memory");
-                findings.push((problem, "raise RINGPROVER_VRAM or RINGPROVER_MEMORY"));
+                findings.push((problem, "raise RINGPROVER_VRAM or RINGPROVER_MEMORY; this plan is for the memory that is free now, so if a daemon is running, ask `ringprover status` instead"));
             } else if found.unloaded_bytes > 0 {
                 let problem = format!("{name} would read {} from disk for each proof", ByteSize(found.unloaded_bytes));
                 findings.push((problem, "add memory, or raise RINGPROVER_MEMORY"));

@@ -32,8 +32,8 @@ pub struct Forecast {
     pub present: bool,
 }
 
-/// The circuits of real sectors, and any other whose file is there.
-pub fn forecasts(config: &Config, plan: &ThreadPlan, device: &DeviceInfo, planner: Planner) -> Vec<Forecast> {
+/// The circuits of real sectors, and any other whose file is there, on a device that is one of so many.
+pub fn forecasts(config: &Config, plan: &ThreadPlan, device: (&DeviceInfo, usize), planner: Planner) -> Vec<Forecast> {
     let all = Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| (kind, size)));
     let derived = DerivedKeys::in_cache(config);
     let shown = |(kind, size): (Kind, SectorSize)| {
@@ -46,7 +46,7 @@ pub fn forecasts(config: &Config, plan: &ThreadPlan, device: &DeviceInfo, planne
 fn forecast(
     config: &Config,
     plan: &ThreadPlan,
-    (device, planner): (&DeviceInfo, Planner),
+    ((device, devices), planner): ((&DeviceInfo, usize), Planner),
     (kind, size): (Kind, SectorSize),
     derived: &DerivedKeys,
 ) -> Forecast {
@@ -57,7 +57,7 @@ fn forecast(
         offer(kind == Kind::Winning, &[], &Room { host: plan.set_bytes(), devices: vec![device.budget_bytes] });
     let key = planner(&KeySizes { circuit, layout, lanes: plan.lanes(slot) }, offered.room.devices[0]);
 
-    let own = compiled_bytes + key.host_bytes;
+    let own = compiled_bytes + key.host_bytes * devices as u64;
     let rings = plan.rings(slot, true, offered.limit.host.saturating_sub(own));
     let own = own + slot * rings.iter().map(|ring| (ring.ordinary + ring.kept) as u64).sum::<u64>();
     let partitions = partitions(kind, size) as u64;
@@ -65,7 +65,7 @@ fn forecast(
     let sweeps = partitions.div_ceil(key.batch as u64) * (key.streamed_bytes - key.streamed_each_time);
     let source = filecoin::circuit(kind, size, &config.parameter_dir);
     Forecast {
-        circuit: filecoin::cuzk_name(kind, size),
+        circuit: filecoin::kind::cuzk_name(kind, size),
         fits: key.device_bytes <= offered.limit.devices[0] && own <= offered.limit.host,
         vram_bytes: key.device_bytes,
         host_bytes: own + key.streamed_bytes,

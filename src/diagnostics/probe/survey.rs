@@ -7,8 +7,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::forecast::{Forecast, forecasts};
-use crate::backend::contract::{Backend, DeviceInfo, Tuned};
+use crate::backend::contract::{DeviceInfo, Tuned};
 use crate::backend::cuda::plan::demand::imagine;
+use crate::backend::{Device, open_usable};
 use crate::config::{BackendKind, Config, Origin};
 use crate::engine::policy::order::Duty;
 use crate::engine::policy::plan::{Seat, ThreadPlan};
@@ -35,7 +36,7 @@ pub struct Survey {
     pub pools: Vec<PoolRow>,
     /// What Filecoin's circuits would take.
     pub circuits: Vec<Forecast>,
-    /// The device that those are planned for: the one with the least memory.
+    /// The device that those are planned for: the one with the least memory. What does not fit there is planned for a larger one.
     pub planned_for: String,
     /// The cards.
     pub gpus: Vec<GpuRow>,
@@ -145,29 +146,39 @@ impl Survey {
     pub fn of_machine(config: &Config) -> Result<Self> {
         let (mut problems, mask) = (Vec::new(), config.cpu_mask()?);
         let imagined = config.like.map(|like| imagine(like, config.into()));
-        let backends = wide(&mask, || crate::backend::open(config))?.unwrap_or_else(|error| {
+        let (backends, left_out) = wide(&mask, || open_usable(config))?.unwrap_or_else(|error| {
             let remedy = "put that right, or set RINGPROVER_BACKEND=cpu to prove without a card";
             problems.push(Finding { fatal: imagined.is_none(), ..Finding::stopping(error.to_string(), remedy) });
-            Vec::new()
+            Default::default()
         });
+        let remedy = "put that right, or name the other cards in RINGPROVER_GPUS";
+        problems.extend(left_out.iter().map(|failure| Finding::of(format!("a card is left out: {failure}"), remedy)));
         let mut devices: Vec<_> = backends.iter().map(|backend| backend.info()).collect();
         devices.resize(devices.len().max(1), DeviceInfo::default());
         let synthetic = config.synthetic.then(|| Topology::discover(Source::Synthetic)).flatten();
         let topology = synthetic.unwrap_or_else(|| Topology::of_cpus(&mask, false));
         let busy_cpus = mask.len().min(allowance().1);
         let plan = crate::engine::plan(topology, &devices, config, Limits::of_process())?;
-        let smallest = backends.iter().min_by_key(|backend| backend.info().budget_bytes);
-        let (planned_for, circuits) = match (smallest.map(|backend| (backend.info(), backend)), &imagined) {
-            (Some((info, backend)), _) if info.ordinal.is_some() || imagined.is_none() => {
-                (info.to_string(), forecasts(config, &plan, &info, &|sizes, room| backend.plan(sizes, room)))
+        let mut by_size: Vec<_> = backends.iter().collect();
+        by_size.sort_by_key(|backend| backend.info().budget_bytes);
+        let on = |backend: &Arc<dyn Device>| {
+            forecasts(config, &plan, (&backend.info(), backends.len()), &|sizes, room| backend.plan(sizes, room))
+        };
+        let (planned_for, circuits) = match (&by_size[..], &imagined) {
+            ([smallest, larger @ ..], _) if smallest.info().ordinal.is_some() || imagined.is_none() => {
+                // What a card is too small for, the others prove.
+                let or_on_larger = |own: Vec<Forecast>, larger: &&Arc<dyn Device>| {
+                    own.into_iter().zip(on(larger)).map(|(own, other)| if own.fits { own } else { other }).collect()
+                };
+                (smallest.info().to_string(), larger.iter().fold(on(smallest), or_on_larger))
             }
-            (_, Some((info, planner))) => (info.to_string(), forecasts(config, &plan, info, planner)),
+            (_, Some((info, planner))) => (info.to_string(), forecasts(config, &plan, (info, 1), planner)),
             _ => Default::default(),
         };
         let limits = Limits::read(Path::new("/"));
         let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
 
-        let gpu = |(backend, &home): (&Arc<dyn Backend>, &usize)| {
+        let gpu = |(backend, &home): (&Arc<dyn Device>, &usize)| {
             let DeviceInfo { ordinal, name, pci_address, total_bytes, budget_bytes, .. } = backend.info();
             let tuned = backend.tuned();
             Some(GpuRow {

@@ -96,6 +96,10 @@ impl<'a> Trial<'a> {
         if let Workload::StandIn(.., folder) = workload {
             config.cache_dir = folder.path().to_owned();
         }
+        // A sweep for two proofs would fall into every other stretch, and pass for the effect of its case.
+        if workload.partitions() > 1 {
+            config.batch.get_or_insert(workload.partitions().min(LONGEST_STRETCH));
+        }
         let engine = Engine::start(config)?;
         let (events, devices) = (engine.subscribe(), engine.status().devices.len());
         let mut trial = Self { jobs: VecDeque::new(), engine, events, workload, devices, ended: Duration::ZERO };
@@ -110,6 +114,11 @@ impl<'a> Trial<'a> {
         // These were begun in the last case.
         self.follow(2 * self.devices, Duration::ZERO)?;
         self.follow(self.workload.partitions().min(LONGEST_STRETCH).max(self.devices), time)
+    }
+
+    /// Their names, which say if they are emulated.
+    pub fn devices(&self) -> Vec<String> {
+        self.engine.status().devices.into_iter().map(|device| device.name).collect()
     }
 
     /// Those that the engine was started with.

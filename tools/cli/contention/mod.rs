@@ -79,10 +79,11 @@ pub fn run(args: &Args) -> Result<()> {
         }
         anyhow::Ok(())
     })?;
+    let devices = trial.devices();
     drop((bar, trial));
 
     let series: Vec<_> = cases.into_iter().map(|case| case.series).collect();
-    let report = report::Report::of(&workload.name(), &place, &series);
+    let report = report::Report::of(&workload.name(), devices, &place, &series);
     say!("{}", if args.json { serde_json::to_string_pretty(&report)? } else { report.text() })
 }
 

@@ -31,7 +31,7 @@ pub struct Place {
 impl Place {
     /// Leaves the engine its `RINGPROVER_CPUS`, or else half of each node that has cores enough.
     pub fn divide(config: &mut Config) -> Result<Self> {
-        let nodes = Topology::of_process(false).nodes;
+        let nodes = Topology::of_process(false).within_quota();
         let half = |node: &Node| {
             let cores = if node.cores.len() >= ENOUGH_CORES { node.cores.len() / 2 } else { node.cores.len() };
             node.cores[..cores].iter().flat_map(|core| &core.cpus).map(|&cpu| cpu as u32).collect::<Vec<_>>()

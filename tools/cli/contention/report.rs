@@ -15,6 +15,7 @@ const BAR: f64 = 40.0;
 pub struct Report {
     version: u32,
     workload: String,
+    devices: Vec<String>,
     engine_cpus: String,
     neighbour_cpus: String,
     rounds: usize,
@@ -68,11 +69,12 @@ impl Row {
 }
 
 impl Report {
-    pub fn of(workload: &str, place: &Place, series: &[Series]) -> Self {
+    pub fn of(workload: &str, devices: Vec<String>, place: &Place, series: &[Series]) -> Self {
         let effects = judge(series.first_chunk().expect("there are four kinds"));
         Self {
             version: 1,
             workload: workload.to_owned(),
+            devices,
             engine_cpus: cpu_list(place.engine_cpus.clone()),
             neighbour_cpus: cpu_list(place.local.iter().flat_map(|group| group.cpus.clone())),
             rounds: series[0].seconds.len(),
@@ -90,9 +92,10 @@ impl Report {
     pub fn text(&self) -> String {
         let Self { workload, engine_cpus, neighbour_cpus, rounds, verdict, .. } = self;
         let Verdict { cores, memory, neighbour, neighbour_memory } = &self.effects;
-        let (table, advice, plot) = (self.table(), self.advice.join("\n"), self.plot());
+        let (table, advice, plot, devices) =
+            (self.table(), self.advice.join("\n"), self.plot(), self.devices.join(", "));
         format!(
-            "Proving {workload} on CPUs {engine_cpus}, with neighbours on {neighbour_cpus}. Medians of {rounds} rounds.\n\n\
+            "Proving {workload} with {devices} on CPUs {engine_cpus}, with neighbours on {neighbour_cpus}. Medians of {rounds} rounds.\n\n\
              {table}\n\n\
              Ratios of time, with their 95% intervals\n\
              Proofs beside computing neighbours:  {cores}\n\

@@ -14,6 +14,7 @@ use crate::backend::cuda::kernels::curve::plain;
 use crate::backend::cuda::plan::shapes::GROUP_TABLE_BITS;
 use crate::backend::cuda::plan::tables::{CHANNEL_BYTES, MOST_CHANNELS};
 use crate::backend::fault::Result;
+use crate::error::Error;
 use crate::groth16::domain::root;
 use crate::groth16::params::G1_BYTES;
 
@@ -21,6 +22,8 @@ use crate::groth16::params::G1_BYTES;
 const LAUNCH: usize = 3 << 12;
 const TWIDDLE_BYTES: usize = 64 << GROUP_TABLE_BITS;
 const LEAST_TILE: usize = 64;
+/// With more tiles than this, a derivation would take days.
+const MOST_TILES: usize = 1 << 10;
 
 pub struct CardPoints<'a> {
     channels: &'a Channels,
@@ -43,6 +46,17 @@ impl<'a> CardPoints<'a> {
     pub fn upload(channels: &'a Channels, stream: Stream, native: &[u8], room: usize) -> Result<Self> {
         let count = native.len() / G1_BYTES;
         let fitting = Self::fitting(room);
+        if count > MOST_TILES * fitting {
+            let needed = (TWIDDLE_BYTES + MOST_CHANNELS * CHANNEL_BYTES + count.div_ceil(MOST_TILES) * G1_BYTES) as u64;
+            let (what, remedy) = ("deriving this key on the card", "free some of its memory, or raise RINGPROVER_VRAM");
+            return Err(Error::Memory {
+                what: what.to_owned(),
+                needed,
+                available: room as u64,
+                remedy: remedy.to_owned(),
+            }
+            .into());
+        }
         let (tile, on_host) =
             if count <= fitting { (count, None) } else { (1 << fitting.ilog2(), Some(native.to_vec())) };
         let (points, twiddles) = (stream.card().allocate(tile * G1_BYTES)?, stream.card().allocate(TWIDDLE_BYTES)?);
