@@ -32,7 +32,8 @@ enum Subject {
     Circuits(Result<Arc<dyn Statement>>),
 }
 
-pub(super) fn priority_of(kind: Kind) -> Priority {
+/// The priority that a kind has unless its caller says otherwise.
+pub fn priority_of(kind: Kind) -> Priority {
     match kind {
         Kind::Winning => Priority::Critical,
         Kind::Window => Priority::High,

@@ -37,7 +37,7 @@ pub(super) const TABLE: &[Row] = &[
     row!("RINGPROVER_TEST_PARAMETERS", test_parameters, Words(&[("refuse", false), ("allow", true)]),
         "`refuse` or `allow` keys that Filecoin has not published, at 32 and 64 GiB. The network rejects their proofs."),
     row!("RINGPROVER_CACHE", cache_dir, Folder,
-        "The folder of compiled circuits and derived keys. All of it can be rebuilt."),
+        "The folder of compiled circuits and derived keys, which can be rebuilt, and of `lotus-worker`'s open calls, which cannot."),
     row!("RINGPROVER_BACKEND", backend, Words(&[("cuda", BackendKind::Cuda), ("cpu", BackendKind::Cpu)]),
         "`cuda` or `cpu`. A `cuda` build never falls back to the CPU unasked."),
     row!("RINGPROVER_GPUS", gpus, Auto(List),

@@ -8,12 +8,12 @@ pub use super::self_test::check_streaming;
 pub use super::self_test::{check_backends, self_test};
 pub use super::suite::Suite;
 pub use super::toy::{Mix, Toy, make_toy_parameters, make_toy_parameters_on};
-pub use crate::api::compat::post::{read_sectors, unreadable};
-pub use crate::backend::cpu::open as open_cpu;
+pub use crate::api::compat::sectors::{read_sectors, unreadable};
+pub use crate::api::request::priority_of;
 #[cfg(feature = "cuda")]
 pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
-pub use crate::config::crates::require_usable as require_usable_crates;
 pub use crate::error::unwinding;
+pub use crate::filecoin::kind::{cuzk_name, miner_of};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::filecoin::published::digest_of;
 pub use crate::filecoin::sample::{Variant, sample_variant, sample_window};
@@ -57,11 +57,6 @@ pub fn has_published_name(path: &std::path::Path) -> bool {
 /// A size as it stands in a circuit's name, such as `32g`.
 pub fn short_name(size: crate::filecoin::SectorSize) -> &'static str {
     size.short_name()
-}
-
-/// A circuit as cuzk's protocol spells it.
-pub fn cuzk_name(kind: crate::filecoin::Kind, size: crate::filecoin::SectorSize) -> String {
-    crate::filecoin::cuzk_name(kind, size)
 }
 
 /// Counts a request that could not be read as a failed job, in the engine's status and metrics.

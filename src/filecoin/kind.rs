@@ -200,7 +200,7 @@ pub fn prover_id(miner: u64) -> [u8; 32] {
 }
 
 /// The miner whose prover id this is, if it is one's.
-pub(super) fn miner_of(id: &[u8; 32]) -> Option<u64> {
+pub fn miner_of(id: &[u8; 32]) -> Option<u64> {
     let miner = id[..10].iter().rev().fold(0, |miner, byte| miner << 7 | u64::from(byte & 0x7f));
     (prover_id(miner) == *id).then_some(miner)
 }

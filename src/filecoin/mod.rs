@@ -4,7 +4,7 @@ mod document;
 mod faults;
 mod gadgets;
 mod input;
-mod kind;
+pub(crate) mod kind;
 #[cfg(any(test, feature = "cli"))]
 pub(crate) mod measure;
 mod porep;
@@ -27,7 +27,6 @@ mod wire;
 
 pub use input::Input;
 pub(crate) use kind::POST_TYPES;
-pub(crate) use kind::cuzk_name;
 pub use kind::{Kind, SectorSize, prover_id};
 pub(crate) use porep::aggregate::write_test_key as write_test_aggregation_key;
 pub(crate) use porep::aggregate::{Aggregator, key_path as aggregation_key_path};

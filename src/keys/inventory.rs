@@ -38,7 +38,8 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn bytes(path: &Path) -> u64 {
+/// With all that is in it.
+pub(super) fn bytes(path: &Path) -> u64 {
     let Ok(found) = path.symlink_metadata() else { return 0 };
     if found.is_dir() { entries(path).iter().map(|inner| bytes(inner)).sum() } else { found.len() }
 }

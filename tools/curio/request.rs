@@ -6,11 +6,12 @@ use std::time::Instant;
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use ringprover::filecoin::{Input, Kind, SubmitRequest};
+use ringprover::internal::priority_of;
 use ringprover::{Error, Priority};
 use sha2::{Digest, Sha256};
 
 use super::messages::{self as wire, SubmitProofRequest};
-use crate::host::jobs::{Order, priority_of};
+use crate::host::jobs::Order;
 use crate::net::grpc::{Call, Code, Status};
 
 /// More than a whole deadline's sectors. Decoding an empty entry takes twelve times its bytes, so they are counted first.

@@ -87,8 +87,7 @@ impl Stage {
 }
 
 fn commit(task: Commit) -> Result<SubmitProofRequest> {
-    let miner = prost::encoding::decode_varint(&mut &task.prover_id[..]).ok();
-    let miner_id = miner.filter(|&miner| prover_id(miner) == task.prover_id).context("prover_id is no miner's")?;
+    let miner_id = internal::miner_of(&task.prover_id).context("prover_id is no miner's")?;
     Ok(SubmitProofRequest {
         request_id: format!("c2-{miner_id}-{}", task.sector_id),
         proof_kind: number_of(Kind::PoRep),

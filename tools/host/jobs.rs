@@ -47,15 +47,6 @@ pub enum Refusal {
     Full,
 }
 
-/// The priority that a kind has unless its caller says otherwise.
-pub fn priority_of(kind: Kind) -> Priority {
-    match kind {
-        Kind::Winning => Priority::Critical,
-        Kind::Window => Priority::High,
-        _ => Priority::Normal,
-    }
-}
-
 /// Which of the engine's three queues a priority uses.
 fn class(priority: Priority) -> usize {
     usize::from(priority >= Priority::High) + usize::from(priority >= Priority::Critical)
@@ -138,7 +129,7 @@ impl Jobs {
             twin.callers += 1;
             return Ok(caller(&twin.job, place));
         }
-        if table.is_closed || (table.is_draining && priority_of(kind) < Priority::High) {
+        if table.is_closed || (table.is_draining && internal::priority_of(kind) < Priority::High) {
             return Err(Refusal::Stopping);
         }
         if table.of_class(class(priority)).count() >= JOBS {

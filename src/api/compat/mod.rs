@@ -33,6 +33,7 @@ macro_rules! guarded {
 
 pub mod post;
 pub mod seal;
+pub(crate) mod sectors;
 pub mod update;
 
 use std::sync::OnceLock;

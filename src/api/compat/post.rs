@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use blstrs::Scalar;
 pub use filecoin_proofs_api::post::*;
 use filecoin_proofs_api::{
     ChallengeSeed, PartitionSnarkProof, PoStType, PrivateReplicaInfo, ProverId, PublicReplicaInfo, RegisteredPoStProof,
     SectorId, SnarkProof, post as stock,
 };
-use rayon::prelude::*;
 
+use super::sectors::{exact, read_sectors};
 use super::{prove, require_key};
-use crate::error::{Error, unwinding};
+use crate::error::Error;
 use crate::filecoin::{Input, Kind, POST_TYPES, SectorSize};
 
 /// Proves a WinningPoSt from its sector's files.
@@ -104,12 +103,6 @@ fn whole(
     Ok(vec![(proof_type, proof)])
 }
 
-/// Filecoin's crates take randomness as it is, and leave it to their caller to clear its top bits.
-fn exact(randomness: &ChallengeSeed) -> crate::error::Result<Scalar> {
-    let problem = || Error::Input("the randomness is no field element; clear its top two bits".to_owned());
-    Scalar::from_bytes_le(randomness).into_option().ok_or_else(problem)
-}
-
 fn from_files(
     expected: PoStType,
     randomness: &ChallengeSeed,
@@ -118,35 +111,6 @@ fn from_files(
 ) -> anyhow::Result<Vec<(RegisteredPoStProof, SnarkProof)>> {
     let proof_type = type_of(replicas)?;
     whole(expected, proof_type, randomness, prover_id, &read_sectors(proof_type, randomness, replicas, prover_id)?)
-}
-
-/// Each sector's vanilla proof, from its files.
-#[doc(hidden)]
-pub fn read_sectors(
-    proof_type: RegisteredPoStProof,
-    randomness: &ChallengeSeed,
-    replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
-    prover_id: ProverId,
-) -> anyhow::Result<Vec<Vec<u8>>> {
-    exact(randomness)?;
-    crate::config::crates::require_usable()?;
-    let sectors: Vec<_> = replicas.keys().copied().collect();
-    let challenges = unwinding(|| generate_fallback_sector_challenges(proof_type, randomness, &sectors, prover_id))
-        .map_err(Error::Input)??;
-    let read = |(&sector, replica)| {
-        let read = unwinding(|| generate_single_vanilla_proof(proof_type, sector, replica, &challenges[&sector]));
-        read.and_then(|read| read.map_err(|error| format!("{error:#}")))
-            .unwrap_or_else(|problem| unreadable(sector.into(), &problem))
-    };
-    Ok(replicas.par_iter().map(read).collect())
-}
-
-/// What stands for the vanilla proof of a sector that cannot be read: its number alone, which then fails its check and
-/// is listed with any damaged ones.
-#[doc(hidden)]
-pub fn unreadable(sector: u64, problem: &str) -> Vec<u8> {
-    log::warn!("sector {sector} cannot be read: {problem}");
-    [&sector.to_le_bytes()[..], &[1]].concat()
 }
 
 /// The one proof type of some replicas. That field is private, but it is the first that they hash.

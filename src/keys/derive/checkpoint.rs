@@ -53,6 +53,11 @@ impl<'a> Checkpoints<'a> {
         folder(cache_dir, binding).exists()
     }
 
+    /// What those of an unfinished run take.
+    pub fn bytes(cache_dir: &Path, binding: &Binding) -> u64 {
+        crate::keys::inventory::bytes(&folder(cache_dir, binding))
+    }
+
     /// Removes the folder of a run that was killed after it had put its key in place.
     pub fn clear(cache_dir: &Path, binding: &Binding, pool: &'a ThreadPool) {
         if Self::exist(cache_dir, binding)

@@ -89,7 +89,9 @@ pub fn derive_with(
     }
     Limits::of_process().require(what, needed)?;
 
-    make_room(&binding, cache_dir)?;
+    // The last checkpoints, G and the sums, stay until the key is in place.
+    let checkpoints = ((domain + circuit.shape.variables()) * G1_BYTES) as u64;
+    make_room(&binding, checkpoints.saturating_sub(Checkpoints::bytes(cache_dir, &binding)), cache_dir)?;
 
     let first_version = Some(Binding::new(&parameters.vk_digest, circuit)).filter(|&first| first != binding);
     if first_version.is_some_and(|first| Checkpoints::exist(cache_dir, &first)) {
@@ -133,9 +135,9 @@ fn write(writer: &DerivedWriter, list: List, points: Vec<u8>, kept: &[u64]) -> R
     })
 }
 
-/// Fails now if the disk cannot take the key. Any file of its name is unusable, and goes if its room is needed.
-fn make_room(binding: &Binding, cache_dir: &Path) -> Result<()> {
-    let (path, needed) = (binding.path(cache_dir), binding.length());
+/// Fails now if the disk cannot take the key and `more`. Any file of its name is unusable, and goes if its room is needed.
+fn make_room(binding: &Binding, more: u64, cache_dir: &Path) -> Result<()> {
+    let (path, needed) = (binding.path(cache_dir), binding.length() + more);
     let free = || {
         cache_dir
             .ancestors()
@@ -148,8 +150,9 @@ fn make_room(binding: &Binding, cache_dir: &Path) -> Result<()> {
     }
     lacks().map_or(Ok(()), |free| {
         let (needed, free) = (ByteSize(needed), ByteSize(free));
-        let problem =
-            format!("the key takes {needed}, and its disk has {free}; make room there, or set RINGPROVER_CACHE");
+        let problem = format!(
+            "deriving it takes {needed} more, and its disk has {free}; make room there, or set RINGPROVER_CACHE"
+        );
         Err(Error::Io { path, problem })
     })
 }
