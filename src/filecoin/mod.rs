@@ -12,7 +12,6 @@ mod post;
 pub(crate) mod published;
 mod request;
 pub(crate) mod sample;
-#[cfg(any(test, feature = "cli"))]
 pub(crate) mod sizes;
 mod snap;
 pub(crate) mod source;
