@@ -110,12 +110,8 @@ fn partition<'s>(
     slot: Filled<RingMemory>,
 ) -> (Vec<End>, Option<Turn<'s>>) {
     let Pickup { work, partition, set, keys, .. } = &pickup;
-    // Filecoin's witnesses follow from their inputs.
-    let is_callers = work.statement.circuit().cache_name().is_none();
-    let witness =
-        if is_callers { Witness::new(RingMemory::words(slot.slot()), pickup.layout).fingerprint() } else { 0 };
     let mut attempt =
-        Attempt { shared, seat, keys, set: *set, work, partition: *partition, witness, phases: Vec::new() };
+        Attempt { shared, seat, keys, set: *set, work, partition: *partition, witness: 0, phases: Vec::new() };
     let mut turn = None;
     let outcome = guarded(|| attempt.prove(&pickup, slot, &mut turn)).unwrap_or_else(Outcome::Failed);
     let turn = turn.filter(|_| matches!(outcome, Outcome::Parked(..)));
@@ -181,7 +177,7 @@ struct Attempt<'s, 'a> {
     set: SetId,
     work: &'a Arc<Work>,
     partition: usize,
-    /// Its fingerprint.
+    /// Its fingerprint, if the circuit is a caller's.
     witness: u64,
     phases: Vec<Interval>,
 }
@@ -196,6 +192,10 @@ impl<'s, 'a> Attempt<'s, 'a> {
         emit(Record::GpuPickup { worker, partition });
 
         let witness = Witness::new(RingMemory::words(slot.slot()), pickup.layout);
+        // Filecoin's witnesses follow from their inputs.
+        if work.statement.circuit().cache_name().is_none() {
+            self.witness = witness.fingerprint();
+        }
         let written: Vec<Scalar> = witness.values().take(pickup.layout.inputs - 1).collect();
         if pickup.examine
             && let Some(outcome) = self.examine(witness, &written)?
