@@ -42,12 +42,22 @@ pub struct Governor {
     best_upload: f64,
     /// The telling uploads so far.
     uploads: u64,
+    /// Whether one is under way that synthesis must not disturb even for a hungry GPU, which after all waits for it.
+    is_shielded: bool,
 }
 
 impl Governor {
     /// A governor with a clear line.
     pub fn new(mode: Bandwidth) -> Self {
-        Self { mode, booked: Duration::ZERO, measured: None, allowed: None, best_upload: 0.0, uploads: 0 }
+        Self {
+            mode,
+            booked: Duration::ZERO,
+            measured: None,
+            allowed: None,
+            best_upload: 0.0,
+            uploads: 0,
+            is_shielded: false,
+        }
     }
 
     /// Changes the mode, and forgets all but the measurements.
@@ -84,6 +94,7 @@ impl Governor {
                 rate = rate.zip(self.measured).map(|(rate, measured)| rate.min(PROBE_RATE * measured));
             }
             self.uploads += 1;
+            self.is_shielded = rate < self.measured;
             // Credit from before must not let synthesis run into the upload.
             self.booked = self.booked.max(now);
         }
@@ -103,9 +114,9 @@ impl Governor {
     }
 
     /// Whether a writer that was told to park must stay so. `hungry` says that a GPU is about to run dry,
-    /// for which `auto` wipes the line.
+    /// for which `auto` wipes the line, though not during a probe or an upload after slow ones.
     pub fn holds(&mut self, now: Duration, hungry: bool) -> bool {
-        if hungry && self.mode == Bandwidth::Auto {
+        if hungry && self.mode == Bandwidth::Auto && !self.is_shielded {
             self.booked = self.booked.min(now);
         }
         self.booked > now
@@ -117,6 +128,7 @@ impl Governor {
         if bytes < TELLING_UPLOAD_BYTES || took.is_zero() {
             return;
         }
+        self.is_shielded = false;
         let rate = bytes as f64 / took.as_secs_f64();
         self.best_upload = rate.max(self.best_upload * FADE);
         let (Some(allowed), Some(measured)) = (&mut self.allowed, self.measured) else { return };
@@ -217,6 +229,21 @@ mod tests {
         governor.measure(1e9);
         assert!(near(one_second(&mut governor.clone(), 4, false), GB));
         assert!(near(one_second(&mut governor, 4, true), 8 * GB));
+    }
+
+    #[test]
+    fn a_hungry_gpu_gets_its_upload_undisturbed_unless_uploads_go_well() {
+        let (mut governor, took) = (Governor::new(Bandwidth::Auto), Duration::from_millis(100));
+        governor.measure(80e9);
+        let holds = |(second, slowness)| {
+            let now = Duration::from_secs(second);
+            governor.upload(now, 4 * GB);
+            let during = governor.holds(now, true);
+            governor.uploaded(4 * GB, took * slowness);
+            assert!(!governor.holds(now + took, true));
+            during
+        };
+        assert_eq!([(1, 1), (2, 1), (3, 2), (4, 1)].map(holds), [true, false, false, true]);
     }
 
     #[test]
