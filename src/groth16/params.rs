@@ -7,9 +7,11 @@ use std::fs::File;
 use std::io::{BufReader, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
+use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::sys::files::Stamp;
@@ -60,7 +62,7 @@ pub struct ParamFile {
     /// Each list's first byte and number of points.
     lists: [(u64, usize); 5],
     /// The verifying key at the head of the file.
-    pub vk: VerifyingKey<Bls12>,
+    pub vk: Arc<VerifyingKey<Bls12>>,
     /// BLAKE2b-512 of the verifying key's bytes. Filecoin publishes the first 16 for each `.vk` file.
     pub vk_digest: [u8; 64],
 }
@@ -95,9 +97,8 @@ impl ParamFile {
             lists[query as usize] = list(query.name(), query.point_bytes())?;
         }
 
-        let vk = VerifyingKey::read(BufReader::new(&file))
-            .map_err(|error| Error::damaged(path, format!("its verifying key is damaged ({error})")))?;
         let vk_digest = key_digest(&file, path)?;
+        let vk = verifying_key(&file, path, vk_digest)?;
         Ok(Self { path: path.to_owned(), file, lists, vk, vk_digest })
     }
 
@@ -144,6 +145,25 @@ impl ParamFile {
     pub fn bad_point(&self, query: Query, index: usize) -> Error {
         Error::damaged(&self.path, format!("entry {index} of its {} list is not a point of the curve", query.name()))
     }
+}
+
+/// A key that is still in use is not read again. Testing a WindowPoSt's 25,840 points takes two seconds, which
+/// would delay it each time that it takes turns on a card.
+fn verifying_key(file: &File, path: &Path, digest: [u8; 64]) -> Result<Arc<VerifyingKey<Bls12>>> {
+    type Known = ([u8; 64], Weak<VerifyingKey<Bls12>>);
+    static IN_USE: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+    if let Some(key) = IN_USE.lock().iter().filter(|(known, _)| *known == digest).find_map(|(_, key)| key.upgrade()) {
+        return Ok(key);
+    }
+    let key = VerifyingKey::read(BufReader::new(file))
+        .map_err(|error| Error::damaged(path, format!("its verifying key is damaged ({error})")))?;
+    if key_digest(file, path)? != digest {
+        return Err(Error::damaged(path, "it changed while it was read"));
+    }
+    let (key, mut in_use) = (Arc::new(key), IN_USE.lock());
+    in_use.retain(|(_, key)| key.strong_count() > 0);
+    in_use.push((digest, Arc::downgrade(&key)));
+    Ok(key)
 }
 
 /// Point by point, so that a damaged count sizes no buffer.

@@ -107,7 +107,7 @@ pub struct Keys {
     pub share: Share,
     pub derived: bool,
     pub circuit: Arc<Compiled>,
-    pub vk: VerifyingKey<Bls12>,
+    pub vk: Arc<VerifyingKey<Bls12>>,
     /// Where a caller's rows go once a proof with them has verified, unless they are there.
     pub uncached: Mutex<Option<cache::Entry>>,
     pub verifier: Verifier,

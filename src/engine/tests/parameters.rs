@@ -269,3 +269,15 @@ fn memory_that_the_host_has_taken_since_the_start_is_not_planned_for() {
     rig.start("job", "streamed", 1).proves();
     assert_eq!(unloaded_mib(), 0);
 }
+
+#[test]
+fn a_verifying_key_in_use_is_shared_with_files_that_have_the_same() {
+    let rig = Rig::new(1, &[]);
+    rig.start("job", "a", 1).proves();
+    let open = || crate::groth16::params::ParamFile::open(&rig.path("a"));
+    let (first, mut bytes) = (open().unwrap(), std::fs::read(rig.path("a")).unwrap());
+    assert!(std::sync::Arc::ptr_eq(&first.vk, &open().unwrap().vk));
+    bytes[50] ^= 1;
+    std::fs::write(rig.path("a"), bytes).unwrap();
+    assert!(open().unwrap_err().to_string().contains("its verifying key is damaged"));
+}
