@@ -22,9 +22,11 @@ static INLINE void add_in_xyzz(const Runs& runs, u32 run, const Affine<F>* point
     u32 position = run * runs.length();
     uint2 cursor = position < runs.total() ? runs.cursor(position, runs.first_buckets[run]) : uint2{0, 0};
     Point<F> sum = Point<F>::identity();
-    for (u32 next = cursor.y ? runs.entries[position] : NONE; position++ < end;) {
+    const u32 apart = runs.interleaved ? runs.count : 1;
+    u32 place = runs.interleaved ? run : position;
+    for (u32 next = cursor.y ? runs.entries[place] : NONE; position++ < end;) {
         const Affine<F> point = point_at(points, merged, next)->negated_if(next & 1);
-        next = position < min(end, runs.total()) ? runs.entries[position] : NONE;
+        next = position < min(end, runs.total()) ? runs.entries[place += apart] : NONE;
         add(sum, point);
         if (position == cursor.y) slots[cursor.x] = sum, sum = Point<F>::identity(), cursor = runs.cursor(position, cursor.x + 1);
         else if (position == end && cursor.y) slots[runs.buckets + run + 1] = sum;
@@ -152,11 +154,11 @@ static INLINE bool maybe_special(const F& sum_x, const F& x) {
 //
 // A thread advances many runs by one step with one inverse. It visits them back and forth, so that the pass which ends one
 // step also prepares the next. A denominator is 1 where an addition needs no slope, so that their product never vanishes.
-// The number of runs is a multiple of the threads', and `first_step` is even. Given `prefixes` in place of `slots`, a sum
+// Each thread has a `batch` of the first runs, and `first_step` is even. Given `prefixes` in place of `slots`, a sum
 // is not reset at the end of a bucket (see runs.cu).
-KERNEL(ADD_THREADS, AFFINE_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step, u32 steps, const Affine<F>* points,
+KERNEL(ADD_THREADS, AFFINE_BLOCKS, NAMED(add_affine), Runs runs, u32 batch, u32 first_step, u32 steps, const Affine<F>* points,
        const Affine<F>* merged, Progress progress, Point<F>* slots, Affine<F>* prefixes) {
-    const u32 length = runs.length(), threads = gridDim.x * ADD_THREADS, batch = runs.count / threads;
+    const u32 length = runs.length(), threads = gridDim.x * ADD_THREADS;
     if (first_step >= length) return;
     static_assert(sizeof(Warp::Exchange) == AFFINE_WARP_BYTES);
     Warp::Exchange* const exchanges = dynamic_shared<Warp::Exchange>(ADD_THREADS / 32 * sizeof(Warp::Exchange));
@@ -248,10 +250,16 @@ KERNEL(ADD_THREADS, AFFINE_BLOCKS, NAMED(add_affine), Runs runs, u32 first_step,
             if (more) Operands::order_kept(kept, run + stride);
             Operands::order_point(point_at(points, merged, following));
 
-            const F x = square(warp, slope) - both_x, fall = sum.x - x;
-            if (has_slope) sum.x = x;
-            const F y = tightened(loose_product(warp, slope, fall)) - sum.y;
-            if (has_slope) sum.y = y;
+            // As in `tight_difference`, whose rare branch also serves where there is no slope.
+            const auto settled = [&](F loose, const F& otherwise) {
+                if (!has_slope || may_be_loose(loose)) {
+                    if (!has_slope) loose = otherwise;
+                    loose = tightened(loose);
+                }
+                return loose;
+            };
+            const F x = settled(loose_square(warp, slope) - both_x, sum.x), fall = sum.x - x;
+            sum = {x, settled(loose_product(warp, slope, fall) - sum.y, sum.y)};
             leave(sum, slot, following, last, next);
             entry = next;
         }

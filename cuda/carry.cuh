@@ -29,6 +29,15 @@ INLINE void multiply_add(u32& low, u32& high, u32 a, u32 b, bool in) {
                       : "+r"(low), "+r"(high) : "r"(a), "r"(b));
 }
 
+// sum[0..7) += words[0..6), unless `condition` is 0. In C++ that would cost a branch, or a selection for each word.
+INLINE void add_six_if(u32 condition, u32* sum, const u32* words) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %13, 0; @p add.cc.u32 %0, %0, %7; @p addc.cc.u32 %1, %1, %8;"
+                 "@p addc.cc.u32 %2, %2, %9; @p addc.cc.u32 %3, %3, %10; @p addc.cc.u32 %4, %4, %11;"
+                 "@p addc.cc.u32 %5, %5, %12; @p addc.u32 %6, %6, 0; }"
+                 : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3]), "+r"(sum[4]), "+r"(sum[5]), "+r"(sum[6])
+                 : "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(words[4]), "r"(words[5]), "r"(condition));
+}
+
 // Hides where a value came from. ptxas does not fuse `multiply_add` on a factor that it knows to be negated.
 static __constant__ u32 unknown_zero;
 INLINE u32 opaque(u32 value) { return value ^ unknown_zero; }
@@ -74,6 +83,10 @@ INLINE u32 sub_borrow(u32 a, u32 b, bool in) {
 INLINE void multiply_add(u32& low, u32& high, u32 a, u32 b, bool in) {
     u64 bottom = u64(a) * b + low + (in ? carry_flag : 0), top = (bottom >> 32) + high;
     low = u32(bottom), high = u32(top), carry_flag = u32(top >> 32);
+}
+
+INLINE void add_six_if(u32 condition, u32* sum, const u32* words) {
+    UNROLL for (int i = 0; i < 7; i++) sum[i] = add_carry(sum[i], i < 6 && condition ? words[i] : 0, i > 0);
 }
 
 INLINE u32 opaque(u32 value) { return value; }

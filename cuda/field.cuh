@@ -107,6 +107,15 @@ static CALLED Fp loose_product(Fp a, Fp b) { return FpWide::product(a, b).reduce
 
 INLINE Fp tightened(const Fp& loose) { return loose.reduced(); }
 
+INLINE bool may_be_loose(const Fp& a) { return a.w[11] >= BasePrime::modulus().w[11]; }
+
+// A loose product is at most a little above p, so that it is seldom still loose after a subtraction.
+INLINE Fp tight_difference(const Fp& loose, const Fp& other) {
+    Fp difference = loose - other;
+    if (may_be_loose(difference)) difference = tightened(difference);
+    return difference;
+}
+
 static INLINE Fp operator*(const Fp& a, const Fp& b) { return tightened(loose_product(a, b)); }
 
 static CALLED Fp square(Fp a) {

@@ -32,6 +32,8 @@ static CALLED Fp2 operator*(Fp2 a, Fp2 b) {
 
 INLINE Fp2 tightened(const Fp2& a) { return a; }
 
+INLINE bool may_be_loose(const Fp2&) { return false; }
+
 INLINE Fp2 square(const Fp2& a) { return {(a.re + a.im) * (a.re - a.im), (a.re + a.re) * a.im}; }
 
 INLINE Fp2 cross(const Fp2& a, const Fp2& b, const Fp2& c, const Fp2& d) { return a * b - c * d; }

@@ -2,7 +2,7 @@
 #include "g1_times.cuh"
 #include "shapes.cuh"
 
-constexpr u32 THREADS = 128, BLOCKS = 3, TABLE_BITS = GROUP_TABLE_BITS;
+constexpr u32 THREADS = 128, BLOCKS = 4, TABLE_BITS = GROUP_TABLE_BITS;
 
 // A power of the table's root, as a plain scalar.
 static INLINE Fr twiddle(const Fr* twiddles, u32 exponent) {
@@ -16,9 +16,9 @@ static CALLED void sum_and_difference(Affine<Fp>& p, Affine<Fp>& q) {
     } else if (p.is_identity()) {
         p = q, q.y = -q.y;
     } else if (p.x == q.x) {
-        const Jacobian<Fp> twice = doubled({p.x, p.y, Fp::one()});
+        const Jacobian<Fp> both = twice({p.x, p.y, Fp::one()});
         const bool equal = p.y == q.y;
-        p = scaled(twice, invert(twice.z)), q = p;
+        p = scaled(both, invert(both.z)), q = p;
         (equal ? q : p) = Affine<Fp>::identity();
     } else {
         const Fp over_run = invert(q.x - p.x), both_x = p.x + q.x;
@@ -72,8 +72,8 @@ KERNEL(THREADS, BLOCKS, g1_scale, Affine<Fp>* points, u32 count, u32 first, u32 
 KERNEL(THREADS, BLOCKS, g1_find_strays, const Affine<Fp>* points, u32 count, u32* stray) {
     if (thread_index() >= count || points[thread_index()].is_identity()) return;
     const Affine<Fp> point = points[thread_index()];
-    const Jacobian<Fp> once = times_z(point), twice = times_z({once.x, once.y});
-    const Fp z = once.z * twice.z;
+    const Jacobian<Fp> once = times_z(point), again = times_z({once.x, once.y});
+    const Fp z = once.z * again.z;
     const Affine<Fp> expected = scaled({times_z_squared(point).x, -point.y, z}, z);
-    if (z.is_zero() || !(twice.x == expected.x && twice.y == expected.y)) *stray = 1;
+    if (z.is_zero() || !(again.x == expected.x && again.y == expected.y)) *stray = 1;
 }

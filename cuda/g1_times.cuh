@@ -49,20 +49,25 @@ static INLINE void halve(const Fr& plain, Words<5>& low, Words<5>& high) {
     sub_words<5>(low.w, plain.w, product);
 }
 
-// Three products and four squares, less one reduction: a quarter cheaper than doubling a Point.
+// As `cross`. That would save a reduction, but a third kind of product no longer fits the instruction cache.
+static INLINE Fp crossed(const Fp& a, const Fp& b, const Fp& c, const Fp& d) { return tight_difference(loose_product(a, b), c * d); }
+
+// Three products and four squares: a quarter cheaper than doubling a Point.
 static INLINE Jacobian<Fp> doubled(const Jacobian<Fp>& p) {
     const Fp xx = square(p.x), m = xx + xx + xx, yy = square(p.y), yy2 = yy + yy, yy4 = yy2 + yy2, s = p.x * yy4;
     const Fp x = square(m) - s - s;
-    return {x, cross(m, s - x, yy2, yy4), (p.y + p.y) * p.z};
+    return {x, crossed(m, s - x, yy2, yy4), (p.y + p.y) * p.z};
 }
 
-// The sum is never the point or its opposite but by rare chance, which takes the general route.
+// A sum meets its own point only by rare chance, so this stays out of the loops.
+static CALLED Jacobian<Fp> twice(Jacobian<Fp> p) { return doubled(p); }
+
 static INLINE Jacobian<Fp> plus(const Jacobian<Fp>& p, const Affine<Fp>& q) {
     if (p.z.is_zero()) return {q.x, q.y, Fp::one()};
     const Fp zz = square(p.z), run = q.x * zz - p.x, rise = q.y * (zz * p.z) - p.y;
-    if (run.is_zero() && rise.is_zero()) return doubled(p);
+    if (run.is_zero() && rise.is_zero()) return twice(p);
     const Fp run2 = square(run), run3 = run * run2, v = p.x * run2, x = square(rise) - run3 - v - v;
-    return {x, cross(rise, v - x, p.y, run3), p.z * run};
+    return {x, crossed(rise, v - x, p.y, run3), p.z * run};
 }
 
 static INLINE Affine<Fp> scaled(const Jacobian<Fp>& p, const Fp& over_z) {

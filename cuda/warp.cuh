@@ -93,11 +93,13 @@ class Warp {
 // As their namesakes in field.cuh and fp2.cuh.
 static CALLED Fp loose_product(Warp warp, Fp a, Fp b) { return warp.reduce_loosely(FpWide::product(a, b)); }
 
-static CALLED Fp square(Warp warp, Fp a) {
+static CALLED Fp loose_square(Warp warp, Fp a) {
     FpWide wide;
     square_wide<12>(wide.w, a.w);
-    return warp.reduce_loosely(wide).reduced();
+    return warp.reduce_loosely(wide);
 }
+
+static INLINE Fp square(const Warp& warp, const Fp& a) { return tightened(loose_square(warp, a)); }
 
 // In Fp2 they are made of calls of the one above. A copy of its own would save a reduction, but is a tenth slower: the
 // loop no longer fits the instruction cache.
@@ -108,7 +110,7 @@ static INLINE Fp2 loose_product(const Warp& warp, const Fp2& a, const Fp2& b) {
     return {re - im, tightened(loose_product(warp, sum_a, sum_b)) - re - im};
 }
 
-static INLINE Fp2 square(const Warp& warp, const Fp2& a) {
+static INLINE Fp2 loose_square(const Warp& warp, const Fp2& a) {
     return {tightened(loose_product(warp, a.re + a.im, a.re - a.im)), tightened(loose_product(warp, a.re + a.re, a.im))};
 }
 

@@ -68,10 +68,8 @@ template <int N> INLINE void multiply_wide(u32* out, const u32* a, const u32* b)
     const u32 over_b = carried();
     multiply_plainly<H>(middle, sum_a, sum_b);
     middle[N] = over_a & over_b;
-    UNROLL for (int i = 0; i < H; i++) middle[H + i] = add_carry(middle[H + i], over_a ? sum_b[i] : 0, i > 0);
-    middle[N] = add_carry(middle[N], 0, true);
-    UNROLL for (int i = 0; i < H; i++) middle[H + i] = add_carry(middle[H + i], over_b ? sum_a[i] : 0, i > 0);
-    middle[N] = add_carry(middle[N], 0, true);
+    static_assert(H == 6);
+    add_six_if(over_a, middle + H, sum_b), add_six_if(over_b, middle + H, sum_a);
 
     UNROLL for (int half = 0; half < 2; half++) {
         multiply_plainly<H>(out + half * N, a + half * H, b + half * H);

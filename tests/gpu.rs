@@ -226,7 +226,7 @@ mod cuda {
         let card = |config: &Config| open_backends(config).unwrap().remove(0);
         assert_eq!(card(&config).tuned(), None);
         let tuned = card(&config).tune()?.unwrap();
-        assert!(tuned.milliseconds.len() == 3 && tuned.milliseconds.contains_key(&tuned.choice), "{tuned:?}");
+        assert!(tuned.milliseconds.len() == 4 && tuned.milliseconds.contains_key(&tuned.choice), "{tuned:?}");
         assert_eq!(card(&config).tuned().map(|kept| kept.choice), Some(tuned.choice));
         config.set("RINGPROVER_LIKE", "rtx4090,pcie3")?;
         assert_eq!((card(&config).tuned(), card(&config).tune()?), (None, None));

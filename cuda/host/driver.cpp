@@ -190,6 +190,14 @@ int cuEventSynchronize(Event* event) {
     return OK;
 }
 
+int cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+    std::lock_guard<std::mutex> lock(card);
+    stream->queue.push_back([mark = *event] {
+        while (mark->pending) mark->pending->step();
+    });
+    return OK;
+}
+
 int cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     std::lock_guard<std::mutex> lock(card);
     if ((*start)->pending || (*end)->pending) return NOT_READY;

@@ -232,12 +232,17 @@ pub trait Key: Send + Sync {
 pub struct Partial {
     /// They are whole unless something is deferred.
     pub sums: Sums,
-    /// The witness, if its sums over B, L and A are left to a [`Key::sweep`].
+    /// The witness, if its sums over B, L and A, and perhaps that over H, are left to a [`Key::sweep`].
     pub deferred: Option<Deferred>,
 }
 
 /// A witness, or a batch of them, that is ready for the arithmetic.
 pub trait Staged<T = Partial> {
+    /// False for a partition that leaves all its kernels to a sweep. That may be finished without a run.
+    fn needs_turn(&self) -> bool {
+        true
+    }
+
     /// Runs the kernels to their end. The caller holds the interlock.
     ///
     /// `pause` is called between phases. It may lend the card to a partition of **another** key (a key

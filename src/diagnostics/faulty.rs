@@ -229,6 +229,10 @@ impl<'a, T: 'a> Fated<'a, T> {
 }
 
 impl<T> Staged<T> for Fated<'_, T> {
+    fn needs_turn(&self) -> bool {
+        self.inner.needs_turn()
+    }
+
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.inner.run(&mut || {
             self.steps_left = self.steps_left.saturating_sub(1);

@@ -38,20 +38,25 @@ pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
         ("from files", 1, 0, 0, 2, 512),
         ("from all three", 2, 60, 50, 17, 1024),
     ];
-    for (source, vectors, resident, in_host, batch, chunk) in CASES {
+    let forced = |vectors, resident, batch, chunk| -> Result<_> {
         let (forced, batch, msm_chunk) = (Some((vectors, resident)), Some(batch), Some(chunk));
-        let card = || {
-            Ok::<_, crate::error::Error>(
-                open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() }, &mut drop)?.remove(0),
-            )
-        };
-        suite.check(&format!("sweeps with points {source}"), |folder| suite::streamed(&*card()?, folder, in_host))?;
+        Ok(open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() }, &mut drop)?.remove(0))
+    };
+    for (source, vectors, resident, in_host, batch, chunk) in CASES {
+        let (card, postpones) =
+            (|| forced(vectors, resident, batch, chunk), batch > 1 && (50..100).contains(&resident));
+        suite.check(&format!("sweeps with points {source}"), |folder| {
+            suite::streamed(&*card()?, folder, in_host, postpones)
+        })?;
         suite.check(&format!("batches with points {source}"), |folder| suite::batches(&*card()?, folder, in_host))?;
-        if batch <= Some(2) {
+        if batch <= 2 {
             suite
                 .check(&format!("padding with points {source}"), |folder| suite::padded(&*card()?, folder, in_host))?;
         }
     }
+    suite.check("postponed quotients that stream part of H", |folder| {
+        suite::streamed(&*forced(3, 35, 3, 1024)?, folder, 100, true)
+    })?;
     suite.check("deriving in tiles", |folder| {
         suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() }, &mut drop)?[0], folder)
     })

@@ -295,14 +295,16 @@ pub fn padded(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
     })
 }
 
-/// Proofs in several chunks, for a backend that streams or batches. `percent` of the streamed points are in host memory.
+/// Proofs in several chunks, for a backend that streams or batches. `percent` of the streamed points are in host memory,
+/// and if it `postpones`, it must leave the quotients to the sweep.
 #[cfg(feature = "cuda")]
-pub fn streamed(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> {
+pub fn streamed(backend: &dyn Device, folder: &Path, percent: u64, postpones: bool) -> Result<()> {
     let toy = Toy::new(Mix::Sums, 350, 14).repeated(3);
     let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
     let load = |derived| case.load_sharing(backend, derived, percent);
     let keys = [load(None)?.0, load(Some(&derived))?.0];
     expect(keys[1].is_derived(), "the derived key is not used")?;
+    expect(keys[0].stage(toy.witness()?.view())?.needs_turn() != postpones, "quotients do not run where they should")?;
     case.compare(&[&*keys[0], &*keys[1]], [toy, toy.with_values(99)], &format!("{toy:?}"))
 }
 

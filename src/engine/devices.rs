@@ -131,10 +131,10 @@ impl Devices {
     }
 
     /// Takes out the parked partitions that `goes` picks, and all on cards that are out of service.
-    pub fn unpark(&mut self, goes: impl Fn(&Parked) -> bool) -> Vec<(Parked, Deferred)> {
+    pub fn unpark(&mut self, goes: impl Fn(usize, &Parked) -> bool) -> Vec<(Parked, Deferred)> {
         let mut taken = Vec::new();
-        for Device { health, parked, .. } in &mut self.0 {
-            taken.extend(parked.extract_if(.., |(parked, _)| !health.in_service() || goes(parked)));
+        for (device, Device { health, parked, .. }) in self.0.iter_mut().enumerate() {
+            taken.extend(parked.extract_if(.., |(parked, _)| !health.in_service() || goes(device, parked)));
         }
         taken
     }

@@ -44,8 +44,9 @@ pub fn time(card: &Arc<Card>, log_size: u32) -> Result<Tuned> {
         logarithms.iter().zip(&factors).map(|(logarithm, factor)| Scalar::ONE + logarithm * factor).product();
 
     let time_of = |addition: Addition| {
-        let options = CudaOptions { batch_affine: Some(addition == Addition::Affine), ..CudaOptions::default() };
-        let msm = Msm::<G1>::new(card, addition, &options)?;
+        let mut msm = Msm::<G1>::new(card, addition, &CudaOptions::default())?;
+        // Whatever the size.
+        msm.tuning.affine.get_or_insert(true);
         let (working, mut results) = (card.allocate(msm.tuning.best_bytes(count))?, Results::new(card)?);
         let scalars = Scalars { may_repeat: false, ..Scalars::variables(values.at(0), None, Size::of(count)) };
         fill_table(&stream, scalars.values, count, &factors, Scalar::ONE)?;
@@ -122,10 +123,10 @@ mod tests {
         let mut calls = 0;
         let times = least_times(|way| {
             calls += 1;
-            Ok((way != Addition::Affine || calls > Addition::ALL.len()).then_some(if calls < 6 { 50.0 } else { 10.0 }))
+            Ok((way != Addition::Affine || calls > Addition::ALL.len()).then_some(if calls < 7 { 50.0 } else { 10.0 }))
         });
         let times = times.unwrap();
-        assert!(times.len() == 2 && times.iter().all(|&(_, time)| time == 10.0));
+        assert!(times.len() == 3 && times.iter().all(|&(_, time)| time == 10.0));
         assert_ne!(best(&times, Addition::Affine), Addition::Affine);
     }
 

@@ -9,7 +9,7 @@ use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 use super::driver::queue::{Marks, Queue};
-use super::driver::{Buffer, Card, Pinned, Stream};
+use super::driver::{Buffer, Card, Pinned, Space, Stream};
 use super::kernels;
 use super::kernels::subset::Subset;
 use super::kernels::witness::Room;
@@ -19,7 +19,8 @@ use super::msm::results::{Pending, Queued, Results};
 use super::padding::{self, KnownSums, Padded};
 use super::plan::demand;
 use super::plan::lists::List;
-use super::plan::memory::{ListSpace, MemoryPlan};
+use super::plan::memory::{ListSpace, MemoryPlan, SweepSpace};
+use super::postponed::{Debt, Method, Postponer, Terms};
 use super::quotient::{Quotient, Vectors};
 use super::rows::Rows;
 use super::stream::files::Files;
@@ -46,6 +47,12 @@ pub struct Lane {
     pub results: Results,
     pub copies: Stream,
     pub marks: Marks,
+}
+
+/// A partition that waits for a sweep, perhaps with its quotient.
+pub struct Parked {
+    pub held: Borrowed,
+    pub debt: Option<Debt>,
 }
 
 /// A lane, until it is dropped.
@@ -77,16 +84,20 @@ pub struct Working {
 
 impl Working {
     fn vectors(&mut self, plan: &MemoryPlan) -> Vectors<'_> {
-        let vector = |index: usize| self.buffer.at(index * plan.vector);
-        match (plan.choice.vectors, &mut self.spill) {
-            (_, Some(host)) => Vectors::One(vector(0), host.bytes(), self.buffer.rest(plan.vector)),
-            (2, None) => Vectors::Two([0, 1].map(vector)),
-            _ => Vectors::Three(
-                [0, 1, 2].map(vector),
-                [0, 1].map(|index| vector(3).cast().after(index * plan.vector / 32)),
-            ),
+        match &mut self.spill {
+            Some(host) => Vectors::One(self.buffer.at(0), host.bytes(), self.buffer.rest(plan.vector)),
+            None => vectors_in(*self.buffer, plan),
         }
     }
+}
+
+/// For a plan that has two or three on the card.
+fn vectors_in(space: Space, plan: &MemoryPlan) -> Vectors<'static> {
+    let vector = |index: usize| space.at(index * plan.vector);
+    if plan.choice.vectors == 2 {
+        return Vectors::Two([0, 1].map(vector));
+    }
+    Vectors::Three([0, 1, 2].map(vector), [0, 1].map(|index| vector(3).cast().after(index * plan.vector / 32)))
 }
 
 enum Lists {
@@ -116,11 +127,14 @@ pub struct CardKey {
     supply: Supply,
     pub store: Option<Arc<Store>>,
     h: Vec<Chunk>,
+    /// If quotients may be left to a sweep. It then takes H in these chunks.
+    pub postponer: Option<Postponer>,
+    postponed_h: Vec<Chunk>,
     lists: Lists,
     /// With the stream of the kernels that use it.
     working: Mutex<(Working, Stream)>,
     pub lanes: (Sender<Lane>, Receiver<Lane>),
-    pub deferred: Shelf<Borrowed>,
+    pub deferred: Shelf<Parked>,
 }
 
 /// The points, with the derived key if there is one that can be used.
@@ -202,6 +216,13 @@ impl CardKey {
                 Lists::Swept(Box::new(Sweeper::new(&stream, (g1, g2), space, &supply, [in_b, in_l, in_a])?))
             }
         };
+        let postponed_h = match plan.lists {
+            ListSpace::Swept(SweepSpace { postponed_chunk: Some(resident), chunk_bytes, .. }) => {
+                supply.chunks(List::H, [resident, chunk_bytes / List::H.point_bytes()])
+            }
+            _ => Vec::new(),
+        };
+        let streamed_h = (planned[List::H] - choice.resident[List::H]) * List::H.point_bytes();
         Ok(Self {
             plan,
             layout: source.layout,
@@ -215,6 +236,8 @@ impl CardKey {
             g1,
             g2,
             h: supply.chunks(List::H, plan.quotient.chunks),
+            postponer: (!postponed_h.is_empty()).then(|| Postponer::new(plan.streamed - streamed_h)),
+            postponed_h,
             supply,
             store,
             lists,
@@ -227,6 +250,16 @@ impl CardKey {
     /// Whether a partition's run leaves B, L and A to a sweep.
     pub fn batches(&self) -> bool {
         self.plan.choice.batch.is_some_and(|batch| batch > 1)
+    }
+
+    /// Leaves a partition's quotient to the sweep, if that pays. It never does while the card has nothing else to do,
+    /// nor for the last lane, which must be left to a partition that can run next.
+    pub fn postpone(&self) -> Option<Debt> {
+        let postponer = self.postponer.as_ref()?;
+        if self.plan.is_forced {
+            return postponer.postpone_first();
+        }
+        (self.working.is_locked() && !self.lanes.1.is_empty()).then(|| postponer.postpone())?
     }
 
     pub fn survey(&self, witness: Witness) -> Survey {
@@ -290,7 +323,8 @@ impl CardKey {
         let mut sums = Queued { c: self.multiply_h(queue, working, results)?, ..Queued::default() };
         // 3. C += Σ w·L, A = Σ w·A and B = Σ w·B: now, or later in one sweep for a batch of witnesses.
         if !self.batches() {
-            self.multiply_lists(queue, working, (&[witness], survey), results, std::slice::from_mut(&mut sums))?;
+            let terms = Terms { results, queued: std::slice::from_mut(&mut sums) };
+            self.multiply_lists(queue, working, (&[witness], survey), &[], terms)?;
             self.multiply_padding(queue, working, (witness, survey.padding), results, &mut sums)?;
         }
         Ok(sums)
@@ -356,14 +390,14 @@ impl CardKey {
         Ok(())
     }
 
-    /// Queues the MSMs over B, L and A. Only a sweep takes more than one witness.
+    /// Queues the MSMs over B, L and A. Only a sweep takes more than one witness, and the quotients that some have `postponed`.
     pub fn multiply_lists(
         &self,
         queue: &mut Queue,
         working: &mut Working,
         (witnesses, survey): (&[kernels::Witness], &Survey),
-        results: &mut Results,
-        queued: &mut [Queued],
+        postponed: &[(usize, kernels::Witness)],
+        Terms { results, queued }: Terms,
     ) -> Result<()> {
         match (&self.lists, &survey.variables, witnesses, queued) {
             (Lists::Whole(lists, scratch), Variables::Counts(counts), &[witness], [queued]) => {
@@ -376,8 +410,22 @@ impl CardKey {
             (Lists::Swept(sweeper), Variables::Valued(valued), _, queued)
                 if Some(witnesses.len()) <= self.plan.choice.batch =>
             {
+                let space = *working.buffer;
+                let method = Method {
+                    transform: &|queue, witness| {
+                        let vectors = vectors_in(space, &self.plan);
+                        self.quotient.compute(queue, (&self.rows, witness), vectors, self.supply.is_mirrored)
+                    },
+                    scalars: &|chunk| {
+                        self.quotient.scalars(space.at(32 * chunk.points.start), chunk.points.len(), None)
+                    },
+                    h: &self.postponed_h,
+                    msm: self.g1,
+                    space: space.until(sweeper.space.end).rest(sweeper.space.scalars),
+                };
                 let points = (&self.supply, working.courier.as_mut(), &working.buffer);
-                sweeper.sweep(queue, points, (witnesses, valued, self.start_of(survey.padding)), results, queued)
+                let witnesses = (witnesses, valued, self.start_of(survey.padding));
+                sweeper.sweep(queue, points, witnesses, (method, postponed), Terms { results, queued })
             }
             _ => Err(Fault::internal(format!("a key was not made for {} witnesses at once", witnesses.len()))),
         }

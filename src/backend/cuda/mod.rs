@@ -12,6 +12,7 @@ mod msm;
 mod ntt;
 mod padding;
 pub mod plan;
+mod postponed;
 mod quotient;
 mod rows;
 mod second;

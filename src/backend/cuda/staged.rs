@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
-use super::key::{Borrowed, CardKey, Lane, Survey};
+use super::key::{Borrowed, CardKey, Lane, Parked, Survey};
 use super::msm::results::Queued;
+use super::postponed::{Debt, Terms};
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::{Fault, Result};
@@ -30,14 +31,18 @@ impl Key for CardKey {
         let start = Instant::now();
         room.upload(copies, witness)?;
         let upload = PhaseTime { phase: Phase::Upload, start, duration: start.elapsed() };
-        Ok(Box::new(Partition { key: self, held, survey, upload, queued: None }))
+        if let Some(postponer) = &self.postponer {
+            postponer.uploaded(size_of_val(witness.planes()) + size_of_val(witness.value_words()), upload.duration);
+        }
+        Ok(Box::new(Partition { key: self, held, survey, upload, debt: self.postpone(), queued: None }))
     }
 
     fn sweep(&self, deferred: Vec<Deferred>) -> Result<Box<dyn Staged<Vec<Sums>> + '_>> {
         let held = deferred.into_iter().map(|claim| self.deferred.take(claim)).collect::<Option<Vec<_>>>();
         let (held, survey) = (held.filter(|held| !held.is_empty()).zip(self.survey_of_all()))
             .ok_or_else(|| Fault::internal("a key was asked to sweep what it has not left"))?;
-        Ok(Box::new(StagedBatch { key: self, held, survey, queued: None }))
+        let (held, is_postponed) = held.into_iter().map(|Parked { held, debt }| (held, debt.is_some())).unzip();
+        Ok(Box::new(StagedBatch { key: self, held, is_postponed, survey, queued: None }))
     }
 }
 
@@ -50,11 +55,20 @@ struct Partition<'a> {
     held: Borrowed,
     survey: Survey,
     upload: PhaseTime,
+    /// If its quotient is left to the sweep too.
+    debt: Option<Debt>,
     queued: Option<Queued>,
 }
 
 impl Staged for Partition<'_> {
+    fn needs_turn(&self) -> bool {
+        self.debt.is_none()
+    }
+
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        if self.debt.is_some() {
+            return Ok(());
+        }
         let (key, Lane { room, results, marks, .. }) = (self.key, self.held.lane());
         results.clear();
         let witness = (room.witness, &self.survey);
@@ -63,11 +77,19 @@ impl Staged for Partition<'_> {
     }
 
     fn finish(self: Box<Self>) -> Result<(Partial, Vec<PhaseTime>)> {
-        let Self { key, mut held, upload, queued, .. } = *self;
+        let Self { key, mut held, upload, debt, queued, .. } = *self;
+        if debt.is_some() {
+            let deferred = Some(key.deferred.put(Parked { held, debt }));
+            return Ok((Partial { sums: Queued::default().resolve(&[]), deferred }, vec![upload]));
+        }
         let Lane { results, copies, marks, .. } = held.lane();
         let sums = has_run(queued)?.resolve(results.download(copies)?);
-        let times = [upload].into_iter().chain(marks.times()?).collect();
-        Ok((Partial { sums, deferred: key.batches().then(|| key.deferred.put(held)) }, times))
+        let times = marks.times()?;
+        if let Some(postponer) = &key.postponer {
+            postponer.ran(times.iter().map(|time| time.duration).sum());
+        }
+        let deferred = key.batches().then(|| key.deferred.put(Parked { held, debt }));
+        Ok((Partial { sums, deferred }, [vec![upload], times].concat()))
     }
 }
 
@@ -75,6 +97,7 @@ impl Staged for Partition<'_> {
 struct StagedBatch<'a> {
     key: &'a CardKey,
     held: Vec<Borrowed>,
+    is_postponed: Vec<bool>,
     survey: Survey,
     queued: Option<Vec<Queued>>,
 }
@@ -85,8 +108,11 @@ impl Staged<Vec<Sums>> for StagedBatch<'_> {
             self.held.iter_mut().map(|held| (held.lane().room.witness, Queued::default())).unzip();
         let (key, Lane { results, marks, .. }) = (self.key, self.held[0].lane());
         results.clear();
+        let postponed: Vec<_> =
+            witnesses.iter().copied().enumerate().filter(|&(nth, _)| self.is_postponed[nth]).collect();
         key.run(marks, pause, |queue, working| {
-            key.multiply_lists(queue, working, (&witnesses, &self.survey), results, &mut queued)
+            let terms = Terms { results, queued: &mut queued };
+            key.multiply_lists(queue, working, (&witnesses, &self.survey), &postponed, terms)
         })?;
         self.queued = Some(queued);
         Ok(())

@@ -3,7 +3,7 @@
 //! A point's *pattern* has its variable's bit from each witness. The point is added once, into the total of
 //! its pattern, and at the end the totals are folded into a sum for each witness. The points of variables
 //! that have values are gathered as they pass, so that one MSM takes them for several witnesses. Those MSMs
-//! run whenever the next chunk is still on its way, and at the end.
+//! run whenever the next chunk is still on its way and no [postponed](super::postponed) quotient can, and at the end.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -21,11 +21,13 @@ use super::kernels::subset::{Present, Subset};
 use super::kernels::{self, Quad};
 use super::lists::phases;
 use super::msm::patterns::Patterns;
-use super::msm::results::{Pending, Queued, Results};
+use super::msm::results::{Pending, Queued};
 use super::msm::{Msm, Scalars};
 use super::plan::lists::List;
 use super::plan::memory::{PATTERN_BITS, SweepSpace};
 use super::plan::msm::{Size, Tuning, vector_bytes};
+use super::plan::tables::subset_bytes;
+use super::postponed::{Method, Postponed, Terms};
 use super::stream::store::Courier;
 use super::stream::supply::{Chunk, Delivery, Supply};
 use crate::backend::fault::Result;
@@ -48,6 +50,8 @@ pub struct Sweeper {
     /// The union of all masks so far, and what follows from it unless it has grown since. Structure decides
     /// which variables have values, so it settles with the first witness, or soon after.
     masks: Mutex<(Vec<u64>, Option<Valued>)>,
+    /// Room for those on the card, and the ones that are there.
+    on_card: (Vec<Buffer>, Mutex<Option<Valued>>),
 }
 
 impl Sweeper {
@@ -60,8 +64,10 @@ impl Sweeper {
     ) -> Result<Self> {
         let cut = |&list: &List| supply.chunks(list, [space.chunk_bytes / list.point_bytes(); 2]);
         let masks = Mutex::new((vec![0; present[0].bits.len()], None));
+        let room = |subset: &Subset| stream.card().allocate(subset_bytes(64 * subset.bits.len()));
+        let on_card = (present.iter().map(room).collect::<Result<_>>()?, Mutex::default());
         let present = present.into_iter().map(|subset| Present::new(stream, subset)).collect::<Result<_>>()?;
-        Ok(Self { g1, g2, space, present, chunks: List::ALL[1..].iter().flat_map(cut).collect(), masks })
+        Ok(Self { g1, g2, space, present, chunks: List::ALL[1..].iter().flat_map(cut).collect(), masks, on_card })
     }
 
     /// Notes a witness's planes. The result serves it, and every witness that was noted before it.
@@ -83,23 +89,35 @@ impl Sweeper {
         self.masks.lock().1.clone()
     }
 
-    /// Queues the pass over the variables below `end`, and adds its MSMs to those of each witness.
+    fn upload(&self, stream: &Stream, valued: &Valued) -> Result<()> {
+        let (buffers, mut there) = (&self.on_card.0, self.on_card.1.lock());
+        if there.take().is_none_or(|there| !Arc::ptr_eq(&there, valued)) {
+            valued.iter().zip(buffers).try_for_each(|(subset, buffer)| subset.upload(stream, buffer.at(0)))?;
+        }
+        *there = Some(valued.clone());
+        Ok(())
+    }
+
+    /// Queues the pass over the variables below `end`, and adds its MSMs to those of each witness. So it does
+    /// with the quotients that some of them have postponed.
     pub fn sweep(
         &self,
         queue: &mut Queue,
         (supply, courier, working): (&Supply, Option<&mut Courier>, &Buffer),
         (witnesses, valued, end): (&[kernels::Witness], &Valued, usize),
-        results: &mut Results,
-        queued: &mut [Queued],
+        (method, postponed): (Method, &[(usize, kernels::Witness)]),
+        terms: Terms,
     ) -> Result<()> {
         let (stream, buffers) = (queue.stream(), self.space.buffers.map(|at| working.at(at)));
         let wanted = |chunk: &Chunk| chunk.within(0..self.present[index(chunk.list)].subset.rank(end));
         let chunks: Vec<_> = self.chunks.iter().filter_map(wanted).collect();
-        supply.deliver((stream, courier), buffers, &chunks, |delivery| {
+        let (postponed, order) = Postponed::new(method, postponed, &chunks);
+        supply.deliver_on_order((stream, courier), buffers, &order, |delivery| {
             stream.upload(working.at(self.space.witnesses), witnesses)?;
-            valued.iter().zip(self.space.valued).try_for_each(|(subset, at)| subset.upload(stream, working.at(at)))?;
-            let (owed, gathered) = (VecDeque::new(), 0);
-            let mut pass = Pass { sweeper: self, working, witnesses, valued, results, queued, owed, gathered };
+            self.upload(stream, valued)?;
+            let (scratch, owed) = (working.until(self.space.end), VecDeque::new());
+            let mut pass =
+                Pass { sweeper: self, working, scratch, witnesses, valued, terms, postponed, owed, gathered: 0 };
             for chunks in chunks.chunk_by(|a, b| a.list == b.list) {
                 match chunks[0].list {
                     List::B => pass.list(queue, delivery, self.g2, chunks, |queued| &mut queued.b)?,
@@ -107,6 +125,7 @@ impl Sweeper {
                     _ => pass.list(queue, delivery, self.g1, chunks, |queued| &mut queued.a)?,
                 }
             }
+            pass.postponed.finish(queue, delivery, &mut pass.terms)?;
             pass.settle(queue, None)
         })
     }
@@ -121,29 +140,31 @@ struct Gathering {
 }
 
 /// A sweep in progress.
-struct Pass<'a> {
+struct Pass<'a, 'b, 'c> {
     sweeper: &'a Sweeper,
     working: &'a Buffer,
+    /// The part of that which an MSM may reach into.
+    scratch: Space,
     witnesses: &'a [kernels::Witness],
     valued: &'a Valued,
-    results: &'a mut Results,
-    queued: &'a mut [Queued],
+    terms: Terms<'b>,
+    postponed: Postponed<'c>,
     /// The MSMs that are still to be queued: each of a gathering, for the witnesses from one on.
     owed: VecDeque<(Gathering, usize)>,
     /// The bytes of gathered points.
     gathered: usize,
 }
 
-impl Pass<'_> {
+impl Pass<'_, '_, '_> {
     fn rest(&self) -> Space {
-        self.working.rest(self.sweeper.space.rest)
+        self.scratch.rest(self.sweeper.space.rest)
     }
 
     /// What the patterns of so many points leave for their pass, if that is enough.
     fn pattern_space(&self, tuning: &Tuning, count: usize) -> Option<Space> {
         let SweepSpace { scalars, pattern_bits, .. } = self.sweeper.space;
         let start = scalars + vector_bytes(count);
-        (start + tuning.pattern_bytes(count, pattern_bits) <= self.working.bytes).then(|| self.working.rest(start))
+        (start + tuning.pattern_bytes(count, pattern_bits) <= self.scratch.bytes).then(|| self.scratch.rest(start))
     }
 
     /// Where a witness is described on the card. The later ones follow it.
@@ -153,7 +174,7 @@ impl Pass<'_> {
 
     /// The variables with values among some, and their number.
     fn valued(&self, list: List, variables: &Range<usize>) -> (kernels::Subset, usize) {
-        let (subset, at) = (&self.valued[index(list)], self.working.at(self.sweeper.space.valued[index(list)]));
+        let (subset, at) = (&self.valued[index(list)], self.sweeper.on_card.0[index(list)].at(0));
         (subset.view(at, variables), subset.rank(variables.end) - subset.rank(variables.start))
     }
 
@@ -191,6 +212,7 @@ impl Pass<'_> {
                 self.settle(queue, None)?;
                 self.gathered = 0;
             }
+            self.postponed.fill(queue, (delivery, chunk), &mut self.terms)?;
             if self.owed.is_empty() && !delivery.has(chunk) {
                 let early = open.take_if(|open| self.is_worth_an_msm(open));
                 self.owe(early);
@@ -199,7 +221,7 @@ impl Pass<'_> {
 
             let (to, grid) = (self.working.at(space.gathered + self.gathered), Grid::threads(variables.len()));
             delivery.take(queue, (chunk, phase), |queue, points| {
-                queue.piece(phases(list)[1], |stream| {
+                queue.brief(phases(list)[1], |stream| {
                     kernels::sweep_gather(stream, grid, present, valued, points.cast(), list.point_bytes() / 16, to)
                 })?;
                 // Resident chunks wait for the next, since one large pass costs less for each point than several.
@@ -228,8 +250,8 @@ impl Pass<'_> {
         }
         self.owe(open);
         for (members, patterns) in groups {
-            let sums = queue.piece(phase, |stream| patterns.fold(stream, members.len(), self.results))?;
-            self.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
+            let sums = queue.piece(phase, |stream| patterns.fold(stream, members.len(), self.terms.results))?;
+            self.terms.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
         }
         Ok(())
     }
@@ -279,15 +301,15 @@ impl Pass<'_> {
     ) -> Result<usize> {
         let ((valued, count), phase) = (self.valued(of.list, &of.variables), phases(of.list)[1]);
         let (at, stride) = (self.sweeper.space.scalars, vector_bytes(count));
-        let vectors = msm.tuning.together(self.witnesses.len() - first, count, self.working.bytes - at, additions);
+        let vectors = msm.tuning.together(self.witnesses.len() - first, count, self.scratch.bytes - at, additions);
         let (values, grid) = (self.working.at(at), Grid::threads(of.variables.len()));
-        queue.piece(phase, |stream| {
+        queue.brief(phase, |stream| {
             kernels::sweep_scalars(stream, grid, valued, self.witness(first), vectors, stride / 32, values)
         })?;
         let scalars = Scalars::variables(values, None, Size { vectors, ..Size::of(count) });
-        let space = self.working.rest(at + vectors * stride);
-        let terms = msm.multiply(queue, [phase; 2], of.points.cast(), scalars, space, self.results)?;
-        self.queued[first..].iter_mut().zip(terms).for_each(|(queued, terms)| sum(queued).extend(terms));
+        let space = self.scratch.rest(at + vectors * stride);
+        let terms = msm.multiply(queue, [phase; 2], of.points.cast(), scalars, space, self.terms.results)?;
+        self.terms.queued[first..].iter_mut().zip(terms).for_each(|(queued, terms)| sum(queued).extend(terms));
         Ok(first + vectors)
     }
 }

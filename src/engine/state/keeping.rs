@@ -1,5 +1,6 @@
 //! The steps of the keeper and the loaders: loading sets, and evicting them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bellperson::groth16::Proof as Groth16;
@@ -11,6 +12,7 @@ use crate::engine::jobs::Entry;
 use crate::engine::jobs::work::Work;
 use crate::engine::key_cache::keys::Keys;
 use crate::engine::key_cache::set::{Set, SetId, Stage};
+use crate::engine::policy::batch::is_given_up;
 use crate::engine::policy::order::Rank;
 use crate::error::Error;
 
@@ -43,6 +45,7 @@ impl State {
 
         let round = self.sets.make_room()?;
         self.after.ring |= round.has_news;
+        self.clear_the_way();
         round.cooled.inspect(|&id| self.drop_rings(id));
         for (id, error) in round.refused {
             self.drop_rings(id);
@@ -55,6 +58,26 @@ impl State {
         self.recall(id);
         let (memory, bytes) = self.sets.begin_eviction(id);
         Some(Chore::Evict { id, name, bytes, memory })
+    }
+
+    /// Sends back the parked partitions that are not worth a sweep, where their set must leave.
+    pub(super) fn clear_the_way(&mut self) {
+        let must_leave = |device: usize, set: &Set| {
+            set.is_draining() && set.keys().is_some_and(|keys| keys.footprints[device].streamed_bytes > 0)
+        };
+        let mut worked = BTreeMap::new();
+        for device in self.devices.in_service() {
+            for parked in self
+                .devices
+                .parked(device)
+                .filter(|parked| self.sets.get(parked.set).is_some_and(|set| must_leave(device, set)))
+            {
+                *worked.entry((device, parked.set)).or_default() += usize::from(!parked.kernels.is_zero());
+            }
+        }
+        self.unpark(|device, parked| {
+            worked.get(&(device, parked.set)).is_some_and(|&all| is_given_up(parked.kernels, all))
+        });
     }
 
     /// Takes a set's witnesses out of its rings, to be written again later.

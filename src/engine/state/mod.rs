@@ -96,7 +96,7 @@ impl State {
         let (set, is_served) = (entry.set(), entry.is_started());
         // First, so that the caller is told even if the rest should panic.
         self.after.ended.push((entry, result));
-        self.unpark(|parked| parked.work.ticket.rank == rank);
+        self.unpark(|_, parked| parked.work.ticket.rank == rank);
         self.sets.leave(set, rank, is_served);
         true
     }
@@ -111,7 +111,7 @@ impl State {
 
     /// Moves a job to the set that it now wants, where its unproved partitions begin again.
     fn rehome(&mut self, rank: Rank) {
-        self.unpark(|parked| parked.work.ticket.rank == rank);
+        self.unpark(|_, parked| parked.work.ticket.rank == rank);
         let Some(entry) = self.jobs.get_mut(rank) else { return };
         self.after.trash.push(entry.recall());
         self.sets.leave(entry.set(), rank, false);
@@ -120,12 +120,15 @@ impl State {
     }
 
     /// Sends back to be written again the parked partitions that `goes` picks, and those on cards out of service.
-    fn unpark(&mut self, goes: impl Fn(&Parked) -> bool) {
+    fn unpark(&mut self, goes: impl Fn(usize, &Parked) -> bool) {
         let unparked = self.devices.unpark(goes);
         for (parked, _) in &unparked {
             self.jobs.get_mut(parked.work.ticket.rank).into_iter().for_each(|entry| entry.redo(parked.partition));
         }
-        self.after.trash.push(Box::new(unparked));
+        if !unparked.is_empty() {
+            self.after.ring = true;
+            self.after.trash.push(Box::new(unparked));
+        }
     }
 
     /// Ends every job and every later call with `error`, and tells the threads to stop. This must work on a state that
@@ -136,7 +139,7 @@ impl State {
         for rank in self.jobs.iter().map(|(rank, _)| rank).collect::<Vec<_>>() {
             self.after.ended.extend(self.jobs.remove(rank, Some(error)).map(|entry| (entry, Err(error.clone()))));
         }
-        self.unpark(|_| true);
+        self.unpark(|_, _| true);
     }
 
     /// Whether some card has no partition in hand or in a ring beyond the one that it runs.

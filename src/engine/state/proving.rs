@@ -75,7 +75,7 @@ impl State {
             }
             Outcome::Parked(parked, deferred) => {
                 self.devices.park(seat.device, *parked, deferred);
-                self.unpark(|_| false);
+                self.clear_the_way();
             }
             Outcome::Lost => entry.redo(partition),
             Outcome::Wrong(_) if self.sets[set].awaits_reload() => entry.redo(partition),
@@ -172,7 +172,7 @@ impl State {
     /// Counts a fault against a device.
     pub fn fault(&mut self, device: usize, reason: &str) -> Finding {
         self.devices.health(device).fault();
-        self.unpark(|_| false);
+        self.unpark(|_, _| false);
         self.fail_stranded(&format!(
             "the last failed too often and was taken out of service: {reason}; if that goes on, restart the process"
         ));

@@ -81,6 +81,24 @@ fn no_lesser_partition_comes_between_an_urgent_job_and_its_sweep() {
 }
 
 #[test]
+fn a_key_that_must_leave_spends_no_sweep_over_the_bus_on_a_single_partition() {
+    for (circuit, expected) in [("batched+", &[1, 4][..]), ("batched_streamed+", &[5])] {
+        let rig = Rig::new(1, &[("GPU_WORKERS", "1")]);
+        rig.cues.always(At::Collect, circuit, Act::Stall);
+        let slow = rig.start("slow", circuit, 5);
+        rig.cues.await_count(At::Collect, circuit, 1);
+        let urgent = rig.submit(rig.job("urgent", "other+", 1).at(Priority::High));
+        eventually("it must leave", || {
+            rig.core.shared.step(|state| state.sets.iter().any(|(_, set)| set.is_draining()))
+        });
+        rig.cues.release_all();
+        [urgent, slow].iter().for_each(|job| job.proves());
+        assert_eq!(sweeps(&rig), expected);
+        rig.settles();
+    }
+}
+
+#[test]
 fn a_spoilt_sweep_is_run_again_and_counts_as_one_fault() {
     for act in [Act::Corrupt, Act::Fail(Fault::Device("on cue".to_owned()))] {
         let rig = Rig::new(1, &[]);

@@ -192,7 +192,7 @@ impl Backend for Card {
 
     /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny. One that
     /// begins with `batched` is swept in batches of up to [`BATCH`], over a slow bus if it goes on with `_slowly`.
-    /// One that begins with `greedy` takes all the room that it is offered, and `streamed` streams 500 MiB.
+    /// One that begins with `greedy` takes all the room that it is offered, and one with `streamed` streams 500 MiB.
     fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint {
         self.cpu.plan(sizes, room)
     }
@@ -203,7 +203,7 @@ impl Backend for Card {
             if name.ends_with('-') { 1 << 20 } else { KEY_BYTES * (1 + name.matches('+').count() as u64) };
         let device_bytes = if name.starts_with("greedy") { source.room } else { device_bytes };
         let (lanes, batch) = if name.starts_with("batched") { (BATCH + 1, BATCH) } else { (source.lanes, 1) };
-        let streamed_bytes = if name.starts_with("streamed") { 500 << 20 } else { 0 };
+        let streamed_bytes = if name.contains("streamed") { 500 << 20 } else { 0 };
         Footprint { device_bytes, streamed_bytes, lanes, batch, ..Footprint::default() }
     }
 

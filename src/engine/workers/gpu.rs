@@ -209,7 +209,11 @@ impl<'s, 'a> Attempt<'s, 'a> {
         drop(slot);
         let keeps = work.ticket.rank.priority().is_urgent() && self.keys.footprints[self.seat.device].batch > 1;
         let pace = Pace::new(&work.ticket, &self.keys.pauses);
-        let partial = self.run(staged, None, |turn| *kept = keeps.then_some(turn), &|| Ok(pace.pause()?))?;
+        let partial = if staged.needs_turn() {
+            self.run(staged, None, |turn| *kept = keeps.then_some(turn), &|| Ok(pace.pause()?))?
+        } else {
+            self.collect(staged)?
+        };
         pace.end();
         let outcome = match partial {
             Partial { sums, deferred: None } => self.conclude(sums, &written)?,
@@ -271,7 +275,11 @@ impl<'s, 'a> Attempt<'s, 'a> {
                 .telemetry
                 .emit(&ticket.id, Record::Wait { cause: Cause::Interlock, thread: &self.seat.name, during });
         }
-        let (result, times) = result.and_then(|()| staged.finish())?;
+        result.and_then(|()| self.collect(staged))
+    }
+
+    fn collect<T>(&mut self, staged: Box<dyn Staged<T> + '_>) -> Result<T> {
+        let (result, times) = staged.finish()?;
         times.into_iter().for_each(|time| self.record(time));
         Ok(result)
     }

@@ -33,7 +33,9 @@ impl<'a> Pace<'a> {
 
     pub fn end(self) {
         self.reach(1.0);
-        self.usual.store(self.pauses.get(), Relaxed);
+        if self.pauses.get() > 0 {
+            self.usual.store(self.pauses.get(), Relaxed);
+        }
     }
 
     fn reach(&self, share: f64) {

@@ -69,6 +69,7 @@ unsafe extern "C" {
 
     pub safe fn cuStreamCreateWithPriority(stream: &mut Handle, flags: u32, priority: i32) -> Status;
     pub fn cuStreamDestroy_v2(stream: Handle) -> Status;
+    pub fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Status;
     pub safe fn cuEventCreate(event: &mut Handle, flags: u32) -> Status;
     pub fn cuEventDestroy_v2(event: Handle) -> Status;
     pub fn cuEventRecord(event: Handle, stream: Handle) -> Status;

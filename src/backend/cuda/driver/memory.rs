@@ -64,6 +64,11 @@ impl Space {
         let bytes = self.bytes.checked_sub(offset).expect("an address is in its buffer");
         Self { start: self.start.after(offset), bytes }
     }
+
+    /// All before an offset.
+    pub fn until(self, end: usize) -> Self {
+        Self { bytes: end.min(self.bytes), ..self }
+    }
 }
 
 /// Owns a [`Space`].

@@ -52,6 +52,15 @@ impl<'a> Queue<'a> {
     /// Queues a piece, then waits for the one before it and pauses. So the card always has work queued,
     /// and at most one piece of it when an urgent job is let in.
     pub fn piece<T>(&mut self, phase: Phase, launch: impl FnOnce(&Stream) -> Result<T>) -> Result<T> {
+        let launched = self.brief(phase, launch)?;
+        if let Some(previous) = self.marks.phases.len().checked_sub(2) {
+            self.marks.events[previous][1].wait()?;
+        }
+        (self.pause)().map(|()| launched)
+    }
+
+    /// Queues a piece that is over sooner than a thread wakes, and so waits for nothing.
+    pub fn brief<T>(&mut self, phase: Phase, launch: impl FnOnce(&Stream) -> Result<T>) -> Result<T> {
         let (index, card) = (self.marks.phases.len(), self.stream.card());
         if index == self.marks.events.len() {
             self.marks.events.push([Event::new(card)?, Event::new(card)?]);
@@ -60,10 +69,6 @@ impl<'a> Queue<'a> {
         self.marks.phases.push(phase);
         self.stream.record(&self.marks.events[index][0])?;
         let launched = launch(self.stream)?;
-        self.stream.record(&self.marks.events[index][1])?;
-        if let Some(previous) = index.checked_sub(1) {
-            self.marks.events[previous][1].wait()?;
-        }
-        (self.pause)().map(|()| launched)
+        self.stream.record(&self.marks.events[index][1]).map(|()| launched)
     }
 }

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytemuck::{NoUninit, Pod};
@@ -90,6 +90,8 @@ enum Direction {
 pub struct Stream {
     handle: Handle,
     drained: Event,
+    /// For [`Self::fork`], from its first use on.
+    side: OnceLock<Box<Stream>>,
 }
 
 impl Stream {
@@ -97,7 +99,7 @@ impl Stream {
     pub fn new(card: &Arc<Card>, urgent: bool) -> Result<Self> {
         let (mut handle, drained) = (Handle::default(), Event::new(card)?);
         cuStreamCreateWithPriority(&mut handle, 0, -i32::from(urgent)).check("make a stream")?;
-        Ok(Self { handle, drained })
+        Ok(Self { handle, drained, side: OnceLock::new() })
     }
 
     pub fn card(&self) -> &Arc<Card> {
@@ -181,6 +183,24 @@ impl Stream {
         self.card().enter()?;
         // SAFETY: the stream and the event are alive.
         unsafe { cuEventRecord(event.handle, self.handle) }.check("record an event")
+    }
+
+    /// Lets `launch` queue work here and on a second stream, to run at the same time. Both follow what has been
+    /// queued so far, and later work follows both.
+    pub fn fork(&self, launch: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let side = match self.side.get() {
+            Some(side) => side,
+            None => Self::new(self.card(), false).map(|side| self.side.get_or_init(|| Box::new(side)))?,
+        };
+        side.follow(self)?;
+        launch(side).and(self.follow(side))
+    }
+
+    /// Makes its later work wait for what `other` has been given so far.
+    fn follow(&self, other: &Self) -> Result<()> {
+        other.record(&other.drained)?;
+        // SAFETY: the stream and the event are alive.
+        unsafe { cuStreamWaitEvent(self.handle, other.drained.handle, 0) }.check("join two streams")
     }
 
     /// Sleeps until the queue is empty.

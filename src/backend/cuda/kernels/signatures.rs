@@ -88,7 +88,7 @@ kernels! {
         runs: Runs, first_run: u32, points: DevicePtr<Affine<G1>>, merged: Option<DevicePtr<Affine<G1>>>, slots: DevicePtr<Point<G1>>
     );
     fn add_affine<G>(
-        runs: Runs, first_step: u32, steps: u32, points: DevicePtr<Affine<G>>, merged: Option<DevicePtr<Affine<G>>>,
+        runs: Runs, batch: u32, first_step: u32, steps: u32, points: DevicePtr<Affine<G>>, merged: Option<DevicePtr<Affine<G>>>,
         progress: Progress, slots: Option<DevicePtr<Point<G>>>, prefixes: Option<DevicePtr<Affine<G>>>
     );
     fn to_affine<G>(from: DevicePtr<Point<G>>, count: u32, out: DevicePtr<Affine<G>>);

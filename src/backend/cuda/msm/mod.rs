@@ -12,11 +12,12 @@ pub mod results;
 mod sort;
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use blstrs::Scalar;
 
 use self::merge::Task;
-use self::pass::{Placed, affine_shared};
+use self::pass::{Placed, Points, affine_shared};
 use self::results::{Pending, Results};
 use self::sort::{Digits, sort};
 use super::driver::queue::Queue;
@@ -25,7 +26,7 @@ use super::kernels::curve::{Affine, Curve, Fr, plain};
 use super::kernels::{self, WindowGroup};
 use super::plan::msm::{Addition, Cut, Size, Tuning, vector_bytes};
 use super::plan::options::CudaOptions;
-use super::plan::pass::Weighing;
+use super::plan::pass::{Pass, Weighing};
 use super::plan::windows::Windows;
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
@@ -68,7 +69,7 @@ pub struct Msm<G> {
 
 impl<G: Curve> Msm<G> {
     pub fn new(card: &Card, addition: Addition, options: &CudaOptions) -> Result<Self> {
-        let tuning = Tuning::new(G::FIELD, [0; 2], addition, options);
+        let tuning = Tuning::new(G::FIELD, addition, card.bytes_per_cycle, options);
         let xyzz = card.resident_threads(&G::kernel(if tuning.tensor { "add_runs_tensor" } else { "add_runs" }), 0)?;
         let affine = card.resident_threads(&G::kernel("add_affine"), affine_shared::<G>())?;
         Ok(Self { tuning: Tuning { resident: [xyzz, affine], ..tuning }, group: PhantomData })
@@ -78,48 +79,34 @@ impl<G: Curve> Msm<G> {
     pub fn multiply(
         &self,
         queue: &mut Queue,
-        [sorting, adding]: [Phase; 2],
+        phases: [Phase; 2],
         points: DevicePtr<Affine<G>>,
         scalars: Scalars,
         space: Space,
         results: &mut Results,
     ) -> Result<Vec<Vec<Pending<G>>>> {
+        let mut begun = self.begin(queue, phases, points, scalars, space)?;
+        while begun.advance(queue, results)? {}
+        Ok(begun.terms)
+    }
+
+    /// Queues what comes before an MSM's first pass. Unless scalars may repeat, `space` is free between its passes.
+    pub fn begin(
+        &self,
+        queue: &mut Queue,
+        phases @ [sorting, adding]: [Phase; 2],
+        points: DevicePtr<Affine<G>>,
+        scalars: Scalars,
+        space: Space,
+    ) -> Result<Begun<G>> {
         let task = Task { points: points.into(), scalars, space };
         let Task { points, scalars, space } = if scalars.may_repeat { self.merged(queue, adding, task)? } else { task };
         let Cut { windows, passes, .. } = self.tuning.cut(scalars.size, space.bytes);
         let digits =
             Digits { words: scalars.values.cast(), points: scalars.indices, count: scalars.size.count, windows };
-        let (mut terms, period) = (vec![Vec::new(); scalars.size.vectors], windows.count());
         queue.piece(sorting, |stream| scalars.recode(stream, windows))?;
-        for (group, plan) in &passes {
-            let pass = Placed::new(plan, space)?;
-            queue.piece(sorting, |stream| sort(stream, &pass, digits, group.clone()))?;
-            pass.add(queue, adding, points)?;
-            let mut term = |window: u32, point: Pending<G>, index: usize, shift: u32| {
-                terms[(window / period) as usize].push(point.later(index, windows.position(window % period) + shift));
-            };
-            if let Weighing::Prefixes(smaller) = &plan.weighing {
-                let smaller = Placed::new(smaller, space.rest(pass.places.weighing[0]))?;
-                let on_card = WindowGroup { windows, first: group.start, period };
-                queue.piece(adding, |stream| pass.list_prefixes(stream, on_card, &smaller))?;
-                smaller.add::<G>(queue, adding, space.at(pass.places.slots).into())?;
-                // A window has become two segments: the low and the high digits of its weights.
-                let sums = smaller.weigh(queue, adding, results)?;
-                for (nth, window) in group.clone().enumerate() {
-                    term(window, sums, 4 * nth, 0);
-                    term(window, sums, 4 * nth + 2, smaller.plan.segment_bits);
-                }
-            } else {
-                // The upper segment of a wide window lacks the length of the lower in each weight.
-                let sums = pass.weigh(queue, adding, results)?;
-                let first = |window| 2 * (windows.first_segment(window) - windows.first_segment(group.start));
-                for window in group.clone() {
-                    term(window, sums, first(window), 0);
-                    (first(window) + 2..first(window + 1)).for_each(|index| term(window, sums, index, 0));
-                }
-            }
-        }
-        Ok(terms)
+        let terms = vec![Vec::new(); scalars.size.vectors];
+        Ok(Begun { phases, points, digits, space, passes: passes.into_iter(), terms })
     }
 
     /// Queues the sum of `count` points. `list` queues a kernel that appends their entries to a list, given
@@ -145,5 +132,51 @@ impl<G: Curve> Msm<G> {
         })?;
         pass.add(queue, phase, points.into())?;
         pass.weigh(queue, phase, results)
+    }
+}
+
+/// An MSM whose passes are queued one by one.
+pub struct Begun<G: Curve> {
+    phases: [Phase; 2],
+    points: Points<G>,
+    digits: Digits,
+    space: Space,
+    passes: std::vec::IntoIter<(Range<u32>, Pass)>,
+    /// Of each vector's result, so far.
+    pub terms: Vec<Vec<Pending<G>>>,
+}
+
+impl<G: Curve> Begun<G> {
+    /// Queues the next pass, and tells whether there was one.
+    pub fn advance(&mut self, queue: &mut Queue, results: &mut Results) -> Result<bool> {
+        let Some((group, plan)) = self.passes.next() else { return Ok(false) };
+        let Self { phases: [sorting, adding], points, digits, space, .. } = *self;
+        let (pass, windows, period) = (Placed::new(&plan, space)?, digits.windows, digits.windows.count());
+        queue.piece(sorting, |stream| sort(stream, &pass, digits, group.clone()))?;
+        pass.add(queue, adding, points)?;
+        let mut term = |window: u32, point: Pending<G>, index: usize, shift: u32| {
+            self.terms[(window / period) as usize].push(point.later(index, windows.position(window % period) + shift));
+        };
+        if let Weighing::Prefixes(smaller) = &plan.weighing {
+            let smaller = Placed::new(smaller, space.rest(pass.places.weighing[0]))?;
+            let on_card = WindowGroup { windows, first: group.start, period };
+            queue.piece(adding, |stream| pass.list_prefixes(stream, on_card, &smaller))?;
+            smaller.add::<G>(queue, adding, space.at(pass.places.slots).into())?;
+            // A window has become two segments: the low and the high digits of its weights.
+            let sums = smaller.weigh(queue, adding, results)?;
+            for (nth, window) in group.enumerate() {
+                term(window, sums, 4 * nth, 0);
+                term(window, sums, 4 * nth + 2, smaller.plan.segment_bits);
+            }
+        } else {
+            // The upper segment of a wide window lacks the length of the lower in each weight.
+            let sums = pass.weigh(queue, adding, results)?;
+            let first = |window| 2 * (windows.first_segment(window) - windows.first_segment(group.start));
+            for window in group.clone() {
+                term(window, sums, first(window), 0);
+                (first(window) + 2..first(window + 1)).for_each(|index| term(window, sums, index, 0));
+            }
+        }
+        Ok(true)
     }
 }

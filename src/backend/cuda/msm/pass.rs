@@ -64,7 +64,8 @@ impl<'a> Placed<'a> {
 
     /// Leaves each bucket's sum in its slot, or the prefix sums if the pass is weighed by those.
     pub fn add<G: Curve>(&self, queue: &mut Queue, phase: Phase, points: Points<G>) -> Result<()> {
-        let Adding { affine, tensor, runs: count, threads, steps } = self.plan.adding;
+        let Adding { affine, tensor, runs: count, threads, steps, length, beside } = self.plan.adding;
+        let affine_runs = self.plan.adding.affine_runs();
         let Self { runs, places, space, .. } = *self;
         let progress = Progress {
             cursors: space.at(places.run_cursors),
@@ -72,32 +73,46 @@ impl<'a> Placed<'a> {
             products: space.at(places.products),
         };
         let prefixes = matches!(self.plan.weighing, Weighing::Prefixes(_)).then(|| space.at(places.slots));
-        let (slots, grid) = (prefixes.is_none().then(|| self.slots()), Grid::threads(threads));
-        // Only the card knows how many digits are not zero. Launches past the end of the runs do nothing.
-        let (end, step) = if affine { (self.plan.most_entries.div_ceil(count), steps) } else { (count, threads) };
-        for first in (0..end).step_by(step) {
-            queue.piece(phase, |stream| {
-                if first == 0 {
-                    stream.fill(runs.first_buckets.after(count), 0, 1)?;
-                    kernels::runs_begin(stream, Grid::threads(count), runs, progress.cursors)?;
-                }
-                let Points { own, merged } = points;
-                if affine {
-                    let grid = grid.shared(affine_shared::<G>());
-                    kernels::add_affine::<G>(stream, grid, runs, first, step, own, merged, progress, slots, prefixes)
-                } else if tensor {
-                    let (own, merged) = (own.cast(), merged.map(DevicePtr::cast));
-                    kernels::g1_add_runs_tensor(stream, grid, runs, first, own, merged, self.slots::<G1>())
-                } else {
-                    kernels::add_runs::<G>(stream, grid, runs, first, own, merged, self.slots())
-                }
-            })?;
+        let slots = prefixes.is_none().then(|| self.slots());
+        let Points { own, merged } = points;
+        let add_affine = |stream: &Stream, first: usize| {
+            let (grid, batch) = (Grid::threads(threads).shared(affine_shared::<G>()), affine_runs / threads);
+            kernels::add_affine::<G>(stream, grid, runs, batch, first, steps, own, merged, progress, slots, prefixes)
+        };
+        let add_xyzz = |stream: &Stream, first: usize, count: usize| {
+            if !tensor {
+                return kernels::add_runs::<G>(stream, Grid::threads(count), runs, first, own, merged, self.slots());
+            }
+            let (own, merged) = (own.cast(), merged.map(DevicePtr::cast));
+            kernels::g1_add_runs_tensor(stream, Grid::threads(count), runs, first, own, merged, self.slots::<G1>())
+        };
+        queue.brief(phase, |stream| {
+            stream.fill(runs.first_buckets.after(count), 0, 1)?;
+            kernels::runs_begin(stream, Grid::threads(count), runs, progress.cursors)
+        })?;
+        let longest = self.plan.most_entries.div_ceil(count);
+        let launches = if affine { longest.div_ceil(steps).max(beside.launches) } else { count / threads };
+        for launch in 0..launches {
+            if !affine {
+                queue.piece(phase, |stream| add_xyzz(stream, launch * threads, threads))?;
+            } else if launch < beside.launches {
+                // The batch-affine blocks go first, since they must all be resident. The others fill what is left.
+                let (first, others) = (launch * steps, affine_runs + launch * beside.runs);
+                queue.piece(phase, |stream| {
+                    stream.fork(|side| add_affine(stream, first).and_then(|()| add_xyzz(side, others, beside.runs)))
+                })?;
+            } else if launch * steps < length {
+                queue.piece(phase, |stream| add_affine(stream, launch * steps))?;
+            } else {
+                // Only the card knows how many digits are not zero. Launches past the end of the runs do nothing.
+                queue.brief(phase, |stream| add_affine(stream, launch * steps))?;
+            }
         }
         let Some(slots) = slots else { return Ok(()) };
         let fold = |stream: &Stream, level| {
             kernels::fold_pieces::<G>(stream, Grid::threads(count), runs, 4u32.pow(level), slots)
         };
-        queue.piece(phase, |stream| {
+        queue.brief(phase, |stream| {
             (LAST_PIECES.ilog(4)..=count.ilog(4)).rev().try_for_each(|level| fold(stream, level))?;
             kernels::fold_last_pieces::<G>(stream, Grid::threads(self.plan.buckets()), runs, slots)
         })

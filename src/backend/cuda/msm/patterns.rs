@@ -41,7 +41,7 @@ impl<G: Curve> Patterns<G> {
         queue.piece(phase, |stream| write(stream).and_then(|()| sort(stream, &pass, digits, 0..1)))?;
         pass.add(queue, phase, points.into())?;
         let grid = Grid::threads(plan.buckets());
-        queue.piece(phase, |stream| kernels::keep_patterns::<G>(stream, grid, pass.runs, pass.slots(), self.totals))
+        queue.brief(phase, |stream| kernels::keep_patterns::<G>(stream, grid, pass.runs, pass.slots(), self.totals))
     }
 
     /// Queues, for each of the lowest `wanted` bits, the sum of the totals whose pattern has it.

@@ -78,7 +78,8 @@ pub fn imagine(like: Like, options: CudaOptions) -> (DeviceInfo, impl Fn(&KeySiz
     // The blocks of each kernel that its registers and its shared memory allow in a multiprocessor.
     let tunings = [(48, [3, 2]), (96, [4, 2])].map(|(field, blocks): (usize, [usize; 2])| {
         let resident = blocks.map(|blocks| blocks * run_block(field) * like.multiprocessors);
-        Tuning::new(field, resident, Addition::expected(Some(like.bytes_per_cycle())), &options)
+        let bytes_per_cycle = Some(like.bytes_per_cycle());
+        Tuning { resident, ..Tuning::new(field, Addition::expected(bytes_per_cycle), bytes_per_cycle, &options) }
     });
     (info, move |sizes: &KeySizes, room| footprint(sizes, &plan(sizes, room, tunings, &options)))
 }

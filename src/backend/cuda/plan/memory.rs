@@ -16,6 +16,9 @@ pub const PATTERN_BITS: usize = 16;
 const LEAST_SWEPT: usize = 1 << 24;
 /// Larger buffers gain little, and the kernels wait for the first.
 const MOST_STREAMED: usize = 1 << 24;
+/// A sweep with postponed quotients takes its chunks in this part of the domain's size, so that two of them last for
+/// a pass of H's MSM.
+const OVERLAPPED_PART: usize = 24;
 /// What the bus carries during one addition in G1 on an H100 with PCIe 5. Slower cards have slower buses too.
 const BUS_BYTES_PER_ADDITION: usize = 12;
 
@@ -68,6 +71,8 @@ pub struct MemoryPlan {
     pub vector: usize,
     pub quotient: QuotientSpace,
     pub lists: ListSpace,
+    /// Whether it is a test's, which must take the same paths in every run.
+    pub is_forced: bool,
 }
 
 /// The working space while H is multiplied. The scalars are at its start. Chunks are multiples of 64.
@@ -103,12 +108,15 @@ pub struct SweepSpace {
     pub group_bytes: usize,
     /// At least one for each witness of a group. More make more buckets, which a large chunk needs.
     pub pattern_bits: usize,
-    /// For each list, the variables that have values: a bitmap, and then its ranks.
-    pub valued: [usize; 3],
     pub witnesses: usize,
     /// A chunk's patterns, or the scalars of gathered points. Those of several witnesses may reach into the rest.
     pub scalars: usize,
     pub rest: usize,
+    /// Where the rest ends.
+    pub end: usize,
+    /// If quotients may be postponed to the sweep: the most resident points in one of their MSMs. H's scalars then lie
+    /// before the buffers, and all that must outlast the transforms lies past the end.
+    pub postponed_chunk: Option<usize>,
 }
 
 impl SweepSpace {
@@ -156,8 +164,10 @@ impl Demand {
         // In the least space, a proof of a thousand rows would take a thousand passes.
         let chunk = (self.domain / 2).clamp(64, self.most_chunk());
         let quotient = self.quotient_space(chunk).rest + self.tunings[0].best_bytes(chunk);
-        let working = least.working.max(quotient).max(self.sweep_bytes(chunk, batch, Tuning::best_bytes));
-        self.lay_out(Choice { working, ..least })
+        let sweep = self.sweep_bytes(chunk, batch, Tuning::best_bytes);
+        let choice = Choice { working: least.working.max(quotient).max(sweep), ..least };
+        let spare = if self.could_overlap(choice) { self.vectors(vectors) + sweep } else { 0 };
+        MemoryPlan { is_forced: true, ..self.lay_out(Choice { working: choice.working + spare, ..choice }) }
     }
 
     fn vector(&self) -> usize {
@@ -186,7 +196,9 @@ impl Demand {
         // The driver rounds each buffer up to 2 MiB.
         let rounding = (self.points.bytes() / 256).min(64 << 20);
         let twiddles = self.twiddles[usize::from(choice.vectors < 3)];
-        resident + self.tables + twiddles + rounding + loading.max(choice.lanes * self.lane + choice.working)
+        // A sweep knows, for each list, which variables have values.
+        let valued = if choice.batch.is_some() { 3 * subset_bytes(self.variables) } else { 0 };
+        resident + self.tables + valued + twiddles + rounding + loading.max(choice.lanes * self.lane + choice.working)
     }
 
     /// Everything resident, and as much working space as helps and fits.
@@ -228,7 +240,11 @@ impl Demand {
             grown(choice.resident.bytes(), most, &|bytes| Choice { resident: self.points.first(bytes), ..choice })
         };
         let choice = working(lanes(least, wanted.min(PROOF)), 2 * self.vector());
-        let choice = lanes(points(choice, G1_BYTES * self.domain), wanted + self.lanes - 1);
+        let overlapping = Choice { working: choice.working.max(self.overlap_bytes(choice.vectors, wanted)), ..choice };
+        let overlapping = points(overlapping, G1_BYTES * self.domain);
+        let overlaps = self.could_overlap(overlapping) && self.total(overlapping) <= room;
+        let choice = if overlaps { overlapping } else { points(choice, G1_BYTES * self.domain) };
+        let choice = lanes(choice, wanted + self.lanes - 1);
         let best = self.vector() + self.tunings[0].best_bytes(self.domain.min(self.most_chunk()));
         working(points(choice, self.points.bytes()), best)
     }
@@ -251,11 +267,68 @@ impl Demand {
             totals: take(&mut rest, group_bytes * batch.div_ceil(PATTERN_BITS)),
             group_bytes,
             pattern_bits,
-            valued: [0; 3].map(|_| take(&mut rest, subset_bytes(self.variables))),
+
             witnesses: take(&mut rest, 32 * batch),
             scalars: take(&mut rest, 32 * chunk),
             rest,
+            end: usize::MAX,
+            postponed_chunk: None,
         }
+    }
+
+    /// Whether the bus would have time for the lists while H is multiplied.
+    fn could_overlap(&self, choice: Choice) -> bool {
+        let streams_lists = choice.resident != self.points;
+        streams_lists && choice.vectors > 1 && choice.batch > Some(1) && 4 * choice.resident[List::H] >= 3 * self.domain
+    }
+
+    fn overlapped_chunk(&self) -> usize {
+        (self.domain / OVERLAPPED_PART / 64 * 64).clamp(64, self.most_chunk())
+    }
+
+    /// The least working space of a sweep with postponed quotients.
+    fn overlap_bytes(&self, vectors: usize, batch: usize) -> usize {
+        let chunk = self.overlapped_chunk();
+        let SweepSpace { gathered, scalars, .. } = self.sweep_space(chunk, batch);
+        let lasting = scalars - gathered;
+        (self.vectors(vectors).next_multiple_of(256) + lasting)
+            .max(self.vector() + self.sweep_bytes(chunk, batch, Tuning::least_bytes).next_multiple_of(256))
+    }
+
+    /// Its layout, if the choice has room for it.
+    fn overlapped_space(&self, choice: Choice) -> Option<SweepSpace> {
+        let batch = choice.batch.filter(|&batch| {
+            self.could_overlap(choice) && self.overlap_bytes(choice.vectors, batch) <= choice.working
+        })?;
+        let plain = self.sweep_space(self.overlapped_chunk(), batch);
+        let lasting = plain.scalars - plain.gathered;
+        let end = (choice.working - lasting) / 256 * 256;
+        let [scalars, rest] = [plain.scalars, plain.rest].map(|at| at - lasting + self.vector());
+        let past_end = |at: usize| at - plain.gathered + end;
+        let fits = |count| scalars + self.tunings[0].least_bytes(count) <= end;
+        Some(SweepSpace {
+            buffers: plain.buffers.map(|at| at + self.vector()),
+            gathered: end,
+            totals: past_end(plain.totals),
+
+            witnesses: past_end(plain.witnesses),
+            scalars,
+            rest,
+            end,
+            postponed_chunk: Some(self.equal_chunks(choice.resident[List::H], self.overlapped_chunk(), &fits)),
+            ..plain
+        })
+    }
+
+    /// The largest chunk that `fits`, from `least` up to `most` points.
+    fn largest_chunk(&self, least: usize, most: usize, fits: &dyn Fn(usize) -> bool) -> usize {
+        64 * greatest(least / 64, most.min(self.most_chunk()).div_ceil(64), |n| fits(64 * n))
+    }
+
+    /// The same for equal chunks of some points, since a small last one would cost more for each point.
+    fn equal_chunks(&self, points: usize, least: usize, fits: &dyn Fn(usize) -> bool) -> usize {
+        let chunks = points.div_ceil(self.largest_chunk(least, points, fits)).max(1);
+        points.div_ceil(chunks).next_multiple_of(64).max(64)
     }
 
     fn sweep_bytes(&self, chunk: usize, batch: usize, msm: fn(&Tuning, usize) -> usize) -> usize {
@@ -267,9 +340,7 @@ impl Demand {
     /// Gives each phase the largest chunks whose MSMs the working space holds.
     fn lay_out(&self, choice: Choice) -> MemoryPlan {
         let (g1, working) = (self.tunings[0], choice.working);
-        let chunk = |most: usize, fits: &dyn Fn(usize) -> bool| {
-            64 * greatest(self.least_chunk() / 64, most.min(self.most_chunk()).div_ceil(64), |n| fits(64 * n))
-        };
+        let chunk = |most: usize, fits: &dyn Fn(usize) -> bool| self.largest_chunk(self.least_chunk(), most, fits);
         let (quotient, lists) = match choice.batch {
             None => {
                 let (indices, rest) = self.whole_space();
@@ -280,15 +351,26 @@ impl Demand {
                 let fits = |count| self.quotient_space(count).rest + g1.best_bytes(count) <= working;
                 let streamed = if missing == 0 { 0 } else { chunk(missing.div_ceil(2).min(MOST_STREAMED), &fits) };
                 let mut quotient = self.quotient_space(streamed);
-                let most = chunk(resident, &|count| quotient.rest + g1.least_bytes(count) <= working);
-                // Equal chunks, since a small last one would cost more for each point.
-                quotient.chunks[0] = resident.div_ceil(resident.div_ceil(most).max(1)).next_multiple_of(64).max(64);
+                let fits = |count| quotient.rest + g1.least_bytes(count) <= working;
+                quotient.chunks[0] = self.equal_chunks(resident, self.least_chunk(), &fits);
 
                 let fits = |count| self.sweep_bytes(count, batch, Tuning::best_bytes) <= working;
-                (quotient, ListSpace::Swept(self.sweep_space(chunk(self.variables.min(MOST_STREAMED), &fits), batch)))
+                let plain = || SweepSpace {
+                    end: working,
+                    ..self.sweep_space(chunk(self.variables.min(MOST_STREAMED), &fits), batch)
+                };
+                (quotient, ListSpace::Swept(self.overlapped_space(choice).unwrap_or_else(plain)))
             }
         };
         let streamed = self.points.bytes() - choice.resident.bytes();
-        MemoryPlan { choice, total: self.total(choice), streamed, vector: self.vector(), quotient, lists }
+        MemoryPlan {
+            choice,
+            total: self.total(choice),
+            streamed,
+            vector: self.vector(),
+            quotient,
+            lists,
+            is_forced: false,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::options::CudaOptions;
-use super::pass::{Adding, Pass, Sorting, Weighing};
+use super::pass::{Adding, Beside, Pass, Sorting, Weighing};
 use super::shapes::{ADD_BLOCK_BYTES, MOST_COARSE_BITS};
 use super::windows::Windows;
 
@@ -52,19 +52,30 @@ pub enum Addition {
     XyzzTensor,
     /// In affine batches: six products, and about 460 bytes.
     Affine,
+    /// Some runs in affine batches and the others in XYZZ coordinates at once, to keep both memory and arithmetic busy.
+    Mixed,
+}
+
+/// The percentage of affine additions with which a card's memory and its arithmetic take equally long, given the bytes
+/// that its memory moves in a multiprocessor's cycle: an H100's 13, an RTX 3090's nearly 7, and an RTX 4090's 3.
+fn balance(bytes_per_cycle: f64) -> usize {
+    // In XYZZ coordinates, and affine. Scattered reads reach about four fifths of the memory's rate.
+    let (cycles, bytes, reached) = ([95.0, 57.0], [128.0, 460.0], 0.8 * bytes_per_cycle);
+    let [spare_xyzz, spare_affine] = [0, 1].map(|way| cycles[way] * reached - bytes[way]);
+    (100.0 * spare_xyzz / (spare_xyzz - spare_affine)) as usize
 }
 
 impl Addition {
-    pub const ALL: [Self; 3] = [Self::Xyzz, Self::XyzzTensor, Self::Affine];
+    pub const ALL: [Self; 4] = [Self::Xyzz, Self::XyzzTensor, Self::Affine, Self::Mixed];
 
-    /// The best guess, given the bytes that a card's memory moves in a multiprocessor's cycle: an H100's 13, an RTX 3090's
-    /// nearly 7, and an RTX 4090's 3. An XYZZ addition takes about 80 cycles.
+    /// The best guess for a card whose memory moves so many bytes in a multiprocessor's cycle. Where most additions could be
+    /// affine, mixing in others costs about as much as it saves.
     pub fn expected(bytes_per_cycle: Option<f64>) -> Self {
-        if bytes_per_cycle.is_some_and(|bytes| bytes * 80.0 < 460.0) { Self::XyzzTensor } else { Self::Affine }
+        if bytes_per_cycle.is_some_and(|bytes| balance(bytes) < 50) { Self::Mixed } else { Self::Affine }
     }
 
     pub fn name(self) -> &'static str {
-        ["xyzz", "xyzz-tensor", "affine"][self as usize]
+        ["xyzz", "xyzz-tensor", "affine", "mixed"][self as usize]
     }
 }
 
@@ -79,6 +90,8 @@ pub struct Tuning {
     pub window: Option<u32>,
     pub affine: Option<bool>,
     pub tensor: bool,
+    /// The share of a batch-affine pass's runs that are not left to XYZZ additions.
+    pub affine_percent: usize,
 }
 
 /// The scalars of an MSM.
@@ -108,10 +121,18 @@ pub struct Cut {
 }
 
 impl Tuning {
-    pub fn new(field: usize, resident: [usize; 2], addition: Addition, options: &CudaOptions) -> Self {
-        let affine = options.batch_affine.or((field == 48 && addition != Addition::Affine).then_some(false));
-        let tensor = field == 48 && addition != Addition::Xyzz;
-        Self { field, resident, window: options.msm_window, affine, tensor }
+    /// Without its resident threads, which depend on `tensor`.
+    pub fn new(field: usize, addition: Addition, bytes_per_cycle: Option<f64>, options: &CudaOptions) -> Self {
+        let is_xyzz = field == 48 && matches!(addition, Addition::Xyzz | Addition::XyzzTensor);
+        let is_mixed = field == 48 && addition == Addition::Mixed && options.batch_affine.is_none();
+        Self {
+            field,
+            resident: [0; 2],
+            window: options.msm_window,
+            affine: options.batch_affine.or(is_xyzz.then_some(false)),
+            tensor: field == 48 && addition != Addition::Xyzz,
+            affine_percent: if is_mixed { bytes_per_cycle.map_or(100, balance).clamp(20, 80) } else { 100 },
+        }
     }
 
     /// The quickest way within `bytes`. Any MSM has one in [`least_bytes`](Self::least_bytes).
@@ -153,8 +174,9 @@ impl Tuning {
 
     /// In the unit of [`cost`], where it has about so many entries.
     fn cost(&self, pass: &Pass, entries: usize) -> usize {
-        let Adding { affine, runs, threads, .. } = pass.adding;
-        let each = if affine { cost::AFFINE + cost::INVERSION * threads / runs } else { cost::XYZZ };
+        let (Adding { affine, runs, threads, .. }, affine_runs) = (pass.adding, pass.adding.affine_runs());
+        let inversions = if affine { cost::INVERSION * threads } else { 0 };
+        let each = (cost::AFFINE * affine_runs + inversions + cost::XYZZ * (runs - affine_runs)) / runs;
         let weighing = match &pass.weighing {
             Weighing::Prefixes(smaller) => cost::PREFIX * pass.buckets() + self.cost(smaller, smaller.most_entries),
             _ => cost::FOLD * runs + cost::STRETCH * pass.buckets() + cost::TAIL,
@@ -169,24 +191,42 @@ impl Tuning {
 
     fn adding(&self, entries: usize) -> Adding {
         let piece = PIECE / self.weight();
-        let each = entries / self.resident[1];
         // From so many entries in a thread, shared inversions pay.
         let worthwhile = if self.field == 48 { 96 } else { 16 };
-        if self.affine.unwrap_or(each >= worthwhile) {
-            // More runs in a thread share each inversion, and each run has to be folded. So their number is about the
-            // square root of its entries.
-            let threads = self.resident[1].min(entries.div_ceil(16).max(1).next_multiple_of(ADD_BLOCK));
-            let runs = threads * (entries / threads * 3 / 5).isqrt().max(1);
-            Adding { affine: true, tensor: false, runs, threads, steps: (piece / runs).max(1).next_multiple_of(2) }
+        if self.affine.unwrap_or(entries / self.resident[1] >= worthwhile) {
+            return self.adding_affine(entries, piece);
+        }
+        let threads = self.resident[0].min(entries.div_ceil(4).max(1).next_multiple_of(ADD_BLOCK));
+        let runs = threads * entries.div_ceil(piece).max(1);
+        Adding { affine: false, tensor: self.tensor, runs, threads, steps: 0, length: 0, beside: Beside::default() }
+    }
+
+    fn adding_affine(&self, entries: usize, piece: usize) -> Adding {
+        let percent = self.affine_percent;
+        // With the smaller share, it leaves most of each multiprocessor to the other kernel.
+        let (own, room) = (entries * percent / 100, self.resident[1] / if percent < 50 { 2 } else { 1 });
+        let threads = room.min(own.div_ceil(16)).max(1).next_multiple_of(ADD_BLOCK);
+        // More runs in a thread share each inversion, and each run has to be folded. So their number is about the
+        // square root of its entries.
+        let runs = threads * (own / threads * 3 / 5).isqrt().max(1);
+        let (steps, beside) = if percent == 100 {
+            (piece / runs, Beside::default())
         } else {
-            let threads = self.resident[0].min(entries.div_ceil(4).max(1).next_multiple_of(ADD_BLOCK));
-            Adding {
-                affine: false,
-                tensor: self.tensor,
-                runs: threads * entries.div_ceil(piece).max(1),
-                threads,
-                steps: 0,
-            }
+            // The two kernels of a piece are to end together, so the pieces are equal.
+            let launches = entries.div_ceil(piece).max(1);
+            let each = (runs * (100 - percent) / percent / launches).max(1).next_multiple_of(ADD_BLOCK);
+            (entries.div_ceil((runs + launches * each) * launches), Beside { launches, runs: each })
+        };
+        let (runs, steps) = (runs + beside.launches * beside.runs, steps.max(1).next_multiple_of(2));
+        // Only beside a single batch-affine block is there room for the registers of the tensor cores' kernel.
+        Adding {
+            affine: true,
+            tensor: self.tensor && percent < 50,
+            runs,
+            threads,
+            steps,
+            length: entries.div_ceil(runs),
+            beside,
         }
     }
 
@@ -228,7 +268,7 @@ impl Tuning {
     /// The pass over some windows.
     fn pass(&self, windows: Windows, group: Range<u32>, size: Size) -> Pass {
         let pass = self.sorted(windows, &group, size);
-        if !pass.adding.affine {
+        if pass.adding.affine_runs() < pass.adding.runs {
             return self.weighed(pass);
         }
         // Each bucket is an entry of the smaller pass, and each run and each window are two.

@@ -29,6 +29,23 @@ pub struct Adding {
     pub threads: usize,
     /// For the batch-affine kernel, the steps of a launch. The number is even.
     pub steps: usize,
+    /// The steps that it is expected to take in all.
+    pub length: usize,
+    pub beside: Beside,
+}
+
+/// The last runs of a batch-affine pass, if those are added in XYZZ coordinates meanwhile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Beside {
+    /// So many of the first launches take `runs` each.
+    pub launches: usize,
+    pub runs: usize,
+}
+
+impl Adding {
+    pub fn affine_runs(&self) -> usize {
+        if self.affine { self.runs - self.beside.launches * self.beside.runs } else { 0 }
+    }
 }
 
 /// What becomes of a pass's sums.

@@ -2,20 +2,23 @@ use proptest::prelude::*;
 
 use super::lists::{Counts, List};
 use super::memory::{Demand, ListSpace, MemoryPlan, PATTERN_BITS};
-use super::msm::{ADD_BLOCK, Size, Tuning, vector_bytes};
+use super::msm::{ADD_BLOCK, Addition, Size, Tuning, vector_bytes};
+use super::options::CudaOptions;
 use crate::groth16::params::G1_BYTES;
 
 const GIB: usize = 1 << 30;
 
 fn tunings() -> impl Strategy<Value = [Tuning; 2]> {
     let (blocks, window) = ([1..600usize, 1..600usize], prop::option::of(1..26u32));
-    (blocks, window, any::<Option<bool>>()).prop_map(|(blocks, window, affine)| {
+    let percent = prop_oneof![Just(100), 20..=80usize];
+    (blocks, window, any::<Option<bool>>(), percent).prop_map(|(blocks, window, affine, percent)| {
         [48, 96].map(|field| Tuning {
             field,
             resident: blocks.map(|blocks| blocks * ADD_BLOCK),
             window,
             affine,
             tensor: false,
+            affine_percent: if field == 48 { percent } else { 100 },
         })
     })
 }
@@ -66,9 +69,15 @@ fn holds_every_step(demand: &Demand, plan: &MemoryPlan, percent: usize) -> bool 
             }
             ListSpace::Swept(space) => {
                 let count = part(space.chunk_bytes / (2 * tuning.field));
-                holds_an_msm(tuning, count, 100, working - space.scalars - vector_bytes(count))
-                    && tuning.patterns(count, space.pattern_bits).1.bytes() <= working - space.rest
+                holds_an_msm(tuning, count, 100, space.end - space.scalars - vector_bytes(count))
+                    && tuning.patterns(count, space.pattern_bits).1.bytes() <= space.end - space.rest
                     && plan.choice.batch.unwrap().min(PATTERN_BITS) <= space.pattern_bits
+                    && space.postponed_chunk.is_none_or(|chunk| {
+                        holds_an_msm(&demand.tunings[0], part(chunk), 67, space.end - space.scalars)
+                            && plan.vector <= space.buffers[0]
+                            && plan.choice.vectors * plan.vector <= space.end
+                            && space.witnesses + 32 * plan.choice.batch.unwrap() <= working
+                    })
             }
         }
     };
@@ -138,6 +147,7 @@ fn card() -> [Tuning; 2] {
         window: None,
         affine: None,
         tensor: false,
+        affine_percent: 100,
     })
 }
 
@@ -157,8 +167,11 @@ fn a_full_size_porep_batches_a_whole_proof_on_every_card() {
         (choice.vectors, choice.resident[List::H] * G1_BYTES / GIB, choice.batch.map(|batch| batch >= 10))
     };
     assert_eq!([8, 10, 16].map(shape), [(1, 0, Some(true)), (2, 0, Some(true)), (2, 6, Some(true))]);
-    assert_eq!([22, 48, 78].map(shape), [(2, 12, Some(true)), (3, 12, Some(true)), (3, 12, Some(true))]);
+    assert_eq!([23, 48, 78].map(shape), [(2, 12, Some(true)), (3, 12, Some(true)), (3, 12, Some(true))]);
     assert_eq!(under(&porep, 78).streamed, 0);
+    let postpones =
+        |cap| matches!(under(&porep, cap).lists, ListSpace::Swept(space) if space.postponed_chunk.is_some());
+    assert_eq!([10, 16, 21, 23, 31, 78].map(postpones), [false, false, true, true, true, false]);
     assert_eq!(under(&Demand { batch: Some(1), ..porep }, 78).choice.batch, None);
 }
 
@@ -168,7 +181,7 @@ fn a_full_size_poreps_witnesses_share_passes_on_every_card() {
     let together = |cap| {
         let plan = under(&porep, cap);
         let ListSpace::Swept(space) = plan.lists else { panic!("{plan:?}") };
-        let bytes = plan.choice.working - space.scalars;
+        let bytes = space.end - space.scalars;
         [(0, 1_700_000), (1, 1_240_000)].map(|(group, count)| card()[group].together(10, count, bytes, usize::MAX))
     };
     assert_eq!([8, 22, 78].map(together), [[5, 5], [10, 10], [10, 10]]);
@@ -184,6 +197,15 @@ fn a_full_size_window_post_fits_ten_gib() {
 /// docs/performance.md counts its floors from this.
 #[test]
 fn an_h100_takes_a_poreps_quotient_in_eleven_windows() {
-    let tuning = Tuning { field: 48, resident: [132 * 3 * ADD_BLOCK; 2], window: None, affine: None, tensor: true };
-    assert_eq!(tuning.cut(Size { live: 90_000_000, ..Size::of(1 << 27) }, 12 * GIB).windows.count(), 11);
+    assert_eq!(card()[0].cut(Size { live: 90_000_000, ..Size::of(1 << 27) }, 12 * GIB).windows.count(), 11);
+}
+
+#[test]
+fn a_card_with_slower_memory_makes_fewer_affine_additions() {
+    let way = |bytes_per_cycle| {
+        let tuning = Tuning::new(48, Addition::Mixed, Some(bytes_per_cycle), &CudaOptions::default());
+        let adding = Tuning { resident: card()[0].resident, ..tuning }.listed(300_000_000, 1).adding;
+        (Addition::expected(Some(bytes_per_cycle)), (10 * adding.affine_runs() + adding.runs / 2) / adding.runs)
+    };
+    assert_eq!([13.0, 6.7, 3.2].map(way), [(Addition::Affine, 8), (Addition::Affine, 7), (Addition::Mixed, 3)]);
 }

@@ -98,13 +98,26 @@ impl Supply {
     /// it has been given so far.
     pub fn deliver<T>(
         &self,
+        carriers: (&Stream, Option<&mut Courier>),
+        buffers: [DevicePtr<u8>; 2],
+        chunks: &[Chunk],
+        consume: impl FnOnce(&mut Delivery) -> Result<T>,
+    ) -> Result<T> {
+        self.deliver_on_order(carriers, buffers, chunks, |delivery| {
+            delivery.order(usize::MAX).and_then(|()| consume(delivery))
+        })
+    }
+
+    /// The same, but no chunk is streamed before `consume` has [ordered](Delivery::order) it.
+    pub fn deliver_on_order<T>(
+        &self,
         (stream, courier): (&Stream, Option<&mut Courier>),
         buffers: [DevicePtr<u8>; 2],
         chunks: &[Chunk],
         consume: impl FnOnce(&mut Delivery) -> Result<T>,
     ) -> Result<T> {
         let ((empty, emptied), (filled, full)) = (unbounded::<(DevicePtr<u8>, Event)>(), unbounded());
-        let mut delivery = Delivery { supply: self, stream, empty, full };
+        let mut delivery = Delivery { supply: self, stream, empty, full, idle: Vec::new(), ordered: 0, out: 0 };
         let mut streamed = chunks.iter().filter(|chunk| chunk.is_streamed).peekable();
         let Some(courier) = courier.filter(|_| streamed.peek().is_some()) else { return consume(&mut delivery) };
         buffers.into_iter().try_for_each(|buffer| delivery.give_back((buffer, Event::new(stream.card())?)))?;
@@ -139,9 +152,25 @@ pub struct Delivery<'a> {
     stream: &'a Stream,
     empty: Sender<(DevicePtr<u8>, Event)>,
     full: Receiver<Result<(DevicePtr<u8>, Event)>>,
+    /// The buffers that wait for an order, and the ordered chunks that wait for a buffer.
+    idle: Vec<(DevicePtr<u8>, Event)>,
+    ordered: usize,
+    /// The buffers that are being filled, or are full.
+    out: usize,
 }
 
 impl Delivery<'_> {
+    /// Has so many more chunks streamed, once the stream has finished what it has been given so far.
+    pub fn order(&mut self, chunks: usize) -> Result<()> {
+        self.ordered = self.ordered.saturating_add(chunks);
+        std::mem::take(&mut self.idle).into_iter().try_for_each(|buffer| self.give_back(buffer))
+    }
+
+    /// Whether all that was ordered has been taken. Until the next order, the buffers may then be used otherwise.
+    pub fn is_idle(&self) -> bool {
+        self.out == 0
+    }
+
     /// Whether the next chunk could be taken without waiting.
     pub fn has(&self, chunk: &Chunk) -> bool {
         !chunk.is_streamed || !self.full.is_empty()
@@ -163,6 +192,7 @@ impl Delivery<'_> {
             queue.piece(phase, |stream| decode(stream, (chunk.list, &chunk.points), [buffer; 2], first_bad, 0))?;
         }
         let result = read(queue, buffer.cast())?;
+        self.out -= 1;
         self.give_back((buffer, done)).map(|()| result)
     }
 
@@ -178,7 +208,12 @@ impl Delivery<'_> {
         arrived.unwrap_or_else(|_| Err(Fault::internal("the thread that streams points has ended")))
     }
 
-    fn give_back(&self, (buffer, done): (DevicePtr<u8>, Event)) -> Result<()> {
+    fn give_back(&mut self, (buffer, done): (DevicePtr<u8>, Event)) -> Result<()> {
+        if self.ordered == 0 {
+            self.idle.push((buffer, done));
+            return Ok(());
+        }
+        (self.ordered, self.out) = (self.ordered - 1, self.out + 1);
         self.stream.record(&done)?;
         // After the last chunk, nobody takes it.
         let _ = self.empty.send((buffer, done));
