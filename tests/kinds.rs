@@ -258,7 +258,6 @@ fn a_non_interactive_porep_without_its_key_is_refused_before_any_work() {
 }
 
 #[test]
-#[ignore = "slow: 13 partitions of PoRep"]
 fn non_interactive_porep_aggregated() {
     assert_proves_a_non_interactive_porep(14_164, |commit| {
         compat::seal::seal_commit_phase2(commit, prover_id(MINER), 6.into())
