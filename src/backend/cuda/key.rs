@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
 use crossbeam::channel::{Receiver, Sender};
-use memmap2::MmapMut;
+
 use parking_lot::Mutex;
 
 use super::driver::queue::{Marks, Queue};
-use super::driver::{Buffer, Card, Pinned, Space, Stream};
+use super::driver::{Card, Stream};
+use super::holdings::{Lane, Parked, Working, vectors_in};
 use super::kernels;
 use super::kernels::subset::Subset;
 use super::kernels::witness::Room;
@@ -19,9 +20,10 @@ use super::msm::results::{Pending, Queued, Results};
 use super::padding::{self, KnownSums, Padded};
 use super::plan::demand;
 use super::plan::lists::List;
-use super::plan::memory::{ListSpace, MemoryPlan, SweepSpace};
+use super::plan::memory::{ListSpace, MemoryPlan};
+use super::plan::sweep::SweepSpace;
 use super::postponed::{Debt, Method, Postponer, Terms};
-use super::quotient::{Quotient, Vectors};
+use super::quotient::Quotient;
 use super::rows::Rows;
 use super::stream::files::Files;
 use super::stream::load::Loader;
@@ -40,65 +42,6 @@ use crate::telemetry::phase::Phase;
 
 /// Domains up to this size are quick, and their kernels go ahead of those of a large partition.
 const SMALL_DOMAIN: usize = 1 << 20;
-
-/// What one staged witness holds.
-pub struct Lane {
-    pub room: Room,
-    pub results: Results,
-    pub copies: Stream,
-    pub marks: Marks,
-}
-
-/// A partition that waits for a sweep, perhaps with its quotient.
-pub struct Parked {
-    pub held: Borrowed,
-    pub debt: Option<Debt>,
-}
-
-/// A lane, until it is dropped.
-pub struct Borrowed(pub Option<Lane>, pub Sender<Lane>);
-
-impl Borrowed {
-    pub fn lane(&mut self) -> &mut Lane {
-        self.0.as_mut().expect("the lane is there until the drop")
-    }
-}
-
-impl Drop for Borrowed {
-    fn drop(&mut self) {
-        if let Some(lane) = self.0.take() {
-            let _ = self.1.send(lane);
-        }
-    }
-}
-
-/// What one run at a time has.
-pub struct Working {
-    buffer: Buffer,
-    /// If some points are streamed.
-    courier: Option<Courier>,
-    /// The second vector, if the card has no room for it.
-    spill: Option<Pinned<MmapMut>>,
-    padding_sums: KnownSums,
-}
-
-impl Working {
-    fn vectors(&mut self, plan: &MemoryPlan) -> Vectors<'_> {
-        match &mut self.spill {
-            Some(host) => Vectors::One(self.buffer.at(0), host.bytes(), self.buffer.rest(plan.vector)),
-            None => vectors_in(*self.buffer, plan),
-        }
-    }
-}
-
-/// For a plan that has two or three on the card.
-fn vectors_in(space: Space, plan: &MemoryPlan) -> Vectors<'static> {
-    let vector = |index: usize| space.at(index * plan.vector);
-    if plan.choice.vectors == 2 {
-        return Vectors::Two([0, 1].map(vector));
-    }
-    Vectors::Three([0, 1, 2].map(vector), [0, 1].map(|index| vector(3).cast().after(index * plan.vector / 32)))
-}
 
 enum Lists {
     Whole(Box<(VariableList<G2Projective>, [VariableList<G1Projective>; 2])>, Scratch),

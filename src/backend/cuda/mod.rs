@@ -3,6 +3,7 @@
 mod choice;
 mod device;
 mod driver;
+mod holdings;
 mod kernels;
 mod key;
 mod lists;

@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use super::key::{Borrowed, CardKey, Lane, Parked, Survey};
+use super::holdings::{Borrowed, Lane, Parked};
+use super::key::{CardKey, Survey};
 use super::msm::results::Queued;
 use super::postponed::{Debt, Terms};
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};

@@ -90,6 +90,8 @@ pub struct Set {
     pub stop: Arc<Stop>,
     /// The loads in a row that a card has failed.
     pub failed_loads: u32,
+    /// Whether it has given up work on partitions since its last sweep.
+    pub has_given_up: bool,
     /// The devices on which a sweep has waited long for its points.
     pub bus_bound: BTreeSet<usize>,
     pub(super) stage: Stage,
@@ -128,6 +130,7 @@ impl Set {
             report: Arc::default(),
             stop: Arc::default(),
             failed_loads: 0,
+            has_given_up: false,
             bus_bound: BTreeSet::new(),
             stage: Stage::Cold,
             users: BTreeSet::new(),

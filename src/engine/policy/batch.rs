@@ -34,11 +34,9 @@ pub fn is_bus_bound(waited: Duration, kernels: Duration) -> bool {
     waited > kernels / 10
 }
 
-/// Whether a parked partition is run again later, and not swept now, when its key streams its lists and must leave the
-/// card. `worked` are those beside it, itself included, that have had time there. A sweep would take longer than two.
-pub fn is_given_up(own_time: Duration, worked: usize) -> bool {
-    own_time.is_zero() || worked <= 2
-}
+/// When a key that streams its lists must leave the card, so many parked partitions are rather run again later, since
+/// their sweep would take longer. Postponed ones have cost nothing, and do not count.
+pub const MOST_GIVEN_UP: usize = 2;
 
 /// The priority whose partitions are to be swept now, and the rank at which that competes for a worker.
 /// Priorities never share a sweep. `members` are in the order of their ranks.

@@ -1,6 +1,5 @@
 //! The steps of the keeper and the loaders: loading sets, and evicting them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bellperson::groth16::Proof as Groth16;
@@ -8,11 +7,12 @@ use blstrs::Bls12;
 
 use super::State;
 use crate::backend::fault::Fault;
+use crate::engine::devices::Parked;
 use crate::engine::jobs::Entry;
 use crate::engine::jobs::work::Work;
 use crate::engine::key_cache::keys::Keys;
 use crate::engine::key_cache::set::{Set, SetId, Stage};
-use crate::engine::policy::batch::is_given_up;
+use crate::engine::policy::batch::MOST_GIVEN_UP;
 use crate::engine::policy::order::Rank;
 use crate::error::Error;
 
@@ -60,24 +60,23 @@ impl State {
         Some(Chore::Evict { id, name, bytes, memory })
     }
 
-    /// Sends back the parked partitions that are not worth a sweep, where their set must leave.
+    /// Sends back the parked partitions that are not worth a sweep, where a set that streams its lists must leave.
     pub(super) fn clear_the_way(&mut self) {
-        let must_leave = |device: usize, set: &Set| {
-            set.is_draining() && set.keys().is_some_and(|keys| keys.footprints[device].streamed_bytes > 0)
-        };
-        let mut worked = BTreeMap::new();
-        for device in self.devices.in_service() {
-            for parked in self
-                .devices
-                .parked(device)
-                .filter(|parked| self.sets.get(parked.set).is_some_and(|set| must_leave(device, set)))
-            {
-                *worked.entry((device, parked.set)).or_default() += usize::from(!parked.kernels.is_zero());
+        let leaving: Vec<_> = (self.sets.iter().filter(|(_, set)| set.is_draining()))
+            .filter_map(|(id, set)| Some((id, set.keys()?.footprints.clone())))
+            .collect();
+        for (id, footprints) in leaving {
+            for device in (0..footprints.len()).filter(|&device| footprints[device].streamed_bytes > 0) {
+                let has_worked = |parked: &Parked| !parked.kernels.is_zero();
+                let worked =
+                    self.devices.parked(device).filter(|parked| parked.set == id && has_worked(parked)).count();
+                let is_settled = self.devices.held(device).iter().all(|held| held.set != id || held.is_sweep);
+                // Not twice in a row, so that its jobs get on however often it must leave.
+                let all = is_settled && (1..=MOST_GIVEN_UP).contains(&worked) && !self.sets[id].has_given_up;
+                self.sets[id].has_given_up |= all;
+                self.unpark(|on, parked| (on, parked.set) == (device, id) && (all || !has_worked(parked)));
             }
         }
-        self.unpark(|device, parked| {
-            worked.get(&(device, parked.set)).is_some_and(|&all| is_given_up(parked.kernels, all))
-        });
     }
 
     /// Takes a set's witnesses out of its rings, to be written again later.

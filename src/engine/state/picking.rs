@@ -150,8 +150,9 @@ impl State {
 
     /// Notes that a worker's sweep has ended.
     pub fn swept(&mut self, seat: &Seat, is_bus_bound: bool) {
-        if let Some(set) = self.devices.free_lanes(seat).filter(|_| is_bus_bound) {
-            self.sets[set].bus_bound.insert(seat.device);
+        if let Some(set) = self.devices.free_lanes(seat) {
+            self.sets[set].has_given_up = false;
+            self.sets[set].bus_bound.extend(is_bus_bound.then_some(seat.device));
         }
     }
 }

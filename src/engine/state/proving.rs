@@ -75,6 +75,7 @@ impl State {
             }
             Outcome::Parked(parked, deferred) => {
                 self.devices.park(seat.device, *parked, deferred);
+                self.unpark(|_, _| false);
                 self.clear_the_way();
             }
             Outcome::Lost => entry.redo(partition),

@@ -42,7 +42,9 @@ pub struct Governor {
     best_upload: f64,
     /// The telling uploads so far.
     uploads: u64,
-    /// Whether one is under way that synthesis must not disturb even for a hungry GPU, which after all waits for it.
+    /// The uploads under way, and whether synthesis must keep out of their way even for a hungry GPU, which after all
+    /// waits for them.
+    running: usize,
     is_shielded: bool,
 }
 
@@ -56,6 +58,7 @@ impl Governor {
             allowed: None,
             best_upload: 0.0,
             uploads: 0,
+            running: 0,
             is_shielded: false,
         }
     }
@@ -89,12 +92,13 @@ impl Governor {
     /// Books an upload that is about to start.
     pub fn upload(&mut self, now: Duration, bytes: u64) {
         let mut rate = self.rate();
+        self.running += 1;
         if self.mode == Bandwidth::Auto && bytes >= TELLING_UPLOAD_BYTES {
             if self.uploads.is_multiple_of(PROBE_EVERY) {
                 rate = rate.zip(self.measured).map(|(rate, measured)| rate.min(PROBE_RATE * measured));
             }
             self.uploads += 1;
-            self.is_shielded = rate < self.measured;
+            self.is_shielded |= rate < self.measured;
             // Credit from before must not let synthesis run into the upload.
             self.booked = self.booked.max(now);
         }
@@ -125,10 +129,11 @@ impl Governor {
     /// Learns from a finished upload. `auto` halves its budget after a slow one, whoever slowed it, and
     /// wins it back by a sixteenth after each that went well.
     pub fn uploaded(&mut self, bytes: u64, took: Duration) {
+        self.running = self.running.saturating_sub(1);
+        self.is_shielded &= self.running > 0;
         if bytes < TELLING_UPLOAD_BYTES || took.is_zero() {
             return;
         }
-        self.is_shielded = false;
         let rate = bytes as f64 / took.as_secs_f64();
         self.best_upload = rate.max(self.best_upload * FADE);
         let (Some(allowed), Some(measured)) = (&mut self.allowed, self.measured) else { return };
@@ -238,6 +243,8 @@ mod tests {
         let holds = |(second, slowness)| {
             let now = Duration::from_secs(second);
             governor.upload(now, 4 * GB);
+            governor.upload(now, 100);
+            governor.uploaded(100, took);
             let during = governor.holds(now, true);
             governor.uploaded(4 * GB, took * slowness);
             assert!(!governor.holds(now + took, true));

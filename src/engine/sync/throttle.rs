@@ -51,7 +51,7 @@ impl Throttle {
     pub fn upload<T, E>(&self, bytes: u64, upload: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration), E> {
         let start = self.epoch.elapsed();
         self.governor().upload(start, bytes);
-        let result = upload()?;
+        let result = upload().inspect_err(|_| self.governor().uploaded(0, Duration::ZERO))?;
         let took = self.epoch.elapsed() - start;
         self.governor().uploaded(bytes, took);
         Ok((result, took))

@@ -89,6 +89,7 @@ enum Direction {
 /// A queue of work on a card, for one thread at a time.
 pub struct Stream {
     handle: Handle,
+    urgent: bool,
     drained: Event,
     /// For [`Self::fork`], from its first use on.
     side: OnceLock<Box<Stream>>,
@@ -99,7 +100,7 @@ impl Stream {
     pub fn new(card: &Arc<Card>, urgent: bool) -> Result<Self> {
         let (mut handle, drained) = (Handle::default(), Event::new(card)?);
         cuStreamCreateWithPriority(&mut handle, 0, -i32::from(urgent)).check("make a stream")?;
-        Ok(Self { handle, drained, side: OnceLock::new() })
+        Ok(Self { handle, urgent, drained, side: OnceLock::new() })
     }
 
     pub fn card(&self) -> &Arc<Card> {
@@ -190,7 +191,7 @@ impl Stream {
     pub fn fork(&self, launch: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let side = match self.side.get() {
             Some(side) => side,
-            None => Self::new(self.card(), false).map(|side| self.side.get_or_init(|| Box::new(side)))?,
+            None => Self::new(self.card(), self.urgent).map(|side| self.side.get_or_init(|| Box::new(side)))?,
         };
         side.follow(self)?;
         launch(side).and(self.follow(side))

@@ -3,15 +3,14 @@
 use super::lists::{Counts, List};
 use super::msm::{Tuning, vector_bytes};
 use super::pass::take;
+use super::sweep::SweepSpace;
 use super::tables::subset_bytes;
-use crate::groth16::params::{G1_BYTES, G2_BYTES};
+use crate::groth16::params::G1_BYTES;
 
 /// The partitions of an interactive PoRep. Lanes for this many come before any resident point.
 const PROOF: usize = 10;
 /// With fewer lanes, further passes over the lists cost the bus more than a vector on the host does.
 const FEW: usize = 4;
-/// The most witnesses in one pattern.
-pub const PATTERN_BITS: usize = 16;
 /// In a smaller domain, sorting by pattern costs more than sharing the additions of resident points saves (an estimate).
 const LEAST_SWEPT: usize = 1 << 24;
 /// Larger buffers gain little, and the kernels wait for the first.
@@ -19,8 +18,6 @@ const MOST_STREAMED: usize = 1 << 24;
 /// A sweep with postponed quotients takes its chunks in this part of the domain's size, so that two of them last for
 /// a pass of H's MSM.
 const OVERLAPPED_PART: usize = 24;
-/// What the bus carries during one addition in G1 on an H100 with PCIe 5. Slower cards have slower buses too.
-const BUS_BYTES_PER_ADDITION: usize = 12;
 
 /// What a key has to hold, and the settings.
 #[derive(Clone, Copy, Debug)]
@@ -95,36 +92,6 @@ pub enum ListSpace {
         rest: usize,
     },
     Swept(SweepSpace),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct SweepSpace {
-    /// The bytes of points in a chunk, in each buffer, and among the gathered ones.
-    pub chunk_bytes: usize,
-    pub buffers: [usize; 2],
-    pub gathered: usize,
-    /// For each group of witnesses, a total for each pattern.
-    pub totals: usize,
-    pub group_bytes: usize,
-    /// At least one for each witness of a group. More make more buckets, which a large chunk needs.
-    pub pattern_bits: usize,
-    pub witnesses: usize,
-    /// A chunk's patterns, or the scalars of gathered points. Those of several witnesses may reach into the rest.
-    pub scalars: usize,
-    pub rest: usize,
-    /// Where the rest ends.
-    pub end: usize,
-    /// If quotients may be postponed to the sweep: the most resident points in one of their MSMs. H's scalars then lie
-    /// before the buffers, and all that must outlast the transforms lies past the end.
-    pub postponed_chunk: Option<usize>,
-}
-
-impl SweepSpace {
-    /// The additions in G1 that take about as long as a chunk's way to the card. During more, both buffers
-    /// would fill, and the bus would idle.
-    pub fn filling_additions(&self) -> usize {
-        self.chunk_bytes / BUS_BYTES_PER_ADDITION
-    }
 }
 
 /// The greatest of `least..=most` that `fits`, or else `least`. It is only sure to be the greatest where
@@ -255,27 +222,6 @@ impl Demand {
         QuotientSpace { chunks: [self.most_chunk(), streamed], buffers, rest }
     }
 
-    /// For chunks of this many points of G1.
-    fn sweep_space(&self, chunk: usize, batch: usize) -> SweepSpace {
-        let (mut rest, chunk_bytes) = (0, G1_BYTES * chunk);
-        let pattern_bits = batch.max((chunk / 128).max(1).ilog2() as usize).min(PATTERN_BITS);
-        let group_bytes = (2 * G2_BYTES) << pattern_bits;
-        SweepSpace {
-            chunk_bytes,
-            buffers: [0; 2].map(|_| take(&mut rest, chunk_bytes)),
-            gathered: take(&mut rest, chunk_bytes),
-            totals: take(&mut rest, group_bytes * batch.div_ceil(PATTERN_BITS)),
-            group_bytes,
-            pattern_bits,
-
-            witnesses: take(&mut rest, 32 * batch),
-            scalars: take(&mut rest, 32 * chunk),
-            rest,
-            end: usize::MAX,
-            postponed_chunk: None,
-        }
-    }
-
     /// Whether the bus would have time for the lists while H is multiplied.
     fn could_overlap(&self, choice: Choice) -> bool {
         let streams_lists = choice.resident != self.points;
@@ -289,8 +235,7 @@ impl Demand {
     /// The least working space of a sweep with postponed quotients.
     fn overlap_bytes(&self, vectors: usize, batch: usize) -> usize {
         let chunk = self.overlapped_chunk();
-        let SweepSpace { gathered, scalars, .. } = self.sweep_space(chunk, batch);
-        let lasting = scalars - gathered;
+        let lasting = SweepSpace::new(chunk, batch, usize::MAX).lasting();
         (self.vectors(vectors).next_multiple_of(256) + lasting)
             .max(self.vector() + self.sweep_bytes(chunk, batch, Tuning::least_bytes).next_multiple_of(256))
     }
@@ -300,24 +245,10 @@ impl Demand {
         let batch = choice.batch.filter(|&batch| {
             self.could_overlap(choice) && self.overlap_bytes(choice.vectors, batch) <= choice.working
         })?;
-        let plain = self.sweep_space(self.overlapped_chunk(), batch);
-        let lasting = plain.scalars - plain.gathered;
-        let end = (choice.working - lasting) / 256 * 256;
-        let [scalars, rest] = [plain.scalars, plain.rest].map(|at| at - lasting + self.vector());
-        let past_end = |at: usize| at - plain.gathered + end;
-        let fits = |count| scalars + self.tunings[0].least_bytes(count) <= end;
-        Some(SweepSpace {
-            buffers: plain.buffers.map(|at| at + self.vector()),
-            gathered: end,
-            totals: past_end(plain.totals),
-
-            witnesses: past_end(plain.witnesses),
-            scalars,
-            rest,
-            end,
-            postponed_chunk: Some(self.equal_chunks(choice.resident[List::H], self.overlapped_chunk(), &fits)),
-            ..plain
-        })
+        let space = SweepSpace::new(self.overlapped_chunk(), batch, choice.working).after_vector(self.vector());
+        let fits = |count| space.scalars + self.tunings[0].least_bytes(count) <= space.end;
+        let chunk = self.equal_chunks(choice.resident[List::H], self.overlapped_chunk(), &fits);
+        Some(SweepSpace { postponed_chunk: Some(chunk), ..space })
     }
 
     /// The largest chunk that `fits`, from `least` up to `most` points.
@@ -332,7 +263,7 @@ impl Demand {
     }
 
     fn sweep_bytes(&self, chunk: usize, batch: usize, msm: fn(&Tuning, usize) -> usize) -> usize {
-        let SweepSpace { rest, pattern_bits, .. } = self.sweep_space(chunk, batch);
+        let SweepSpace { rest, pattern_bits, .. } = SweepSpace::new(chunk, batch, usize::MAX);
         let bytes = |tuning: &Tuning, count| msm(tuning, count).max(tuning.pattern_bytes(count, pattern_bits));
         rest + bytes(&self.tunings[0], chunk).max(bytes(&self.tunings[1], chunk / 2))
     }
@@ -355,10 +286,7 @@ impl Demand {
                 quotient.chunks[0] = self.equal_chunks(resident, self.least_chunk(), &fits);
 
                 let fits = |count| self.sweep_bytes(count, batch, Tuning::best_bytes) <= working;
-                let plain = || SweepSpace {
-                    end: working,
-                    ..self.sweep_space(chunk(self.variables.min(MOST_STREAMED), &fits), batch)
-                };
+                let plain = || SweepSpace::new(chunk(self.variables.min(MOST_STREAMED), &fits), batch, working);
                 (quotient, ListSpace::Swept(self.overlapped_space(choice).unwrap_or_else(plain)))
             }
         };

@@ -7,6 +7,7 @@ pub mod memory;
 pub mod msm;
 pub mod options;
 pub mod pass;
+pub mod sweep;
 pub mod tables;
 #[cfg(test)]
 mod tests;

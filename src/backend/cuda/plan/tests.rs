@@ -1,9 +1,10 @@
 use proptest::prelude::*;
 
 use super::lists::{Counts, List};
-use super::memory::{Demand, ListSpace, MemoryPlan, PATTERN_BITS};
+use super::memory::{Demand, ListSpace, MemoryPlan};
 use super::msm::{ADD_BLOCK, Addition, Size, Tuning, vector_bytes};
 use super::options::CudaOptions;
+use super::sweep::PATTERN_BITS;
 use crate::groth16::params::G1_BYTES;
 
 const GIB: usize = 1 << 30;
