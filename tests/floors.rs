@@ -11,7 +11,7 @@ const FLOORS: [(&str, &str); 4] = [
     ),
     (
         "src/backend/cuda",
-        "plan < driver < kernels < stream < msm ntt < rows second < quotient lists < sweep padding < key choice < staged < device < measure",
+        "plan < driver < kernels < stream < msm ntt < rows second < quotient lists postponed < sweep padding < holdings < key choice < staged < device < measure",
     ),
     ("src/engine", "policy < sync < key_cache < jobs < devices < state < shared < workers"),
     ("tools", "net < host < curio < route < damocles lotus < cli"),

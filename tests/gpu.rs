@@ -260,6 +260,14 @@ mod cuda {
     }
 
     #[test]
+    #[ignore = "needs the emulator"]
+    fn emulated_proofs_are_bellpersons_with_an_rtx_4090s_mixed_additions() {
+        // A real card mixes only in far larger MSMs.
+        let suite = Suite { only: "our parameters", ..Suite::WHOLE };
+        assert_eq!(check_backends(&config(&[("RINGPROVER_LIKE", "rtx4090")]), &suite).map(drop), Ok(()));
+    }
+
+    #[test]
     #[ignore = "needs a GPU or the emulator"]
     fn proofs_are_bellpersons_in_chunks_with_batch_affine_additions() {
         assert_eq!(suite(&[("RINGPROVER_BATCH_AFFINE", "on"), ("RINGPROVER_MSM_CHUNK", "1024")]), Ok(()));
