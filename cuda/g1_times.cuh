@@ -49,7 +49,7 @@ static INLINE void halve(const Fr& plain, Words<5>& low, Words<5>& high) {
     sub_words<5>(low.w, plain.w, product);
 }
 
-// As `cross`. That would save a reduction, but a third kind of product no longer fits the instruction cache.
+// As `cross`. That would save a reduction, but a third kind of product makes the loop longer and 3% slower.
 static INLINE Fp crossed(const Fp& a, const Fp& b, const Fp& c, const Fp& d) { return tight_difference(loose_product(a, b), c * d); }
 
 // Three products and four squares: a quarter cheaper than doubling a Point.

@@ -50,8 +50,6 @@ pub struct CudaBackend {
     pub(super) g2: Msm<G2Projective>,
     /// The way that large keys take, from the first of them on.
     addition: OnceLock<Addition>,
-    /// The way that small ones take.
-    small_addition: OnceLock<Addition>,
     pub(super) tables: Tables,
     pub(super) channels: Channels,
     stores: Arc<Stores>,
@@ -89,7 +87,6 @@ impl CudaBackend {
             g1,
             g2,
             addition: OnceLock::new(),
-            small_addition: OnceLock::new(),
             tables: Tables::default(),
             channels,
             stores,
@@ -117,9 +114,9 @@ impl CudaBackend {
         let addition = match self.addition.get() {
             _ if self.options.batch_affine.is_some() => self.way_of(None),
             // A small one takes the expected way, unless that has given a wrong sum.
-            _ if domain < 1 << TUNED_LOG => *self.small_addition.get_or_init(|| {
+            _ if domain < 1 << TUNED_LOG => {
                 self.way_of(self.tuned().filter(|tuned| !tuned.milliseconds.contains_key(self.way_of(None).name())))
-            }),
+            }
             Some(&addition) => addition,
             None if may_tune => *self.addition.get_or_init(|| self.way_of(self.tuned().or_else(tune))),
             None => self.way_of(self.tuned()),

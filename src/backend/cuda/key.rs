@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
 use crossbeam::channel::{Receiver, Sender};
-
 use parking_lot::Mutex;
 
 use super::driver::queue::{Marks, Queue};
