@@ -1,7 +1,7 @@
 //! When a card sweeps the lists for the partitions that are parked on it.
 //!
-//! A partition's own work runs as soon as its witness is there, and only the sweep is shared. That comes when a
-//! job has nothing more to add, so a lone or an urgent proof waits for nothing.
+//! A partition's own work runs as soon as its witness is there, unless its key postpones that to the sweep, which
+//! alone is shared. That comes when a job has nothing more to add, so a lone or an urgent proof waits for nothing.
 
 use std::time::Duration;
 
