@@ -29,6 +29,12 @@ const FLOOR: f64 = 0.25;
 const PROBE_EVERY: u64 = 8;
 const PROBE_RATE: f64 = 0.125;
 
+/// Synthesis that writes at this part of the best upload rate slows uploads, and can afford to sit each one out: it makes
+/// a witness in four uploads' time, and the kernels need several times that.
+const BRISK: f64 = 0.25;
+/// The time over which its rate is averaged.
+const RECENT: Duration = Duration::from_millis(20);
+
 /// The budget of one node.
 #[derive(Clone, Debug)]
 pub struct Governor {
@@ -42,6 +48,8 @@ pub struct Governor {
     best_upload: f64,
     /// The telling uploads so far.
     uploads: u64,
+    /// What synthesis has written, fading over [`RECENT`], and when it last did.
+    written: (f64, Duration),
     /// The uploads under way, and whether synthesis must keep out of their way even for a hungry GPU, which after all
     /// waits for them.
     running: usize,
@@ -58,6 +66,7 @@ impl Governor {
             allowed: None,
             best_upload: 0.0,
             uploads: 0,
+            written: (0.0, Duration::ZERO),
             running: 0,
             is_shielded: false,
         }
@@ -89,6 +98,11 @@ impl Governor {
         }
     }
 
+    fn recently_written(&self, now: Duration) -> f64 {
+        let (bytes, last) = self.written;
+        bytes * (-now.saturating_sub(last).div_duration_f64(RECENT)).exp()
+    }
+
     /// Books an upload that is about to start.
     pub fn upload(&mut self, now: Duration, bytes: u64) {
         let mut rate = self.rate();
@@ -99,6 +113,9 @@ impl Governor {
             }
             self.uploads += 1;
             self.is_shielded |= rate < self.measured;
+            if self.best_upload > 0.0 && self.recently_written(now) / RECENT.as_secs_f64() >= BRISK * self.best_upload {
+                (rate, self.is_shielded) = (rate.map(|rate| rate.min(self.best_upload)), true);
+            }
             // Credit from before must not let synthesis run into the upload.
             self.booked = self.booked.max(now);
         }
@@ -113,12 +130,13 @@ impl Governor {
 
     /// Books what a synthesis thread has written, and tells until when it should park.
     pub fn write(&mut self, now: Duration, bytes: u64) -> Option<Duration> {
+        self.written = (self.recently_written(now) + bytes as f64, now.max(self.written.1));
         self.book(now, bytes, self.rate());
         (self.booked > now + PARK_AT).then_some(self.booked)
     }
 
     /// Whether a writer that was told to park must stay so. `hungry` says that a GPU is about to run dry,
-    /// for which `auto` wipes the line, though not during a probe or an upload after slow ones.
+    /// for which `auto` wipes the line, though not during an upload that is a probe, follows slow ones, or meets brisk synthesis.
     pub fn holds(&mut self, now: Duration, hungry: bool) -> bool {
         if hungry && self.mode == Bandwidth::Auto && !self.is_shielded {
             self.booked = self.booked.min(now);
@@ -251,6 +269,21 @@ mod tests {
             during
         };
         assert_eq!([(1, 1), (2, 1), (3, 2), (4, 1)].map(holds), [true, false, false, true]);
+    }
+
+    #[test]
+    fn brisk_synthesis_sits_out_an_upload_before_any_has_been_slow() {
+        let parked_after = |threads, rest: u64| {
+            let mut governor = Governor::new(Bandwidth::Auto);
+            governor.measure(100e9);
+            governor.upload(Duration::ZERO, 4 * GB);
+            governor.uploaded(4 * GB, Duration::from_millis(100));
+            one_second(&mut governor, threads, true);
+            let start = Duration::from_millis(1000 + rest);
+            governor.upload(start, 4 * GB);
+            (0..200).take_while(|&passed| governor.holds(start + Duration::from_millis(passed), true)).count()
+        };
+        assert_eq!([parked_after(8, 0), parked_after(4, 0), parked_after(8, 50)], [100, 0, 0]);
     }
 
     #[test]
