@@ -16,7 +16,7 @@ pub use crate::error::unwinding;
 pub use crate::filecoin::kind::{cuzk_name, miner_of};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::filecoin::published::digest_of;
-pub use crate::filecoin::sample::{Variant, sample_variant, sample_window};
+pub use crate::filecoin::sample::{Variant, non_interactive_stand_in, sample_variant, sample_window};
 pub use crate::filecoin::source::parameter_files;
 pub use crate::keys::inventory::{Item, has_parameters, inventory};
 pub use crate::keys::{

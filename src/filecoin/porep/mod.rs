@@ -12,7 +12,9 @@ use filecoin_proofs::SectorShapeBase;
 use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_core::drgraph::Graph;
-use storage_proofs_porep::stacked::{PublicInputs, PublicParams, StackedCompound, Tau, generate_replica_id};
+use storage_proofs_porep::stacked::{
+    Challenges, PublicInputs, PublicParams, StackedCompound, Tau, generate_replica_id,
+};
 
 pub use self::decode::Owner;
 use self::labels::PARENTS;
@@ -39,6 +41,12 @@ impl Scheme {
         let params = filecoin_proofs::parameters::public_params(&proof_type.as_v1_config());
         let params = params.expect("a registered type has valid parameters");
         Self { proof_type, size: SectorSize::of_type(proof_type as usize), params }
+    }
+
+    /// A stand-in for measurements, which draws its challenges from the seed where the network takes them from comm_r.
+    pub fn challenged_by_seed(mut self) -> Self {
+        self.params.challenges = Challenges::new_interactive(self.challenges());
+        self
     }
 
     pub fn layers(&self) -> usize {

@@ -25,7 +25,7 @@ pub(super) use self::update::snap;
 use super::gadgets::merkle::Tree;
 use super::gadgets::pack;
 use super::gadgets::poseidon::BINARY;
-use super::input::DEFAULT_MINER;
+use super::input::{DEFAULT_MINER, Input};
 use super::kind::{Kind, SectorSize};
 use super::request::{KIND_NAMES, SubmitRequest};
 use super::wire::{List, MerkleProof, Openings, SectorProof};
@@ -80,6 +80,14 @@ pub fn sample_variant(variant: Variant, size: SectorSize, seed: u64, report: Rep
     };
     let mut source = Source { is_empty: !matches!(variant, Variant::Synthetic), ..Source::new(seed, size <= WHOLE) };
     wrapped(&Sealed::new(porep::Scheme::new(proof_type), &mut source, report).commit())
+}
+
+/// A non-interactive PoRep of any size, for measurements. It is the same work as a real one, but its challenges come from
+/// the seed, so that the sector need not be sealed whole. No file can hold it, and the network would refuse its proof.
+pub fn non_interactive_stand_in(size: SectorSize, seed: u64, report: Report) -> Input {
+    let [.., non_interactive] = size.seal_types();
+    let mut source = Source { is_empty: true, ..Source::new(seed, size <= WHOLE) };
+    Sealed::new(porep::Scheme::new(non_interactive).challenged_by_seed(), &mut source, report).commit().into()
 }
 
 /// As [`sample`], for a WindowPoSt of one partition with so many sectors.

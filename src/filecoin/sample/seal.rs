@@ -35,7 +35,7 @@ pub struct Sealed {
 }
 
 impl Sealed {
-    /// Unless the source computes sectors whole, the type must be interactive: other challenges depend on comm_r.
+    /// Unless the source computes sectors whole, the challenges must come from the seed, since comm_r is not known yet.
     pub fn new(scheme: Scheme, source: &mut Source, report: Report) -> Self {
         Self::numbered(scheme, source.sector_number(), source, report)
     }

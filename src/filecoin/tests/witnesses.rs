@@ -12,6 +12,7 @@ use super::*;
 use crate::filecoin::gadgets::tests::first_difference;
 use crate::filecoin::input::Proofs;
 use crate::filecoin::kind::Kind;
+use crate::filecoin::sample::non_interactive_stand_in;
 use crate::filecoin::snap::Snap;
 use crate::filecoin::{circuit, layout, post, source};
 use crate::r1cs::compiled::Shape;
@@ -61,6 +62,14 @@ fn a_32_gib_porep_challenge_equals_stock() {
 #[test]
 fn a_64_gib_porep_challenge_equals_stock() {
     one_porep_challenge(GiB64);
+}
+
+#[test]
+fn a_non_interactive_stand_in_is_whole_and_true_to_its_last_partition() {
+    let input = non_interactive_stand_in(MiB512, 1, &|_, _, _| ());
+    assert_eq!((input.partitions(), input.aggregated, input.vanilla().check(12)), (13, true, Ok(())));
+    let [first, last] = [0, 12].map(|partition| input.vanilla().public_inputs(partition).unwrap());
+    assert!(first != last && native(&input, 12).unwrap().view().values().take(last.len()).eq(last));
 }
 
 #[test]

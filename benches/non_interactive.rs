@@ -1,0 +1,50 @@
+//! Proves non-interactive PoReps, and times their partitions and their aggregation apart: `non_interactive 32GiB`.
+//! The parameters come from `ringprover setup porep`.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use clap::Parser;
+use procfs::process::Process;
+use ringprover::Engine;
+use ringprover::filecoin::{Kind, SectorSize};
+use ringprover::internal::{measuring_config, non_interactive_stand_in};
+
+#[derive(Parser)]
+struct Options {
+    /// The sector's size.
+    #[arg(default_value = "32GiB")]
+    size: SectorSize,
+    /// How many sectors to prove, one after the other.
+    #[arg(short = 'n', long, default_value_t = 1)]
+    sectors: u8,
+    /// Passed by `cargo bench`.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let Options { size, sectors, .. } = Options::parse();
+    let engine = Engine::start(measuring_config()?)?;
+    engine.preload(Kind::PoRep, size, &|_, _, _| ())?;
+    for _ in 0..sectors {
+        let input = non_interactive_stand_in(size, rand::random(), &|_, _, _| ());
+        let start = Instant::now();
+        // The engine verifies each partition, and the aggregate.
+        let (proof, end) = (engine.prove(input)?, Instant::now());
+        let timings = proof.timings();
+        let proved = timings.phases.iter().map(|phase| phase.start + phase.duration).max().context("no phase ran")?;
+        println!(
+            "{} partitions: {:.2?}, of which kernels {:.2?}; their aggregate of {} bytes: {:.2?}",
+            timings.partitions,
+            proved - start,
+            timings.kernels(),
+            proof.bytes().len(),
+            end - proved
+        );
+    }
+    let status = Process::myself()?.status()?;
+    println!("peak RSS: {}", ByteSize::kib(status.vmhwm.or(status.vmrss).unwrap_or(0)));
+    Ok(())
+}
