@@ -1,4 +1,4 @@
-// Points as parameter files hold them: reading them, and making test ones.
+// Points as parameter files hold them: reading and writing them, and making test ones.
 // The including file defines the field F and NAMED(kernel).
 #pragma once
 #include "curve.cuh"
@@ -40,6 +40,18 @@ KERNEL(128, 2, NAMED(decode), const Affine<F>* in, u32 count, u32 first, u32 mir
     out[mirror_bits ? reverse_bits(index, mirror_bits) : thread_index()] = {good ? x : F::zero(), y};
 }
 
+// A point as a file holds it.
+static INLINE Affine<F> encoded(const Affine<F>& point) {
+    return {mirrored(scale(point.x, Fp{{1}})), mirrored(scale(point.y, Fp{{1}}))};
+}
+
+// Undoes `decode` for points `first` and on of a whole list.
+KERNEL(128, 2, NAMED(encode), const Affine<F>* list, u32 count, u32 first, u32 mirror_bits, Affine<F>* out) {
+    if (thread_index() >= count) return;
+    const u32 index = first + thread_index();
+    out[thread_index()] = encoded(list[mirror_bits ? reverse_bits(index, mirror_bits) : index]);
+}
+
 // Fills a table with a point for each bucket: its digit times its window's base.
 KERNEL(128, 2, NAMED(fill_table), const Affine<F>* bases, Windows windows, Affine<F>* table) {
     const u32 window = blockIdx.y, digit = thread_index() + 1;
@@ -62,6 +74,6 @@ KERNEL(128, 2, NAMED(multiples), const Fr* scalars, u32 count, const Affine<F>* 
         if (const i32 digit = windows.digit(biased.w, 1, window))
             sum += table[windows.first_bucket(window) + abs(digit) - 1].negated_if(digit < 0);
     Affine<F> point = sum.affine();
-    if (standard) point = {mirrored(scale(point.x, Fp{{1}})), mirrored(scale(point.y, Fp{{1}}))};
+    if (standard) point = encoded(point);
     out[thread_index()] = point;
 }

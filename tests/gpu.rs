@@ -108,10 +108,10 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU or the emulator"]
-    fn circuits_that_each_fill_the_cap_take_turns_and_stop_reading_their_files() -> Result<(), Error> {
+    fn circuits_that_each_fill_the_cap_take_turns_and_read_their_files_once() -> Result<(), Error> {
         let ((_folder, engine, circuits), mut used) = (two_circuits("2MiB", 100), Vec::new());
         for (seed, (toy, path)) in (0..6).zip(circuits.iter().cycle()) {
-            if seed >= 3 {
+            if seed >= 2 {
                 // The points go, and nothing by which a new file would be noticed changes.
                 let file = File::options().write(true).open(path).unwrap();
                 let before = file.metadata().unwrap();

@@ -89,7 +89,7 @@ impl Share {
     }
 }
 
-/// Raised to end a load early.
+/// Raised to end a load early, or the copying of a key to the host.
 #[derive(Default)]
 pub struct Stop(AtomicBool);
 
@@ -215,6 +215,11 @@ pub trait Key: Send + Sync {
     /// What makes loading it again quick, if its memory is on a card: the host's copy of its points.
     fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
         None
+    }
+
+    /// The same with all its points, for which it copies those on the card. Its [`Share`] must hold all that are streamed.
+    fn whole_host_copy(&self, _stop: &Stop) -> Result<Box<dyn Send + Sync>> {
+        Err(Fault::internal("a key without a copy on the host was asked to complete it"))
     }
 
     /// Copies a witness to where the arithmetic will read it, after which its slot is free. Needs no

@@ -15,7 +15,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::backend::contract::{
-    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums, Tuned,
+    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Stop, Sums, Tuned,
 };
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::{Fault, Result};
@@ -191,6 +191,10 @@ impl Key for Faulty<Box<dyn Key>> {
 
     fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
         self.inner.host_copy()
+    }
+
+    fn whole_host_copy(&self, stop: &Stop) -> Result<Box<dyn Send + Sync>> {
+        self.inner.whole_host_copy(stop)
     }
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {

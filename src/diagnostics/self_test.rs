@@ -57,6 +57,12 @@ pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
     suite.check("postponed quotients that stream part of H", |folder| {
         suite::streamed(&*forced(3, 35, 3, 1024)?, folder, 100, true)
     })?;
+    // H lies whole on the card, and so in bit-reversed order; or it is cut.
+    for (source, resident) in [("resident", 100), ("partly streamed", 10)] {
+        suite.check(&format!("the return of a {source} key"), |folder| {
+            suite::returning(&*forced(3, resident, 2, 4096)?, folder)
+        })?;
+    }
     suite.check("deriving in tiles", |folder| {
         suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() }, &mut drop)?[0], folder)
     })

@@ -229,6 +229,15 @@ impl Case {
         expect(backend.info().used_bytes == before, "a stopped load keeps memory")
     }
 
+    /// A derived key ends in its recipe, which is checked apart from its points.
+    #[cfg(feature = "cuda")]
+    fn damage_last_point(&self, derived: &Path) -> Result<()> {
+        flip_bit_before(
+            derived,
+            derived::DerivedFile::open(derived, &self.file, &self.circuit)?.binding().end_of_points(),
+        )
+    }
+
     fn witness(&self, circuit: impl Circuit<Scalar> + Copy + Send) -> Result<OwnedWitness> {
         OwnedWitness::build(&[self.span()], |_, writer| write_witness(erase(circuit), writer))
     }
@@ -314,7 +323,7 @@ pub fn batches(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> 
     let load = |case: &Case, derived| case.load_sharing(backend, derived, percent);
     let small = Toy::new(Mix::Mixed, 45, 13).repeated(2);
     let (case, derived) = Case::own(backend, small.compiled()?, folder)?;
-    flip_last_bit(&derived)?;
+    case.damage_last_point(&derived)?;
     let (key, footprint) = load(&case, Some(&derived))?;
     expect(!key.is_derived(), "a damaged derived key is used")?;
     // The stock path packs a variable as a bit whenever it is 0 or 1, so these differ in their masks.
@@ -347,6 +356,28 @@ pub fn batches(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> 
     flip_last_bit(case.file.path())?;
     let blames_no_file = if percent == 100 { matches!(again(), Err(Error::Device(_))) } else { again().is_ok() };
     expect(blames_no_file, "a sound file is blamed")
+}
+
+/// A key that has left the card must come back from the host's memory alone, with and without a derived key.
+#[cfg(feature = "cuda")]
+pub fn returning(backend: &dyn Device, folder: &Path) -> Result<()> {
+    let toy = Toy::new(Mix::Sums, 45, 16).repeated(2);
+    let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
+    let (circuit, parameters, layout) = (&case.circuit, &case.file, Layout::of(&[case.span()]));
+    let (share, stop) = (Share::default(), &Stop::default());
+    let source = KeySource { circuit, parameters, derived: None, layout, lanes: 2, room: u64::MAX, share, stop };
+    let Footprint { streamed_bytes, point_bytes, .. } = backend.footprint(&source);
+    let leave = |derived| {
+        let first = KeySource { derived, share: Share::new(streamed_bytes, streamed_bytes), ..source };
+        let copy = backend.load(&first, &silent)?.whole_host_copy(stop)?;
+        Ok::<_, Error>((KeySource { share: Share { host_bytes: point_bytes, ..first.share }, ..first }, copy))
+    };
+    let left = [leave(None)?, leave(Some(&*derived))?];
+    case.damage_last_point(&derived)?;
+    File::create(case.file.path()).map_err(internal)?;
+    let keys = [backend.load(&left[0].0, &silent)?, backend.load(&left[1].0, &silent)?];
+    expect(keys[1].is_derived(), "the derived key is read again")?;
+    case.compare(&[&*keys[0], &*keys[1]], [toy, toy.with_values(99)], "after a return")
 }
 
 fn stock_parameters(backend: &dyn Device, folder: &Path) -> Result<()> {
@@ -415,9 +446,13 @@ fn own_parameters(backend: &dyn Device, folder: &Path) -> Result<()> {
 }
 
 fn flip_last_bit(path: &Path) -> Result<()> {
+    flip_bit_before(path, std::fs::metadata(path).map_err(internal)?.len())
+}
+
+fn flip_bit_before(path: &Path, end: u64) -> Result<()> {
     let flip = || {
         let file = File::options().read(true).write(true).open(path)?;
-        let (at, mut byte) = (file.metadata()?.len() - 1, [0]);
+        let (at, mut byte) = (end - 1, [0]);
         file.read_exact_at(&mut byte, at)?;
         file.write_all_at(&[byte[0] ^ 1], at)
     };

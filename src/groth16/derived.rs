@@ -120,7 +120,7 @@ impl Binding {
     }
 
     /// Where version 2 has its recipe.
-    fn end_of_points(&self) -> u64 {
+    pub fn end_of_points(&self) -> u64 {
         self.offset(List::A, self.counts[2])
     }
 

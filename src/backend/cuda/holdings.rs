@@ -11,7 +11,7 @@ use super::padding::KnownSums;
 use super::plan::memory::MemoryPlan;
 use super::postponed::Debt;
 use super::quotient::Vectors;
-use super::stream::store::Courier;
+use super::stream::courier::Courier;
 
 /// What one staged witness holds.
 pub struct Lane {

@@ -24,12 +24,14 @@ use super::plan::sweep::SweepSpace;
 use super::postponed::{Debt, Method, Postponer, Terms};
 use super::quotient::Quotient;
 use super::rows::Rows;
+use super::stream::courier::Courier;
 use super::stream::files::Files;
 use super::stream::load::Loader;
-use super::stream::store::{Courier, Store, Stores};
+use super::stream::store::{Store, Stores};
 use super::stream::supply::{Chunk, Supply};
+use super::stream::unload::whole_store;
 use super::sweep::{Sweeper, Valued};
-use crate::backend::contract::KeySource;
+use crate::backend::contract::{KeySource, Stop};
 use crate::backend::deferred::Shelf;
 use crate::backend::fault::{Fault, Result};
 use crate::groth16::derived::DerivedFile;
@@ -68,6 +70,8 @@ pub struct CardKey {
     g2: Msm<G2Projective>,
     supply: Supply,
     pub store: Option<Arc<Store>>,
+    /// Where the other cards and later loads find its store, and under which number.
+    stores: (Arc<Stores>, u64),
     h: Vec<Chunk>,
     /// If quotients may be left to a sweep. It then takes H in these chunks.
     pub postponer: Option<Postponer>,
@@ -79,6 +83,13 @@ pub struct CardKey {
     pub deferred: Shelf<Parked>,
 }
 
+struct Points {
+    recipe: Option<Recipe>,
+    supply: Supply,
+    files: Arc<Files>,
+    store: Option<Arc<Store>>,
+}
+
 /// The points, with the derived key if there is one that can be used.
 fn load_points(
     stream: &Stream,
@@ -86,22 +97,23 @@ fn load_points(
     stores: &Stores,
     source: &KeySource,
     plan: &MemoryPlan,
-) -> Result<(Option<Recipe>, Supply, Option<Arc<Store>>)> {
+) -> Result<Points> {
     assert!(plan.streamed as u64 <= source.share.streamed_bytes, "the share was sized without this card");
     let has_store = plan.streamed > 0 || source.share.host_bytes > source.share.streamed_bytes;
     let load = |derived: Option<DerivedFile>| {
         let recipe = derived.as_ref().map(|file| file.recipe(source.circuit)).transpose().map_err(Fault::DerivedKey)?;
         let (files, planned) =
             (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(&source.sizes()));
-        let store = if has_store { stores.get(source.share, loader, &files, planned)? } else { None };
+        let onto_host = |earlier: Option<&Store>| loader.onto_host(&files, source.share, planned, earlier);
+        let store = if has_store { stores.build(source.share.load, files.derived.is_some(), onto_host)? } else { None };
         let supply = Supply::load(stream, loader, (&files, store.as_deref()), planned, plan.choice.resident)?;
-        Ok((recipe, supply, store))
+        Ok(Points { recipe, supply, files, store })
     };
     if let Some(path) = source.derived.filter(|path| path.exists()) {
         let file = DerivedFile::open(path, source.parameters, source.circuit).map_err(Fault::DerivedKey);
         match file.and_then(|file| load(Some(file))) {
             Err(Fault::DerivedKey(error)) => log::warn!("proving without the derived key: {error}"),
-            Ok((_, _, None)) if has_store => {}
+            Ok(Points { store: None, .. }) if has_store => {}
             loaded => return loaded,
         }
     }
@@ -112,7 +124,7 @@ impl CardKey {
     pub fn load(
         card: &Arc<Card>,
         (g1, g2): (Msm<G1Projective>, Msm<G2Projective>),
-        stores: &Stores,
+        stores: &Arc<Stores>,
         plan: MemoryPlan,
         source: &KeySource,
         report: Report,
@@ -123,7 +135,7 @@ impl CardKey {
         let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| circuit.density(matrix)));
         let (points, (rows, [in_a, in_b])) =
             rayon::join(|| load_points(&copies, &loader, stores, source, &plan), matrices);
-        let (recipe, supply, store) = points?;
+        let Points { recipe, supply, files, store } = points?;
         loader.advance(usize::MAX)?;
         drop(loader);
 
@@ -137,7 +149,7 @@ impl CardKey {
             courier: store
                 .clone()
                 .filter(|_| plan.streamed > 0)
-                .map(|store| Courier::new(card, store, planned, choice.resident))
+                .map(|store| Courier::new(card, (files, store), planned, choice.resident))
                 .transpose()?,
             spill: (choice.vectors == 1).then(|| card.staging(plan.vector)).transpose()?,
             padding_sums: KnownSums::default(),
@@ -182,11 +194,21 @@ impl CardKey {
             postponed_h,
             supply,
             store,
+            stores: (stores.clone(), source.share.load),
             lists,
             working: Mutex::new((working, stream)),
             lanes,
             deferred: Shelf::default(),
         })
+    }
+
+    /// The host's copy, with the resident points too.
+    pub fn whole_store(&self, stop: &Stop) -> Result<Arc<Store>> {
+        let ((stores, load), is_derived) = (&self.stores, self.quotient.is_derived());
+        let (working, stream) = &*self.working.lock();
+        let unload =
+            |earlier: Option<&Store>| whole_store((&self.supply, is_derived), earlier, (stream, *working.buffer), stop);
+        stores.build(*load, is_derived, unload)?.ok_or_else(|| Fault::internal("the cards hold different keys"))
     }
 
     /// Whether a partition's run leaves B, L and A to a sweep.

@@ -18,7 +18,7 @@ use super::plan::msm::{Size, Tuning, vector_bytes};
 use super::plan::pass::take;
 use super::plan::shapes::AFFINE_BATCH;
 use super::plan::tables::PADDING_BYTES;
-use super::stream::store::Courier;
+use super::stream::courier::Courier;
 use super::stream::supply::{Chunk, Supply};
 use crate::backend::fault::Result;
 use crate::r1cs::witness::Padding;

@@ -6,7 +6,7 @@ use super::holdings::{Borrowed, Lane, Parked};
 use super::key::{CardKey, Survey};
 use super::msm::results::Queued;
 use super::postponed::{Debt, Terms};
-use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
+use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Stop, Sums};
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::{Fault, Result};
 use crate::r1cs::witness::Witness;
@@ -19,6 +19,10 @@ impl Key for CardKey {
 
     fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
         Some(Box::new(self.store.clone()))
+    }
+
+    fn whole_host_copy(&self, stop: &Stop) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(self.whole_store(stop)?))
     }
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {

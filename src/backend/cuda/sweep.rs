@@ -28,7 +28,7 @@ use super::plan::msm::{Size, Tuning, vector_bytes};
 use super::plan::sweep::{PATTERN_BITS, SweepSpace};
 use super::plan::tables::subset_bytes;
 use super::postponed::{Method, Postponed, Terms};
-use super::stream::store::Courier;
+use super::stream::courier::Courier;
 use super::stream::supply::{Chunk, Delivery, Supply};
 use crate::backend::fault::Result;
 

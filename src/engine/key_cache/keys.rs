@@ -8,7 +8,8 @@ use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 use parking_lot::Mutex;
 
-use crate::backend::contract::{Footprint, Key, Share};
+use crate::backend::contract::{Footprint, Key, Share, Stop};
+use crate::backend::fault::{Fault, Result};
 use crate::engine::policy::priority::Priority;
 use crate::engine::sync::ring::Ring;
 use crate::groth16::cache;
@@ -83,7 +84,25 @@ pub struct NodeRing {
 pub struct Warm {
     pub circuit: Arc<Compiled>,
     pub share: Share,
-    pub _points: Arc<Vec<Box<dyn Send + Sync>>>,
+    pub points: HostCopy,
+}
+
+/// Keeps the backends' copy of a set's points on the host.
+pub type HostCopy = Arc<Vec<Box<dyn Send + Sync>>>;
+
+/// The copying of a leaving set's resident points to the host.
+pub struct Unloading {
+    pub keys: Arc<Keys>,
+    /// The memory that has been set aside for them.
+    pub bytes: u64,
+    pub stop: Arc<Stop>,
+}
+
+impl Unloading {
+    pub fn run(&self) -> Result<HostCopy> {
+        let key = self.keys.on.iter().flatten().next().ok_or_else(|| Fault::internal("a loaded set has no key"))?;
+        Ok(Arc::new(vec![key.whole_host_copy(&self.stop)?]))
+    }
 }
 
 impl Keys {
@@ -93,7 +112,7 @@ impl Keys {
         self.uncached.lock().is_none().then(|| Warm {
             circuit: self.circuit.clone(),
             share: self.share,
-            _points: Arc::new(points),
+            points: Arc::new(points),
         })
     }
 }

@@ -9,11 +9,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use self::keys::{Keys, Wanted};
+use self::keys::{HostCopy, Keys, Unloading, Wanted};
 use self::set::{Recovery, Set, SetId, Stage};
 use super::policy::order::Rank;
 use super::policy::residency::Room;
-use crate::backend::contract::DeviceInfo;
+use crate::backend::contract::{DeviceInfo, Stop};
 use crate::backend::fault::Fault;
 use crate::engine::policy::plan::ThreadPlan;
 use crate::error::Error;
@@ -28,6 +28,14 @@ pub struct KeyCache {
     borrowed: Vec<usize>,
     /// Numbers sets and their uses.
     clock: u64,
+}
+
+/// What a set gives up.
+pub struct Eviction {
+    pub memory: Box<dyn Send>,
+    pub bytes: u64,
+    /// What must come before the memory is dropped.
+    pub unloading: Option<Unloading>,
 }
 
 impl KeyCache {
@@ -158,21 +166,33 @@ impl KeyCache {
         wanted.stamp.is_some() && self.sets.values().any(stands_in)
     }
 
-    /// Takes a set's memory, to be dropped without the lock, and tells its bytes.
-    pub fn begin_eviction(&mut self, id: SetId) -> (Box<dyn Send>, u64) {
+    /// Takes a set's memory, to be dropped without the lock.
+    pub fn begin_eviction(&mut self, id: SetId) -> Eviction {
         let set = &mut self[id];
-        let (warm, held) = (set.keys().filter(|_| set.keeps_host).and_then(|keys| keys.warm()), set.bytes());
-        let (earlier, stage) =
-            (std::mem::replace(&mut set.warm, warm), std::mem::replace(&mut set.stage, Stage::Leaving));
-        match set.warm {
-            Some(_) => (Box::new((earlier, stage)), held - set.holds.host),
-            None => (Box::new((earlier, stage, std::mem::take(&mut set.rings))), held),
-        }
+        let (keys, held) = (set.keys().filter(|_| set.keeps_host).cloned(), set.bytes());
+        let earlier = std::mem::replace(&mut set.warm, keys.as_ref().and_then(|keys| keys.warm()));
+        let stage = std::mem::replace(&mut set.stage, Stage::Leaving);
+        let Some(keys) = keys.filter(|_| set.warm.is_some()) else {
+            let memory = Box::new((earlier, stage, std::mem::take(&mut set.rings)));
+            return Eviction { memory, bytes: held, unloading: None };
+        };
+        let (bytes, stop) = (held - set.holds.host, Arc::<Stop>::default());
+        set.stop = stop.clone();
+        let point_bytes = keys.footprints.iter().map(|footprint| footprint.point_bytes).max().unwrap_or(0);
+        let unloading = self.room_to_unload(id, keys.share, point_bytes).map(|bytes| Unloading { keys, bytes, stop });
+        self[id].holds.host += unloading.as_ref().map_or(0, |unloading| unloading.bytes);
+        Eviction { memory: Box::new((earlier, stage)), bytes, unloading }
     }
 
-    /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again.
-    pub fn end_eviction(&mut self, id: SetId) {
+    /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again. `set_aside` was for an
+    /// [`Unloading`], which has given the `whole` copy or not.
+    pub fn end_eviction(&mut self, id: SetId, set_aside: u64, whole: Option<HostCopy>) {
         let set = &mut self[id];
+        match set.warm.as_mut().zip(whole) {
+            // The whole copy shares the earlier one's memory, so none is freed here.
+            Some((warm, whole)) => (warm.points, warm.share.host_bytes) = (whole, warm.share.host_bytes + set_aside),
+            None => set.forgo(set_aside),
+        }
         set.stage = Stage::Cold;
         set.holds = Room { host: if set.warm.is_some() { set.holds.host } else { 0 }, devices: Vec::new() };
         set.draining = false;

@@ -4,6 +4,7 @@ use bytesize::MIB;
 
 use super::KeyCache;
 use super::set::{Set, SetId, Stage};
+use crate::backend::contract::Share;
 use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Room, Use, Verdict, decide, offer};
 use crate::error::Error;
 
@@ -72,6 +73,22 @@ impl KeyCache {
             }
         }
         Some(round)
+    }
+
+    /// The memory that a leaving set lacks on the host for all its points, if that is free once those who wait have
+    /// theirs. A set that is never evicted is too urgent to wait for the copy.
+    pub(super) fn room_to_unload(&self, id: SetId, share: Share, point_bytes: u64) -> Option<u64> {
+        let mut promised = 0;
+        for set in self.sets.values() {
+            match &set.stage {
+                Stage::Waiting(_) if set.wanted.kept => return None,
+                Stage::Waiting(need) => promised += need.room.host.saturating_sub(set.holds.host),
+                _ => {}
+            }
+        }
+        let lacking = point_bytes.saturating_sub(share.host_bytes);
+        let fits = self[id].holds.host + lacking + promised <= self.offer(id).free.host;
+        (lacking > 0 && share.host_bytes >= share.streamed_bytes && fits).then_some(lacking)
     }
 
     /// All but one.
@@ -168,7 +185,6 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::backend::contract::Share;
     use crate::config::Config;
     use crate::diagnostics::toy::{Mix, Toy};
     use crate::engine::key_cache::keys::{Wanted, Warm};
@@ -211,10 +227,23 @@ mod tests {
     }
 
     #[test]
+    fn a_leaving_set_keeps_its_resident_points_only_in_memory_that_nobody_waits_for() {
+        let (mut cache, [leaving, waiting]) = cache();
+        (cache[leaving].stage, cache[leaving].holds) = (Stage::Leaving, host(31));
+        let mut room = |needed, held, kept| {
+            cache[waiting].stage = Stage::Waiting(Need { room: host(needed), devices: Vec::new(), limit: host(100) });
+            cache[waiting].wanted.kept = kept;
+            cache.room_to_unload(leaving, Share::new(30 * GIB, held * GIB), 42 * GIB)
+        };
+        assert_eq!(room(56, 30, false), Some(12 * GIB));
+        assert_eq!([room(57, 30, false), room(1, 29, false), room(1, 42, false), room(1, 30, true)], [None; 4]);
+    }
+
+    #[test]
     fn of_two_warm_sets_that_wait_for_each_other_the_later_makes_way() {
         let (mut cache, sets @ [first, second]) = cache();
         let warm =
-            Warm { circuit: Arc::new(toy().compiled().unwrap()), share: Share::default(), _points: Arc::default() };
+            Warm { circuit: Arc::new(toy().compiled().unwrap()), share: Share::default(), points: Arc::default() };
         for id in sets {
             let need = Need { room: host(60), devices: Vec::new(), limit: host(100) };
             (cache[id].stage, cache[id].holds, cache[id].warm) = (Stage::Waiting(need), host(45), Some(warm.clone()));

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::keys::{Keys, NodeRing, Wanted, Warm};
+use super::keys::{HostCopy, Keys, NodeRing, Wanted, Warm};
 use crate::backend::contract::{Share, Stop};
 use crate::backend::fault::Fault;
 use crate::engine::policy::blame::Reload;
@@ -223,16 +223,25 @@ impl Set {
 
     /// Tells whether a load may use this derived key. A trial without one says nothing of it if the parameter file
     /// has been written to meanwhile, so it is then forgotten.
-    pub fn tries_derived_key(&mut self, key: Option<(PathBuf, Stamp)>, parameters: Option<Stamp>) -> bool {
+    /// Also gives up the host's copy, if that is of the key that was there before.
+    pub fn tries_derived_key(
+        &mut self,
+        key: Option<(PathBuf, Stamp)>,
+        parameters: Option<Stamp>,
+    ) -> (bool, Option<HostCopy>) {
         self.derived.tried.take_if(|_| parameters != self.wanted.stamp);
-        if !self.derived.is_shunned {
-            // The host's copy is of the key that was there before.
-            self.warm.iter_mut().filter(|_| self.derived.tried != key).for_each(|warm| {
-                (warm.share, warm._points) = (Share::new(0, warm.share.host_bytes), Arc::default());
-            });
-            self.derived.tried = key;
+        if self.derived.is_shunned {
+            return (false, None);
         }
-        !self.derived.is_shunned
+        let is_new = std::mem::replace(&mut self.derived.tried, key) != self.derived.tried;
+        (true, is_new.then(|| self.take_host_copy()).flatten())
+    }
+
+    /// Has a warm set read its files again, into the same room. The copy is to be dropped without the lock.
+    pub fn take_host_copy(&mut self) -> Option<HostCopy> {
+        let warm = self.warm.as_mut()?;
+        warm.share = Share::new(0, warm.share.host_bytes);
+        Some(std::mem::take(&mut warm.points))
     }
 
     pub fn tried_derived_key(&self) -> Option<(PathBuf, Stamp)> {

@@ -10,6 +10,7 @@ use crate::backend::fault::Fault;
 use crate::engine::devices::Parked;
 use crate::engine::jobs::Entry;
 use crate::engine::jobs::work::Work;
+use crate::engine::key_cache::Eviction;
 use crate::engine::key_cache::keys::Keys;
 use crate::engine::key_cache::set::{Set, SetId, Stage};
 use crate::engine::policy::batch::MOST_GIVEN_UP;
@@ -21,7 +22,7 @@ pub enum Chore {
     /// Start a loader.
     Load(SetId),
     /// Drop a set's memory, and then end its eviction.
-    Evict { id: SetId, name: String, bytes: u64, memory: Box<dyn Send> },
+    Evict { id: SetId, name: String, eviction: Eviction },
     /// Start a thread that turns a job's partitions into its result.
     Finish(Arc<Work>, Vec<Groth16<Bls12>>),
     /// Give the heap's free memory back.
@@ -56,8 +57,7 @@ impl State {
         let name = set.wanted.name.clone();
         drop(loaded);
         self.recall(id);
-        let (memory, bytes) = self.sets.begin_eviction(id);
-        Some(Chore::Evict { id, name, bytes, memory })
+        Some(Chore::Evict { id, name, eviction: self.sets.begin_eviction(id) })
     }
 
     /// Sends back the parked partitions that are not worth a sweep, where a set that streams its lists must leave.

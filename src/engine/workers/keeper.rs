@@ -4,6 +4,9 @@ use std::thread::{Builder, Scope, scope};
 use std::time::Instant;
 
 use super::loader;
+use crate::backend::fault::Fault;
+use crate::engine::key_cache::Eviction;
+use crate::engine::key_cache::keys::{HostCopy, Unloading};
 use crate::engine::shared::{Shared, discard};
 use crate::engine::state::State;
 use crate::engine::state::keeping::Chore;
@@ -42,19 +45,21 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
                 shared.change(|state| state.end_load(id, Err(error.into())));
             }
         }
-        Chore::Evict { id, name, bytes, memory } => {
-            let evicted = move || {
+        Chore::Evict { id, name, eviction: Eviction { memory, bytes, unloading } } => {
+            let set_aside = unloading.as_ref().map_or(0, |unloading| unloading.bytes);
+            let evicted = move |whole| {
                 shared.telemetry.emit(NO_JOB, Record::Evict { circuit: &name, bytes });
-                shared.change(|state| state.sets.end_eviction(id));
+                shared.change(|state| state.sets.end_eviction(id, set_aside, whole));
             };
             let evicted_here = evicted.clone();
             let evict = move || {
-                discard(memory);
+                let whole = unloading.as_ref().and_then(|unloading| unload(shared, unloading));
+                discard((memory, unloading));
                 heap::release();
-                evicted();
+                evicted(whole);
             };
             // An errand that cannot start is dropped, and the memory with it.
-            errand("evict", Box::new(evict)).unwrap_or_else(|_| evicted_here());
+            errand("evict", Box::new(evict)).unwrap_or_else(|_| evicted_here(None));
         }
         // Without a thread, the memory stays with the allocator.
         Chore::Tidy => _ = errand("tidy", Box::new(heap::release)),
@@ -70,4 +75,16 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
             }
         }
     }
+}
+
+/// A failure costs only time: the set then reads those points from its files when it returns.
+fn unload(shared: &Shared, unloading: &Unloading) -> Option<HostCopy> {
+    if (shared.limits)().default_budget() < unloading.bytes {
+        return None;
+    }
+    let result = shared.wide(|| unloading.run()).unwrap_or_else(|error| Err(error.into()));
+    if let Some(fault) = result.as_ref().err().filter(|&fault| *fault != Fault::Cancelled) {
+        log::warn!("a key that leaves the card could not keep its points in memory: {fault}");
+    }
+    result.ok()
 }

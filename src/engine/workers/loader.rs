@@ -96,7 +96,9 @@ impl Loader<'_> {
         let stamp = parameters.stamp();
         let is_used = shared.change(|state| {
             state.sets[self.id].shape = Some(circuit.shape);
-            state.sets[self.id].tries_derived_key(stamped, stamp)
+            let (is_used, outdated) = state.sets[self.id].tries_derived_key(stamped, stamp);
+            state.after.trash.push(Box::new(outdated));
+            is_used
         });
         let (key_source, slot_words, mut sizing) = loop {
             let Slots { layout, is_single_span } = self.await_set(Set::slots)?;
@@ -277,7 +279,12 @@ impl Loader<'_> {
         };
         log::warn!("{} could not load {}: {reason}", self.shared.devices[device].backend.info(), self.wanted.name);
         if !is_crowded {
-            self.shared.change(|state| state.fault(device, &reason));
+            self.shared.change(|state| {
+                state.fault(device, &reason);
+                // The damage may lie in the host's copy, which may have come from a card.
+                let suspect = state.sets[self.id].take_host_copy();
+                state.after.trash.push(Box::new(suspect));
+            });
         }
         (is_crowded, reason)
     }

@@ -104,6 +104,7 @@ kernels! {
     fn decode<G>(
         from: DevicePtr<Affine<G>>, count: u32, first: u32, mirror_bits: u32, to: DevicePtr<Affine<G>>, first_bad: DevicePtr<u32>
     );
+    fn encode<G>(list: DevicePtr<Affine<G>>, count: u32, first: u32, mirror_bits: u32, to: DevicePtr<Affine<G>>);
     fn fill_table<G>(bases: DevicePtr<Affine<G>>, windows: Windows, table: DevicePtr<Affine<G>>);
     fn multiples<G>(
         scalars: DevicePtr<Fr>, count: u32, table: DevicePtr<Affine<G>>, windows: Windows, halves: Fr, standard: u32,

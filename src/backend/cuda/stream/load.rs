@@ -9,12 +9,13 @@ use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::files::Files;
-use crate::backend::contract::Stop;
+use super::store::Store;
+use crate::backend::contract::{Share, Stop};
 use crate::backend::cuda::driver::transfer::Channels;
 use crate::backend::cuda::driver::{Buffer, Card, DevicePtr, Grid, Pinned, Stream, host_memory};
 use crate::backend::cuda::kernels;
 use crate::backend::cuda::kernels::curve::{G1, G2};
-use crate::backend::cuda::plan::lists::List;
+use crate::backend::cuda::plan::lists::{Counts, List};
 use crate::backend::cuda::plan::tables::{self, CHANNEL_BYTES};
 use crate::backend::fault::Result;
 use crate::sys::progress::Report;
@@ -40,6 +41,16 @@ pub fn decode(
         List::B => kernels::decode::<G2>(stream, grid, from.cast(), count, first, mirror_bits, to.cast(), first_bad),
         _ => kernels::decode::<G1>(stream, grid, from.cast(), count, first, mirror_bits, to.cast(), first_bad),
     }
+}
+
+/// Pins memory for points, if that is allowed.
+pub fn pinned(card: &Arc<Card>, memory: MmapMut) -> Pinned<MmapMut> {
+    static UNPINNED: Once = Once::new();
+    let memory = card.pin_memory(memory);
+    if let Some(refusal) = &memory.refusal {
+        UNPINNED.call_once(|| log::warn!("parameters stream more slowly, as the driver says: {refusal}"));
+    }
+    memory
 }
 
 pub struct Loader<'a> {
@@ -71,12 +82,12 @@ impl<'a> Loader<'a> {
         self.stop.check()
     }
 
-    /// The first `count` points of a list, on the card. Those that are `in_memory` are not read again.
+    /// The first `count` points of a list, on the card. Those in the `store` are not read again.
     ///
     /// If `mirrored`, they get the identity as a last point, and are put in bit-reversed order.
     pub fn onto_card(
         &self,
-        (files, in_memory): (&Files, &[u8]),
+        (files, store): (&Files, Option<&Store>),
         list: List,
         count: usize,
         mirrored: bool,
@@ -90,8 +101,8 @@ impl<'a> Loader<'a> {
             let (bytes, place) = (range.len() * size, points.at(range.start * size));
             let raw = if files.is_native(list) { place } else { channel.device.at(0) };
             self.advance(bytes)?;
-            match in_memory.get(range.start * size..range.end * size) {
-                Some(held) => channel.stream.upload(raw, held)?,
+            match store.filter(|store| store.held(list).start <= range.start && range.end <= store.held(list).end) {
+                Some(store) => store.upload(&channel.stream, list, range.clone(), raw)?,
                 None => channel.send(raw, bytes, |host| files.read(list, range.start, host))?,
             }
             if files.is_native(list) {
@@ -106,9 +117,19 @@ impl<'a> Loader<'a> {
         files.check(list, bad[0]).map(|()| points)
     }
 
+    /// The host's `share` of the `planned` points. What an `earlier` store has is not read again.
+    pub fn onto_host(&self, files: &Files, share: Share, planned: Counts, earlier: Option<&Store>) -> Result<Store> {
+        let start = planned.bytes().saturating_sub(share.streamed_bytes.max(share.host_bytes) as usize);
+        let (from, to) = (planned.first(start), planned.first(start + share.host_bytes as usize));
+        let wanted = |list: List| from[list].min(files.count(list))..to[list].min(files.count(list));
+        for list in List::ALL.into_iter().filter(|&list| earlier.is_none() && files.is_native(list)) {
+            self.verify(files, list, wanted(list).end..files.count(list))?;
+        }
+        Store::new(files.derived.is_some(), earlier, wanted, |list, points| self.in_memory(files, list, points))
+    }
+
     /// Some points of a list in pinned memory, as the file has them.
-    pub fn in_memory(&self, files: &Files, list: List, points: Range<usize>) -> Result<Pinned<MmapMut>> {
-        static UNPINNED: Once = Once::new();
+    fn in_memory(&self, files: &Files, list: List, points: Range<usize>) -> Result<Pinned<MmapMut>> {
         let mut memory = host_memory(points.len() * list.point_bytes())?;
         let mut rest = &mut memory[..];
         let part = |piece: Range<usize>| Some((piece.start, rest.split_off_mut(..piece.len() * list.point_bytes())?));
@@ -116,15 +137,11 @@ impl<'a> Loader<'a> {
             self.advance(bytes.len())?;
             files.read(list, first, bytes)
         })?;
-        let memory = self.card.pin_memory(memory);
-        if let Some(refusal) = &memory.refusal {
-            UNPINNED.call_once(|| log::warn!("parameters stream more slowly, as the driver says: {refusal}"));
-        }
-        Ok(memory)
+        Ok(pinned(&self.card, memory))
     }
 
     /// Reads points of a derived key only for their checksums, while there is time to do without it.
-    pub fn verify(&self, files: &Files, list: List, points: Range<usize>) -> Result<()> {
+    fn verify(&self, files: &Files, list: List, points: Range<usize>) -> Result<()> {
         pieces(list, points).par_bridge().try_for_each_init(Vec::new, |bytes, piece| {
             bytes.resize(piece.len() * list.point_bytes(), 0);
             self.advance(bytes.len())?;

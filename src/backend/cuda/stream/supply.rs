@@ -9,11 +9,14 @@ use std::time::Duration;
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 
+use super::courier::{Courier, spawn};
 use super::files::Files;
 use super::load::{Loader, decode};
-use super::store::{Courier, Store, spawn};
+use super::store::Store;
 use crate::backend::cuda::driver::queue::Queue;
-use crate::backend::cuda::driver::{Buffer, DevicePtr, Event, Stream};
+use crate::backend::cuda::driver::{Buffer, DevicePtr, Event, Grid, Space, Stream};
+use crate::backend::cuda::kernels;
+use crate::backend::cuda::kernels::curve::{G1, G2};
 use crate::backend::cuda::plan::lists::{Counts, List};
 use crate::backend::fault::{Fault, Result};
 use crate::telemetry::phase::Phase;
@@ -43,6 +46,8 @@ pub struct Supply {
     /// The start of each list.
     resident: Vec<Buffer>,
     counts: Counts,
+    /// For each list, whether its file has it as the kernels do.
+    is_native: [bool; 4],
     /// Whether H is in bit-reversed order, like the coefficients that the transforms give.
     pub is_mirrored: bool,
     /// Unless all points are resident: their files, and for each list the first that is not on the curve.
@@ -60,9 +65,8 @@ impl Supply {
     ) -> Result<Self> {
         let is_mirrored = !files.is_native(List::H) && resident[List::H] == planned[List::H];
         let load = |list: List| {
-            let in_memory = store.map_or(&[][..], |store| store.start_of(list));
             loader.onto_card(
-                (files, in_memory),
+                (files, store),
                 list,
                 resident[list].min(files.count(list)),
                 is_mirrored && list == List::H,
@@ -71,7 +75,35 @@ impl Supply {
         let counts = Counts(List::ALL.map(|list| files.count(list) + usize::from(is_mirrored && list == List::H)));
         let streamed = (resident != planned).then(|| Ok::<_, Fault>((files.clone(), stream.uploaded(&[u32::MAX; 4])?)));
         let resident = List::ALL.into_iter().map(load).collect::<Result<_>>()?;
-        Ok(Self { resident, counts, is_mirrored, streamed: streamed.transpose()? })
+        let is_native = List::ALL.map(|list| files.is_native(list));
+        Ok(Self { resident, counts, is_native, is_mirrored, streamed: streamed.transpose()? })
+    }
+
+    /// The points of a list that its file has.
+    pub fn in_file(&self, list: List) -> usize {
+        self.counts[list] - usize::from(self.is_mirrored && list == List::H)
+    }
+
+    /// Copies resident points from `first` on to the host, as their file has them. They must fit in `scratch`.
+    pub fn download(
+        &self,
+        stream: &Stream,
+        (list, first): (List, usize),
+        scratch: Space,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (all, count) = (&self.resident[list as usize], out.len() / list.point_bytes());
+        assert!(first * list.point_bytes() + out.len() <= all.bytes && out.len() <= scratch.bytes);
+        if self.is_native[list as usize] {
+            return stream.download(out, self.at(list, first));
+        }
+        let (grid, mirror_bits) =
+            (Grid::threads(count), if self.is_mirrored && list == List::H { self.counts[list].ilog2() } else { 0 });
+        match list {
+            List::B => kernels::encode::<G2>(stream, grid, all.at(0), count, first, mirror_bits, scratch.at(0))?,
+            _ => kernels::encode::<G1>(stream, grid, all.at(0), count, first, mirror_bits, scratch.at(0))?,
+        }
+        stream.download(out, scratch.at(0))
     }
 
     /// The address of a resident point.
