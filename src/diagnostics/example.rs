@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::filecoin::{self, Kind, SectorSize};
-use crate::keys::make_test_parameters;
+use crate::keys::commands::make_test_parameters;
 use crate::sys::progress::silent;
 
 /// Makes a kind's 2 KiB test parameters in the settings' folder, once for all the processes that share it.

@@ -18,11 +18,9 @@ pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::filecoin::published::digest_of;
 pub use crate::filecoin::sample::{Variant, non_interactive_stand_in, sample_variant, sample_window};
 pub use crate::filecoin::source::parameter_files;
+pub use crate::keys::check::{Condition, Finding, check_key_pair, check_parameters};
+pub use crate::keys::commands::{derive_key, import_key, is_test_folder, make_test_parameters, published_files};
 pub use crate::keys::inventory::{Item, has_parameters, inventory};
-pub use crate::keys::{
-    Condition, Finding, check_key_pair, check_parameters, derive_key, import_key, is_test_folder, make_test_parameters,
-    published_files,
-};
 pub use crate::sys::files::{Draft, discard_drafts, make_folder, resolved};
 pub use crate::sys::heap::keep_no_reserve;
 

@@ -11,8 +11,8 @@ use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 use rayon::prelude::*;
 
-use super::parameter_files;
 use crate::error::{Error, Result};
+use crate::filecoin::parameter_files;
 use crate::filecoin::published::digest_for;
 use crate::filecoin::sizes::sizes;
 use crate::filecoin::{Kind, SectorSize};

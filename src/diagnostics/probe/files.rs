@@ -11,8 +11,9 @@ use crate::filecoin::{self, Kind, SectorSize};
 use crate::groth16::cache::load_or_compile;
 use crate::groth16::derived::{self, DerivedFile};
 use crate::groth16::job::CircuitSource;
+use crate::keys::check::{self, Condition, check_parameters};
+use crate::keys::commands::refused_keys;
 use crate::keys::inventory::{has_parameters, inventory};
-use crate::keys::{self, Condition, check_parameters, refused_keys};
 use crate::numa::pin::process_cpus;
 use crate::sys::progress::silent;
 
@@ -61,7 +62,7 @@ fn unreadable(path: &Path) -> Finding {
     Finding::stopping(format!("this user may not read {}", path.display()), "change its mode or its group")
 }
 
-fn of_parameter_file(config: &Config, file: &keys::Finding, refused: &[Error], derived: &DerivedKeys) -> Vec<Finding> {
+fn of_parameter_file(config: &Config, file: &check::Finding, refused: &[Error], derived: &DerivedKeys) -> Vec<Finding> {
     let path = file.path.display();
     match &file.condition {
         Condition::Damaged(problem) => {

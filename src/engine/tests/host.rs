@@ -86,7 +86,8 @@ fn sixteen_window_posts_finish_on_few_cpus_and_inside_the_global_pool() {
     let prepare = |folder: &Path| {
         let mut config = Config::default();
         (config.cache_dir, config.backend) = (folder.to_owned(), BackendKind::Cpu);
-        keys::make_test_parameters(&config, (Kind::Window, SectorSize::KiB2), folder, false, &silent).unwrap();
+        keys::commands::make_test_parameters(&config, (Kind::Window, SectorSize::KiB2), folder, false, &silent)
+            .unwrap();
     };
     on_few_cpus(prepare, |_| {
         let sample = filecoin::sample(Kind::Window, SectorSize::KiB2, 1, &silent).unwrap();

@@ -11,7 +11,7 @@ use crate::diagnostics::fuzz::sums;
 use crate::filecoin::{Kind, circuit};
 use crate::groth16::derived;
 use crate::groth16::recipe::Recipe;
-use crate::keys::make_test_parameters;
+use crate::keys::commands::make_test_parameters;
 use crate::r1cs::compiled::{A, B, Compiled, count_bits};
 use crate::{Config, Engine};
 

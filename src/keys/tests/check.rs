@@ -8,11 +8,13 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use crate::backend::cpu;
 use crate::diagnostics::toy::{Mix, Toy};
+use crate::filecoin::parameter_files;
 use crate::filecoin::published::digest_for as published;
 use crate::filecoin::{Kind, SectorSize};
 use crate::groth16::params::G1_BYTES;
+use crate::keys::check::Condition;
 use crate::keys::check::check_against;
-use crate::keys::{Condition, parameter_files, setup};
+use crate::keys::setup;
 use crate::sys::progress::silent;
 
 /// The content of the `.params` and the `.vk` file of two setups.
