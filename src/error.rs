@@ -107,7 +107,10 @@ impl Error {
 
     /// A parameter file whose content is wrong.
     pub(crate) fn damaged(path: &Path, found: impl std::fmt::Display) -> Self {
-        Self::Parameters { path: path.to_owned(), problem: format!("{found}; download it again") }
+        Self::Parameters {
+            path: path.to_owned(),
+            problem: format!("{found}; download it again, or make it again if it is your own"),
+        }
     }
 
     /// Joins the failures of two pieces of one job: bad sectors add up and come before all else, and otherwise the first stands.

@@ -253,8 +253,15 @@ fn a_non_interactive_porep_without_its_key_is_refused_before_any_work() {
     let (mut config, empty) = (common::config(Kind::Window), tempfile::tempdir().unwrap());
     config.parameter_dir = empty.path().into();
     let commit = common::seal(StackedDrg2KiBV1_2_Feat_NonInteractivePoRep, 6);
-    let error = Engine::start(config).unwrap().submit(Input::porep(&commit, prover_id(MINER), 6).unwrap()).unwrap_err();
-    assert!(matches!(&error, Error::Parameters { path, .. } if path.extension().unwrap() == "srs"), "{error}");
+    let (engine, input) = (Engine::start(config).unwrap(), Input::porep(&commit, prover_id(MINER), 6).unwrap());
+    let error = engine.submit(input.clone()).unwrap_err();
+    let Error::Parameters { path: key, .. } = &error else { panic!("{error}") };
+    assert_eq!(key.extension().unwrap(), "srs");
+
+    // A key that is there is read by the job, within its deadline.
+    std::fs::write(key, [0; 4]).unwrap();
+    let error = engine.submit(input).unwrap().wait().unwrap_err();
+    assert!(matches!(&error, Error::Parameters { path, .. } if path == key), "{error}");
 }
 
 #[test]

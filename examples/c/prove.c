@@ -1,4 +1,4 @@
-// Proves an input file through the C library: once blocking, once as a job, and once cancelled.
+// Proves an input file through the C library: once blocking, once as a job, once cancelled and once too late.
 //
 //     cc prove.c $(pkg-config --cflags --libs ringprover) -o prove && ./prove INPUT
 
@@ -78,13 +78,26 @@ int main(int argc, char **argv) {
         printf("%zu of %zu partitions\n", progress.proved, progress.partitions);
     }
     expect(RINGPROVER_STATUS_OK, status, "wait");
-    expect(RINGPROVER_STATUS_OK, verify(input, proof), "verify");
+    status = ringprover_engine_verify(engine, input, (RingproverBytes){proof.data, proof.length}, &message);
+    expect(RINGPROVER_STATUS_OK, status, "verify with the engine's keys");
     ringprover_buffer_free(&proof);
+
+    RingproverJob *late;
+    status = ringprover_submit_within(engine, input, RINGPROVER_PRIORITY_DEFAULT, 0, &late, &message);
+    if (status == RINGPROVER_STATUS_OK) status = ringprover_job_wait(late, -1, &proof, &message);
+    expect(RINGPROVER_STATUS_EXPIRED, status, "a deadline that has passed");
+    ringprover_job_free(late);
 
     char *metrics;
     expect(RINGPROVER_STATUS_OK, ringprover_engine_metrics(engine, &metrics, &message), "metrics");
     ringprover_string_free(metrics);
 
+    if (!ringprover_engine_shutdown(engine, 60000)) {
+        fprintf(stderr, "an idle engine did not stop in time\n");
+        return 1;
+    }
+    status = ringprover_prove(engine, input, RINGPROVER_PRIORITY_DEFAULT, &proof, &message);
+    expect(RINGPROVER_STATUS_CANCELLED, status, "prove after a shutdown");
     ringprover_engine_free(engine);
     ringprover_job_free(job);
     ringprover_input_free(input);

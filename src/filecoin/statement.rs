@@ -1,15 +1,16 @@
 //! An [`Input`] as a job for the engine.
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
 
 use super::input::{Input, Proofs};
-use super::porep::aggregate::Aggregator;
-use super::{source, stock};
+use super::porep::aggregate::{Aggregator, key_path};
+use super::{published, source, stock};
 use crate::config::{Config, WitnessSource};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::groth16::job::{CircuitSource, Statement, concatenate};
 use crate::r1cs::compiled::Shape;
 use crate::r1cs::synth::{Synthesis, write_witness};
@@ -21,11 +22,14 @@ const CHEAP_SECTORS: usize = 64;
 impl Input {
     /// The job that proves this input.
     pub(crate) fn statement(self, config: &Config) -> Result<Arc<dyn Statement>> {
-        let open = || Aggregator::open(&config.parameter_dir, self.size(), self.partitions(), config.test_parameters);
-        let aggregator = self.aggregated.then(open).transpose()?;
+        let (dir, test_parameters) = (config.parameter_dir.clone(), config.test_parameters);
+        if self.aggregated {
+            published::open(&key_path(&dir), self.size())?;
+        }
+        let aggregation = self.aggregated.then(|| Aggregation { dir, test_parameters, key: OnceLock::new() });
         let circuit = source::circuit(self.kind(), self.size(), &config.parameter_dir);
         let stock = config.witness == WitnessSource::Stock;
-        Ok(Arc::new(Job { input: self, circuit, stock, aggregator }))
+        Ok(Arc::new(Job { input: self, circuit, stock, aggregation }))
     }
 
     /// Filecoin's circuit for a partition that has been checked.
@@ -44,7 +48,21 @@ struct Job {
     circuit: Arc<dyn CircuitSource>,
     /// Whether Filecoin's gadgets write the witnesses.
     stock: bool,
-    aggregator: Option<Aggregator>,
+    aggregation: Option<Aggregation>,
+}
+
+/// The SnarkPack key. Hashing and reading it takes a moment, so that is part of the job's first check, and within its deadline.
+struct Aggregation {
+    dir: PathBuf,
+    test_parameters: bool,
+    key: OnceLock<Result<Aggregator>>,
+}
+
+impl Aggregation {
+    fn key(&self, input: &Input) -> Result<&Aggregator> {
+        let open = || Aggregator::open(&self.dir, input.size(), input.partitions(), self.test_parameters);
+        self.key.get_or_init(open).as_ref().map_err(Error::clone)
+    }
 }
 
 impl Statement for Job {
@@ -68,6 +86,9 @@ impl Statement for Job {
     }
 
     fn check(&self, piece: usize) -> Result<()> {
+        if let (Some(aggregation), 0) = (&self.aggregation, piece) {
+            aggregation.key(&self.input)?;
+        }
         self.input.vanilla().check(piece)
     }
 
@@ -88,10 +109,10 @@ impl Statement for Job {
     }
 
     fn finish(&self, proofs: &[Proof<Bls12>]) -> Result<Vec<u8>> {
-        let (Some(aggregator), Proofs::PoRep(porep)) = (&self.aggregator, &*self.input.proofs) else {
+        let (Some(aggregation), Proofs::PoRep(porep)) = (&self.aggregation, &*self.input.proofs) else {
             return Ok(concatenate(proofs));
         };
         let inputs: Result<Vec<_>> = (0..proofs.len()).map(|index| self.input.vanilla().public_inputs(index)).collect();
-        aggregator.aggregate(&self.circuit.open()?.vk, porep.public.comm_r, proofs, &inputs?)
+        aggregation.key(&self.input)?.aggregate(&self.circuit.open()?.vk, porep.public.comm_r, proofs, &inputs?)
     }
 }

@@ -1,5 +1,5 @@
-//! A host that uses the whole blocking API from several threads: `host FOLDER INPUT`, where the folder has the
-//! parameters for the input, and takes this host's own.
+//! A host that uses the whole blocking API from several threads: `host FOLDER`, where the folder has the
+//! parameters for a 2 KiB WindowPoSt, and takes this host's own files.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -12,10 +12,11 @@ use ringprover::bellperson::gadgets::num::AllocatedNum;
 use ringprover::bellperson::groth16::{self, Parameters};
 use ringprover::bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use ringprover::blstrs::{Bls12, Scalar};
+use ringprover::compat::{PrivateReplicaInfo, RegisteredPoStProof, RegisteredSealProof, post, seal};
 use ringprover::filecoin::{self, Input};
 use ringprover::{Config, Engine, Error, Request};
 
-/// "I know a number whose square is the public input." The number takes a rayon task some time to find.
+/// "I know a number, not zero, whose square is the public input." The number takes a rayon task some time to find.
 #[derive(Clone)]
 struct Root(u64, Duration);
 
@@ -29,6 +30,7 @@ impl Circuit<Scalar> for Root {
             });
             receiver.recv().map_err(|_| SynthesisError::AssignmentMissing)
         })?;
+        root.assert_nonzero(cs.namespace(|| "not zero"))?;
         root.square(cs.namespace(|| "square"))?.inputize(cs.namespace(|| "input"))
     }
 }
@@ -36,8 +38,7 @@ impl Circuit<Scalar> for Root {
 const BLANK: Root = Root(0, Duration::ZERO);
 
 fn main() -> Result<()> {
-    let mut arguments = std::env::args_os().skip(1).map(PathBuf::from);
-    let (folder, input) = arguments.next().zip(arguments.next()).context("usage: host FOLDER INPUT")?;
+    let folder = PathBuf::from(std::env::args_os().nth(1).context("usage: host FOLDER")?);
     let mut config = Config::default();
     (config.parameter_dir, config.cache_dir) = (folder.clone(), folder.join("cache"));
     config.set("RINGPROVER_QUEUE", "1MiB")?;
@@ -58,14 +59,33 @@ fn main() -> Result<()> {
             let (engine, path, parameters) = (&engine, &path, &parameters);
             scope.spawn(move || prove_own(engine, path, parameters, root))
         });
-        let input = Input::parse(&fs::read(input)?, None, None)?;
-        let proof = engine.prove(Request::from(input.clone()).deadline(Instant::now() + Duration::from_secs(600)))?;
-        ensure!(filecoin::verify_with(&config, &input, proof.bytes())?);
+        prove_post(&engine, &config)?;
         own.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
     })?;
+    // Zero is no root here, and the error names the circuit of the batch.
+    let error = engine.prove(Request::circuits(vec![Root(1, Duration::ZERO), BLANK], &path)).err().context("proved")?;
+    ensure!(error.is_bad_input() && error.to_string().contains("circuit 1"), "{error}");
     ensure!(engine.evict_circuit(&path).is_some());
     stop_while_busy(&engine, &path)?;
     println!("every call ended as it should");
+    Ok(())
+}
+
+/// Answers a WindowPoSt's challenges from a sector on disk, and watches the job.
+fn prove_post(engine: &Engine, config: &Config) -> Result<()> {
+    let (proof_type, folder) = (RegisteredPoStProof::StackedDrgWindow2KiBV1_2, &config.parameter_dir);
+    let (randomness, prover, sector, replica) = ([9; 32], filecoin::prover_id(1000), 7.into(), folder.join("replica"));
+    let comm_r = seal::fauxrep(RegisteredSealProof::StackedDrg2KiBV1_1, folder, &replica)?;
+    let files = PrivateReplicaInfo::new(proof_type, comm_r, folder.clone(), replica);
+    let challenges = post::generate_fallback_sector_challenges(proof_type, &randomness, &[sector], prover)?;
+    let vanilla = post::generate_single_vanilla_proof(proof_type, sector, &files, &challenges[&sector])?;
+
+    let input = Input::window_partition(proof_type, randomness, prover, vec![vanilla], 0)?;
+    let job = engine.submit(Request::from(input.clone()).deadline(Instant::now() + Duration::from_secs(600)))?;
+    while job.wait_timeout(Duration::from_millis(500)).is_none() {
+        println!("{}%", job.progress().percent);
+    }
+    ensure!(filecoin::verify_with(config, &input, job.wait()?.bytes())? && job.progress().percent == 100);
     Ok(())
 }
 

@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::fake::{Act, At, PATIENCE, eventually};
 use super::rig::{Rig, Running};
+use crate::engine::policy::priority::Priority;
 use crate::error::{Error, Result};
+use crate::groth16::job::Statement;
+use crate::r1cs::witness::Layout;
+use crate::sys::progress::silent;
 
 /// Where a job can be held up, beside the queue.
 const STALLS: [At; 6] = [At::Check, At::Load, At::Span, At::Stage, At::Run, At::Finish];
@@ -83,6 +87,51 @@ fn a_dropped_engine_ends_a_job_wherever_it_is() {
             rig.cues.release_all();
         });
     }
+}
+
+/// A job that waits behind a stalled one: for its turn on the card, or with another large circuit, for memory.
+fn behind_another(circuit: &str, time: Option<Duration>) -> (Rig, Running, Running) {
+    let rig = Rig::new(1, &[]);
+    rig.cues.always(At::Run, "a+", Act::Stall);
+    let (first, second) = (rig.start("first", "a+", 1), rig.job("second", circuit, 1));
+    rig.cues.await_count(At::Run, "a+", 1);
+    let second = rig.submit(second.with(|job| job.deadline = time.map(|time| Instant::now() + time)));
+    let lacks_memory = || second.0.progress().loading.is_some_and(|it| it.stage == "waiting for memory");
+    eventually("it waits", || rig.cues.count(At::Stage, "a+") == 2 || lacks_memory() || second.is_finished());
+    (rig, first, second)
+}
+
+#[test]
+fn a_wait_for_the_card_or_for_memory_ends_in_each_way() {
+    for circuit in ["a+", "b+"] {
+        for (time, error) in [(Some(SOON), Error::Expired), (None, Error::Cancelled)] {
+            let (rig, first, second) = behind_another(circuit, time);
+            assert!(time.is_some() || second.0.cancel());
+            assert_eq!(second.error(), error, "{circuit}");
+            rig.cues.release_all();
+            first.proves();
+            rig.settles();
+        }
+        let (rig, _first, second) = behind_another(circuit, None);
+        assert_eq!((rig.core.shutdown(Duration::ZERO), second.error()), (false, Error::Cancelled), "{circuit}");
+        let (rig, _first, second) = behind_another(circuit, None);
+        drop(rig.core);
+        assert_eq!(second.error(), Error::Cancelled, "{circuit}");
+    }
+}
+
+#[test]
+fn a_shutdown_ends_a_blocked_preload() {
+    let rig = Rig::new(1, &[]);
+    rig.cues.always(At::Load, "a", Act::Stall);
+    let job = rig.job("job", "a", 1);
+    let preload = || rig.core.preload(job.circuit(), Priority::Normal, |shape| Layout::of(&job.spans(shape)), &silent);
+    thread::scope(|scope| {
+        let caller = scope.spawn(preload);
+        rig.cues.await_count(At::Load, "a", 1);
+        rig.core.shutdown(Duration::ZERO);
+        assert_eq!(caller.join().unwrap(), Err(Error::Cancelled));
+    });
 }
 
 #[test]
