@@ -12,14 +12,16 @@ fn the_cuda_backend() {
 mod cuda {
     use std::fs::File;
     use std::os::unix::fs::FileExt;
-    use std::path::PathBuf;
+    use std::path::{Path, PathBuf};
     use std::process::Command;
 
     use bellperson::groth16::{Proof, generate_random_parameters, prepare_verifying_key, verify_proof};
     use blstrs::Bls12;
-    use ringprover::filecoin::{Kind, SectorSize};
+    use ringprover::filecoin::{Input, Kind, SectorSize, verify_with};
     use ringprover::internal::probe::open_backends;
-    use ringprover::internal::{Mix, Rig, Suite, Toy, check_backends, check_streaming};
+    use ringprover::internal::{
+        Mix, Rig, Suite, Toy, check_backends, check_streaming, make_test_parameters, sample_window,
+    };
     use ringprover::{Config, Engine, Error, Priority, Request, Status};
 
     fn config(settings: &[(&str, &str)]) -> Config {
@@ -106,17 +108,24 @@ mod cuda {
         (folder, Engine::start(config).unwrap(), circuits)
     }
 
+    /// Half of a file's points go, and nothing by which a new file would be noticed changes.
+    fn spoil_unnoticed(path: &Path) {
+        let file = File::options().write(true).open(path).unwrap();
+        let before = file.metadata().unwrap();
+        let whole = std::fs::read(path).unwrap();
+        // The lists' lengths begin with two zero bytes, and stay.
+        let words = whole.chunks_exact(4).enumerate().skip(whole.len() / 8).filter(|(_, word)| word[..2] != [0, 0]);
+        words.for_each(|(index, _)| file.write_all_at(&[0xff; 4], 4 * index as u64).unwrap());
+        file.set_modified(before.modified().unwrap()).unwrap();
+    }
+
     #[test]
     #[ignore = "needs a GPU or the emulator"]
     fn circuits_that_each_fill_the_cap_take_turns_and_read_their_files_once() -> Result<(), Error> {
         let ((_folder, engine, circuits), mut used) = (two_circuits("2MiB", 100), Vec::new());
         for (seed, (toy, path)) in (0..6).zip(circuits.iter().cycle()) {
             if seed >= 2 {
-                // The points go, and nothing by which a new file would be noticed changes.
-                let file = File::options().write(true).open(path).unwrap();
-                let before = file.metadata().unwrap();
-                file.write_all_at(&[0; 96], before.len() - 96).unwrap();
-                file.set_modified(before.modified().unwrap()).unwrap();
+                spoil_unnoticed(path);
             }
             engine.prove(Request::circuits(vec![toy.with_values(seed)], path))?;
             let Status { circuits, devices, .. } = engine.status();
@@ -146,6 +155,43 @@ mod cuda {
             ordinary == [0, both[1]] && urgent[0] == both[0] && urgent[1] < both[1],
             "{both:?} {ordinary:?} {urgent:?}"
         );
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn an_urgent_circuit_that_came_first_shrinks_and_does_not_read_its_file_again() -> Result<(), Error> {
+        let prove = |engine: &Engine, (toy, path): &(Toy, PathBuf), priority| {
+            engine.prove(Request::circuits(vec![*toy], path).priority(priority))?;
+            Ok::<_, Error>(engine.status().circuits.iter().map(|it| it.device_bytes).collect::<Vec<_>>())
+        };
+        let (_folder, engine, [sealing, urgent]) = two_circuits("1GiB", 100);
+        let both = prove(&engine, &urgent, Priority::High).and_then(|_| prove(&engine, &sealing, Priority::Normal))?;
+        let cap = format!("{}B", (both[0] * 9 / 10 + both[1]) * 10 / 9);
+        let (_folder, engine, [sealing, urgent]) = two_circuits(&cap, 100);
+        assert_eq!(prove(&engine, &urgent, Priority::High)?, [both[0]]);
+        assert_eq!(prove(&engine, &sealing, Priority::Normal)?, [0, both[1]]);
+        spoil_unnoticed(&urgent.1);
+        let after = prove(&engine, &urgent, Priority::High)?;
+        assert!((1..both[0]).contains(&after[0]) && after[1] == both[1], "{both:?} {after:?}");
+        Ok(())
+    }
+
+    /// A card merges the points of the padding and of repeated hashes, and takes a from matrix C.
+    #[test]
+    #[ignore = "needs a GPU or the emulator"]
+    fn a_short_and_a_full_window_post_pass_filecoins_verifier() -> Result<(), Error> {
+        let (folder, mut config) = (tempfile::tempdir().unwrap(), config(&[("RINGPROVER_BACKEND", "cpu")]));
+        (config.parameter_dir, config.cache_dir) = (folder.path().join("parameters"), folder.path().join("cache"));
+        make_test_parameters(&config, (Kind::Window, SectorSize::KiB2), &config.parameter_dir, true, &|_, _, _| ())?;
+        config.set("RINGPROVER_BACKEND", "cuda")?;
+        let engine = Engine::start(config.clone())?;
+        for sectors in [1, 2] {
+            let input = Input::parse(&sample_window(sectors, SectorSize::KiB2, 1, &|_, _, _| ())?, None, None)?;
+            assert!(verify_with(&config, &input, engine.prove(input.clone())?.bytes())?, "{sectors} sectors");
+        }
+        let Status { circuits, devices, .. } = engine.status();
+        assert!(circuits[0].derived && devices[0].faults == 0, "{circuits:?} {devices:?}");
         Ok(())
     }
 

@@ -58,7 +58,10 @@ impl Prover {
                 finding.remedy
             );
         }
-        for &id in circuits {
+        // Sealing's keys go first, since a WindowPoSt's makes do with the room that they leave.
+        let mut circuits = circuits.to_vec();
+        circuits.sort_by_key(|id| internal::priority_of(id.0));
+        for id in circuits {
             engine.preload(id.0, id.1, &|_, _, _| ()).with_context(|| format!("cannot preload {id}"))?;
         }
         self.advance(State::Running { engine, is_ready: true });

@@ -106,18 +106,23 @@ fn load_points(
             (Arc::new(Files { parameters: source.parameters.try_clone()?, derived }), demand::points(&source.sizes()));
         let onto_host = |earlier: Option<&Store>| loader.onto_host(&files, source.share, planned, earlier);
         let store = if has_store { stores.build(source.share.load, files.derived.is_some(), onto_host)? } else { None };
+        if has_store && store.is_none() {
+            return Ok(None);
+        }
         let supply = Supply::load(stream, loader, (&files, store.as_deref()), planned, plan.choice.resident)?;
-        Ok(Points { recipe, supply, files, store })
+        Ok(Some(Points { recipe, supply, files, store }))
     };
     if let Some(path) = source.derived.filter(|path| path.exists()) {
         let file = DerivedFile::open(path, source.parameters, source.circuit).map_err(Fault::DerivedKey);
         match file.and_then(|file| load(Some(file))) {
             Err(Fault::DerivedKey(error)) => log::warn!("proving without the derived key: {error}"),
-            Ok(Points { store: None, .. }) if has_store => {}
-            loaded => return loaded,
+            // Another card, or an earlier load, has had to do without it.
+            Ok(None) => {}
+            Ok(Some(points)) => return Ok(points),
+            Err(fault) => return Err(fault),
         }
     }
-    load(None)
+    load(None)?.ok_or_else(|| Fault::internal("the parameters have no store"))
 }
 
 impl CardKey {
@@ -281,7 +286,8 @@ impl CardKey {
         (witness, survey): (kernels::Witness, &Survey),
         results: &mut Results,
     ) -> Result<Queued> {
-        // 1. The rows' values a = A·w and b = B·w, and from them the quotient h = (a·b − c) / Z.
+        // 1. The rows' values a = A·w and b = B·w, and from them the quotient h = (a·b − c) / Z. They are interleaved
+        //    to save memory; `Quotient::in_three` has the plain order.
         self.quotient.compute(queue, (&self.rows, witness), working.vectors(&self.plan), self.supply.is_mirrored)?;
         // 2. C = Σ h·H.
         let mut sums = Queued { c: self.multiply_h(queue, working, results)?, ..Queued::default() };

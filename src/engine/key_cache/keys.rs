@@ -93,6 +93,7 @@ pub type HostCopy = Arc<Vec<Box<dyn Send + Sync>>>;
 /// The copying of a leaving set's resident points to the host.
 pub struct Unloading {
     pub keys: Arc<Keys>,
+    pub device: usize,
     /// The memory that has been set aside for them.
     pub bytes: u64,
     pub stop: Arc<Stop>,
@@ -100,7 +101,7 @@ pub struct Unloading {
 
 impl Unloading {
     pub fn run(&self) -> Result<HostCopy> {
-        let key = self.keys.on.iter().flatten().next().ok_or_else(|| Fault::internal("a loaded set has no key"))?;
+        let key = self.keys.on[self.device].as_ref().ok_or_else(|| Fault::internal("a device lacks its key"))?;
         Ok(Arc::new(vec![key.whole_host_copy(&self.stop)?]))
     }
 }

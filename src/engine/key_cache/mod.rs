@@ -96,9 +96,11 @@ impl KeyCache {
 
     /// Has the set of a parameter file evicted, if it is loaded or warm, and idle. Tells the bytes that it holds.
     pub fn dismiss(&mut self, path: &Path) -> Option<(SetId, u64)> {
-        let is_it = |set: &Set| set.current && set.wanted.path == path && set.is_filled() && set.users.is_empty();
+        let has_memory = |set: &Set| set.is_filled() || (set.warm.is_some() && matches!(set.stage, Stage::Leaving));
+        let is_it = |set: &Set| set.current && set.wanted.path == path && has_memory(set) && set.users.is_empty();
         let (&id, set) = self.sets.iter_mut().find(|(_, set)| is_it(set))?;
         set.retire();
+        set.stop.raise();
         Some((id, set.bytes()))
     }
 
@@ -166,8 +168,8 @@ impl KeyCache {
         wanted.stamp.is_some() && self.sets.values().any(stands_in)
     }
 
-    /// Takes a set's memory, to be dropped without the lock.
-    pub fn begin_eviction(&mut self, id: SetId) -> Eviction {
+    /// Takes a set's memory, to be dropped without the lock. Its points may be copied from the `sound` device.
+    pub fn begin_eviction(&mut self, id: SetId, sound: Option<usize>) -> Eviction {
         let set = &mut self[id];
         let (keys, held) = (set.keys().filter(|_| set.keeps_host).cloned(), set.bytes());
         let earlier = std::mem::replace(&mut set.warm, keys.as_ref().and_then(|keys| keys.warm()));
@@ -179,7 +181,8 @@ impl KeyCache {
         let (bytes, stop) = (held - set.holds.host, Arc::<Stop>::default());
         set.stop = stop.clone();
         let point_bytes = keys.footprints.iter().map(|footprint| footprint.point_bytes).max().unwrap_or(0);
-        let unloading = self.room_to_unload(id, keys.share, point_bytes).map(|bytes| Unloading { keys, bytes, stop });
+        let room = self.room_to_unload(id, keys.share, point_bytes);
+        let unloading = sound.zip(room).map(|(device, bytes)| Unloading { keys, device, bytes, stop });
         self[id].holds.host += unloading.as_ref().map_or(0, |unloading| unloading.bytes);
         Eviction { memory: Box::new((earlier, stage)), bytes, unloading }
     }

@@ -55,7 +55,12 @@ impl KeyCache {
 
     /// Admits the sets that fit, and has those drain that must go. `None` while an eviction is under way.
     pub fn make_room(&mut self) -> Option<Round> {
-        if self.sets.values().any(|set| matches!(set.stage, Stage::Leaving)) {
+        let leaving = || self.sets.values().filter(|set| matches!(set.stage, Stage::Leaving));
+        if leaving().next().is_some() {
+            // A set that is never evicted is too urgent to wait for another's copy to the host.
+            if self.sets.values().any(|set| set.wanted.kept && matches!(set.stage, Stage::Waiting(_))) {
+                leaving().for_each(|set| set.stop.raise());
+            }
             return None;
         }
         let mut round = Round::default();
@@ -76,16 +81,13 @@ impl KeyCache {
     }
 
     /// The memory that a leaving set lacks on the host for all its points, if that is free once those who wait have
-    /// theirs. A set that is never evicted is too urgent to wait for the copy.
+    /// theirs.
     pub(super) fn room_to_unload(&self, id: SetId, share: Share, point_bytes: u64) -> Option<u64> {
-        let mut promised = 0;
-        for set in self.sets.values() {
-            match &set.stage {
-                Stage::Waiting(_) if set.wanted.kept => return None,
-                Stage::Waiting(need) => promised += need.room.host.saturating_sub(set.holds.host),
-                _ => {}
-            }
-        }
+        let awaited = |set: &Set| match &set.stage {
+            Stage::Waiting(need) => need.room.host.saturating_sub(set.holds.host),
+            _ => 0,
+        };
+        let promised: u64 = self.sets.values().map(awaited).sum();
         let lacking = point_bytes.saturating_sub(share.host_bytes);
         let fits = self[id].holds.host + lacking + promised <= self.offer(id).free.host;
         (lacking > 0 && share.host_bytes >= share.streamed_bytes && fits).then_some(lacking)
@@ -230,13 +232,12 @@ mod tests {
     fn a_leaving_set_keeps_its_resident_points_only_in_memory_that_nobody_waits_for() {
         let (mut cache, [leaving, waiting]) = cache();
         (cache[leaving].stage, cache[leaving].holds) = (Stage::Leaving, host(31));
-        let mut room = |needed, held, kept| {
+        let mut room = |needed, held| {
             cache[waiting].stage = Stage::Waiting(Need { room: host(needed), devices: Vec::new(), limit: host(100) });
-            cache[waiting].wanted.kept = kept;
             cache.room_to_unload(leaving, Share::new(30 * GIB, held * GIB), 42 * GIB)
         };
-        assert_eq!(room(56, 30, false), Some(12 * GIB));
-        assert_eq!([room(57, 30, false), room(1, 29, false), room(1, 42, false), room(1, 30, true)], [None; 4]);
+        assert_eq!(room(56, 30), Some(12 * GIB));
+        assert_eq!([room(57, 30), room(1, 29), room(1, 42)], [None; 3]);
     }
 
     #[test]

@@ -55,9 +55,10 @@ impl State {
         let mut loaded = self.sets.iter().filter(|(_, set)| set.is_filled());
         let (id, set) = loaded.find(|&(id, set)| set.is_draining() && !self.devices.use_set(id))?;
         let name = set.wanted.name.clone();
+        let sound = set.keys().and_then(|keys| self.devices.able(keys).next());
         drop(loaded);
         self.recall(id);
-        Some(Chore::Evict { id, name, eviction: self.sets.begin_eviction(id) })
+        Some(Chore::Evict { id, name, eviction: self.sets.begin_eviction(id, sound) })
     }
 
     /// Sends back the parked partitions that are not worth a sweep, where a set that streams its lists must leave.

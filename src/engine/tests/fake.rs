@@ -13,7 +13,7 @@ use group::Group;
 use parking_lot::Mutex;
 
 use crate::backend::contract::{
-    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums,
+    Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Stop, Sums,
 };
 use crate::backend::deferred::{Deferred, Shelf};
 use crate::backend::fault::{Fault, Result};
@@ -26,6 +26,7 @@ use crate::telemetry::phase::Phase;
 /// Each fake key takes this much of a card of [`CARD_BYTES`], so that two fit and three do not.
 pub const KEY_BYTES: u64 = 40 << 20;
 pub const CARD_BYTES: u64 = 100 << 20;
+pub const POINT_BYTES: u64 = 30 << 20;
 pub const BATCH: usize = 6;
 /// Only a test that would otherwise hang waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -48,6 +49,8 @@ pub enum At {
     /// Under the interlock, for a batch.
     Sweep,
     Finish,
+    /// When a leaving key copies its points to the host.
+    Unload,
 }
 
 #[derive(Clone, Debug)]
@@ -193,6 +196,7 @@ impl Backend for Card {
     /// A circuit's name ends in one `+` for each further [`KEY_BYTES`], or in `-` if it is tiny. One that
     /// begins with `batched` is swept in batches of up to [`BATCH`], over a slow bus if it goes on with `_slowly`.
     /// One that begins with `greedy` takes all the room that it is offered, and one with `streamed` streams 500 MiB.
+    /// One with `warm` has [`POINT_BYTES`] of points, which the host can keep.
     fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint {
         self.cpu.plan(sizes, room)
     }
@@ -204,7 +208,8 @@ impl Backend for Card {
         let device_bytes = if name.starts_with("greedy") { source.room } else { device_bytes };
         let (lanes, batch) = if name.starts_with("batched") { (BATCH + 1, BATCH) } else { (source.lanes, 1) };
         let streamed_bytes = if name.contains("streamed") { 500 << 20 } else { 0 };
-        Footprint { device_bytes, streamed_bytes, lanes, batch, ..Footprint::default() }
+        let point_bytes = if name.contains("warm") { POINT_BYTES } else { 0 };
+        Footprint { device_bytes, point_bytes, streamed_bytes, lanes, batch, ..Footprint::default() }
     }
 
     fn load(&self, source: &KeySource, report: Report) -> Result<Box<dyn Key>> {
@@ -262,6 +267,14 @@ impl Drop for CardKey {
 impl Key for CardKey {
     fn is_derived(&self) -> bool {
         self.inner.is_derived()
+    }
+
+    fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
+        self.names[0].contains("warm").then(|| Box::new(()) as _)
+    }
+
+    fn whole_host_copy(&self, stop: &Stop) -> Result<Box<dyn Send + Sync>> {
+        self.pass(At::Unload, &mut || stop.check()).map(|_| Box::new(()) as _)
     }
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {

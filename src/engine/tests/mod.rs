@@ -12,5 +12,6 @@ mod parameters;
 mod placement;
 mod rig;
 mod rows;
+mod unloading;
 mod urgency;
 mod waits;

@@ -92,14 +92,16 @@ impl Loader<'_> {
         self.ended("compile", circuit.heap_bytes(), start);
 
         let derived = config.derived_keys.then(|| derived::path(&config.cache_dir, &parameters, &circuit));
-        let stamped = derived.clone().zip(derived.as_deref().and_then(Stamp::of));
-        let stamp = parameters.stamp();
-        let is_used = shared.change(|state| {
-            state.sets[self.id].shape = Some(circuit.shape);
-            let (is_used, outdated) = state.sets[self.id].tries_derived_key(stamped, stamp);
-            state.after.trash.push(Box::new(outdated));
-            is_used
-        });
+        let tries_derived_key = || {
+            let (stamped, stamp) = (derived.clone().zip(derived.as_deref().and_then(Stamp::of)), parameters.stamp());
+            shared.change(|state| {
+                let (is_used, outdated) = state.sets[self.id].tries_derived_key(stamped, stamp);
+                state.after.trash.push(Box::new(outdated));
+                is_used
+            })
+        };
+        let is_used = tries_derived_key();
+        shared.change(|state| state.sets[self.id].shape = Some(circuit.shape));
         let (key_source, slot_words, mut sizing) = loop {
             let Slots { layout, is_single_span } = self.await_set(Set::slots)?;
             let slot_words = layout.words().next_multiple_of(PAGE_WORDS);
@@ -136,6 +138,8 @@ impl Loader<'_> {
 
         self.await_set(|_| Some(()))?;
         let start = self.begin("loading parameters");
+        // The wait for room may have been long, and the host has no room for copies of two keys.
+        tries_derived_key();
         sizing.spare_the_host(shared, self.id);
         let need = &sizing.need;
         self.tell_of_streaming(&sizing.share);
