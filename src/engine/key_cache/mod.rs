@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::keys::{HostCopy, Keys, Unloading, Wanted};
-use self::set::{Recovery, Set, SetId, Stage};
+use self::set::{Recovery, Set, SetId, Stage, Standing};
 use super::policy::order::Rank;
 use super::policy::residency::Room;
 use crate::backend::contract::{DeviceInfo, Stop};
@@ -56,14 +56,16 @@ impl KeyCache {
     /// Makes `user` a user of the set that it wants, which is made if need be.
     pub fn join(&mut self, wanted: Wanted, user: Rank) -> SetId {
         for set in self.sets.values_mut().filter(|set| set.wanted.path == wanted.path) {
-            if set.current && ![None, set.wanted.stamp, set.stands_in_for].contains(&wanted.stamp) {
-                set.current = false;
-                set.is_fallback = set.keys().is_some_and(|keys| keys.share.streamed_bytes <= keys.share.host_bytes);
+            if let Standing::Current { stands_in_for } = set.standing
+                && ![None, set.wanted.stamp, stands_in_for].contains(&wanted.stamp)
+            {
+                let needs_no_file = set.keys().is_some_and(|keys| keys.share.streamed_bytes <= keys.share.host_bytes);
+                set.standing = if needs_no_file { Standing::Fallback } else { Standing::Retired };
             }
         }
         let has_its_rows = |set: &Set| wanted.rows.is_none_or(|rows| set.wanted.rows == Some(rows));
         let serving =
-            self.iter().filter(|(_, set)| set.current && set.wanted.is_same_circuit(&wanted) && has_its_rows(set));
+            self.iter().filter(|(_, set)| set.is_current() && set.wanted.is_same_circuit(&wanted) && has_its_rows(set));
         let found = serving.max_by_key(|(_, set)| set.proven).map(|(id, _)| id);
         self.clock += 1;
         let id = found.unwrap_or(self.clock);
@@ -86,7 +88,7 @@ impl KeyCache {
 
     /// Notes a set's good proof. Any other rows for its file are wrong, or at best as good, and get no more jobs.
     pub fn trust(&mut self, id: SetId) {
-        if !std::mem::replace(&mut self[id].proven, true) && self[id].current {
+        if !std::mem::replace(&mut self[id].proven, true) && self[id].is_current() {
             let wanted = self[id].wanted.clone();
             let rivals =
                 self.sets.iter_mut().filter(|(other, set)| **other != id && set.wanted.is_same_circuit(&wanted));
@@ -97,7 +99,7 @@ impl KeyCache {
     /// Has the set of a parameter file evicted, if it is loaded or warm, and idle. Tells the bytes that it holds.
     pub fn dismiss(&mut self, path: &Path) -> Option<(SetId, u64)> {
         let has_memory = |set: &Set| set.is_filled() || (set.warm.is_some() && matches!(set.stage, Stage::Leaving));
-        let is_it = |set: &Set| set.current && set.wanted.path == path && has_memory(set) && set.users.is_empty();
+        let is_it = |set: &Set| set.is_current() && set.wanted.path == path && has_memory(set) && set.users.is_empty();
         let (&id, set) = self.sets.iter_mut().find(|(_, set)| is_it(set))?;
         set.retire();
         set.stop.raise();
@@ -138,7 +140,9 @@ impl KeyCache {
             }
             Err(fault) => {
                 set.holds = Room { host: if set.warm.is_some() { set.holds.host } else { 0 }, devices: Vec::new() };
-                set.current &= fault == Fault::Cancelled;
+                if fault != Fault::Cancelled {
+                    set.retire();
+                }
                 set.stage = if fault == Fault::Cancelled { Stage::Cold } else { Stage::Failed(fault) };
             }
         }
@@ -148,23 +152,23 @@ impl KeyCache {
     /// Lets go of the set that waited for this one's load, or if the new file is at fault, has it serve on.
     fn settle_fallback(&mut self, id: SetId, fault: Option<&Fault>) {
         let wanted = self[id].wanted.clone();
-        for set in
-            self.sets.values_mut().filter(|set| set.wanted.is_same_circuit(&wanted) && set.wanted.stamp != wanted.stamp)
-        {
-            if std::mem::take(&mut set.is_fallback)
-                && set.keys().is_some()
-                && let Some(Fault::Parameters(_) | Fault::Job(Error::Parameters { .. })) = fault
-            {
-                (set.current, set.stands_in_for) = (true, wanted.stamp);
-            }
+        let is_files_fault = matches!(fault, Some(Fault::Parameters(_) | Fault::Job(Error::Parameters { .. })));
+        let is_older = |set: &Set| set.wanted.is_same_circuit(&wanted) && set.wanted.stamp != wanted.stamp;
+        for set in self.sets.values_mut().filter(|set| set.standing == Standing::Fallback && is_older(set)) {
+            set.standing = if is_files_fault && set.keys().is_some() {
+                Standing::Current { stands_in_for: wanted.stamp }
+            } else {
+                Standing::Retired
+            };
         }
     }
 
     /// Whether an older set serves in place of one that failed to load.
     pub fn has_stand_in(&self, id: SetId) -> bool {
         let wanted = &self[id].wanted;
-        let stands_in =
-            |set: &Set| set.current && set.wanted.is_same_circuit(wanted) && set.stands_in_for == wanted.stamp;
+        let stands_in = |set: &Set| {
+            set.wanted.is_same_circuit(wanted) && set.standing == Standing::Current { stands_in_for: wanted.stamp }
+        };
         wanted.stamp.is_some() && self.sets.values().any(stands_in)
     }
 

@@ -3,7 +3,7 @@
 use bytesize::MIB;
 
 use super::KeyCache;
-use super::set::{Set, SetId, Stage};
+use super::set::{Set, SetId, Stage, Standing};
 use crate::backend::contract::Share;
 use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Room, Use, Verdict, decide, offer};
 use crate::error::Error;
@@ -69,9 +69,9 @@ impl KeyCache {
         for (id, set) in &mut self.sets {
             let borrows = self.borrowed.iter().any(|&device| set.holds.at(Some(device)) > 0);
             let is_owed = is_idle && borrows && !set.wanted.kept && set.keys().is_some();
-            let is_done = !set.current && !set.is_fallback && set.users.is_empty() && set.is_filled();
+            let is_done = set.standing == Standing::Retired && set.users.is_empty() && set.is_filled();
             let draining = victims.contains(id) || set.awaits_reload() || is_done || is_owed;
-            set.keeps_host = set.current && !set.awaits_reload() && !(lacks_host && victims.contains(id));
+            set.keeps_host = set.is_current() && !set.awaits_reload() && !(lacks_host && victims.contains(id));
             round.has_news |= std::mem::replace(&mut set.draining, draining) != draining;
             if draining {
                 set.stop.raise();
@@ -169,7 +169,7 @@ impl KeyCache {
 
 fn resident(id: SetId, set: &Set) -> Option<Resident<'_>> {
     let usage = match (&set.stage, set.users.first()) {
-        (Stage::Loaded(_), _) if set.wanted.kept && set.current => Use::Kept,
+        (Stage::Loaded(_), _) if set.wanted.kept && set.is_current() => Use::Kept,
         (Stage::Loading, _) if set.wanted.kept => Use::Fixed,
         (Stage::Loaded(_) | Stage::Loading, None) => Use::Idle(set.last_used),
         (Stage::Loaded(_), Some(&best)) => Use::Busy(best, set.passed),

@@ -48,6 +48,17 @@ pub enum Stage {
     Failed(Fault),
 }
 
+/// Whether new requests join a set.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// They do. It may serve in place of a later state of its file, which could not be loaded.
+    Current { stands_in_for: Option<Stamp> },
+    /// Its file has changed, and it stays in case the new one cannot be loaded.
+    Fallback,
+    /// It goes as soon as it is idle.
+    Retired,
+}
+
 /// How far a set has come in tracing a wrong result that repeats.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Recovery {
@@ -98,12 +109,7 @@ pub struct Set {
     /// Its jobs, and the calls that are preloading it.
     pub(super) users: BTreeSet<Rank>,
     pub(super) holds: Room,
-    /// Whether new requests join it. One that is not current goes as soon as it is idle.
-    pub(super) current: bool,
-    /// Whether its file has changed, and it stays in case the new one cannot be loaded.
-    pub(super) is_fallback: bool,
-    /// A state of its file that could not be loaded, so that it serves in that one's place.
-    pub(super) stands_in_for: Option<Stamp>,
+    pub(super) standing: Standing,
     /// Whether it is making way for another, so that none of its partitions may begin.
     pub(super) draining: bool,
     /// Whether that takes only its memory on the cards.
@@ -135,9 +141,7 @@ impl Set {
             stage: Stage::Cold,
             users: BTreeSet::new(),
             holds: Room::default(),
-            current: true,
-            is_fallback: false,
-            stands_in_for: None,
+            standing: Standing::Current { stands_in_for: None },
             draining: false,
             proven: false,
             recovery: Recovery::None,
@@ -195,7 +199,13 @@ impl Set {
 
     /// Has new requests load the file afresh.
     pub fn retire(&mut self) {
-        self.current = false;
+        if self.is_current() {
+            self.standing = Standing::Retired;
+        }
+    }
+
+    pub(super) fn is_current(&self) -> bool {
+        matches!(self.standing, Standing::Current { .. })
     }
 
     /// Makes its slots large enough for these witnesses, if it is not too late for that.
