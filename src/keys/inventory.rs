@@ -11,6 +11,7 @@ use crate::filecoin::{self, published};
 use crate::groth16::cache::kind_of_entry;
 use crate::groth16::derived::name_prefix;
 use crate::groth16::params::ParamFile;
+use crate::sys::files;
 
 /// One file or folder of the cache.
 #[derive(Debug, Serialize)]
@@ -36,12 +37,6 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
-}
-
-/// With all that is in it.
-pub(super) fn bytes(path: &Path) -> u64 {
-    let Ok(found) = path.symlink_metadata() else { return 0 };
-    if found.is_dir() { entries(path).iter().map(|inner| bytes(inner)).sum() } else { found.len() }
 }
 
 /// Whether a folder has the parameters of any circuit that this release proves.
@@ -78,7 +73,7 @@ pub fn inventory(config: &Config) -> Vec<Item> {
         let user = claims.iter().find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
         let user = user.filter(|_| kind != "rejected" && !is_outdated);
         let (circuit, in_use) = (user.and_then(|user| user.1.clone()), kind == "other" || user.is_some());
-        Item { bytes: bytes(&path), path, kind, circuit, in_use }
+        Item { bytes: files::bytes_under(&path), path, kind, circuit, in_use }
     };
     entries(&config.cache_dir).into_iter().map(item).collect()
 }

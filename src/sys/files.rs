@@ -175,6 +175,13 @@ pub fn discard_drafts() {
     std::mem::forget(named);
 }
 
+/// The size of a file, or of all that is in a folder.
+pub fn bytes_under(path: &Path) -> u64 {
+    let Ok(found) = path.symlink_metadata() else { return 0 };
+    let inside = || fs::read_dir(path).into_iter().flatten().flatten();
+    if found.is_dir() { inside().map(|entry| bytes_under(&entry.path())).sum() } else { found.len() }
+}
+
 /// Makes a folder for keys or cache entries, and those above it.
 pub fn make_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(folder)

@@ -55,7 +55,7 @@ impl<'a> Checkpoints<'a> {
 
     /// What those of an unfinished run take.
     pub fn bytes(cache_dir: &Path, binding: &Binding) -> u64 {
-        crate::keys::inventory::bytes(&folder(cache_dir, binding))
+        files::bytes_under(&folder(cache_dir, binding))
     }
 
     /// Removes the folder of a run that was killed after it had put its key in place.
