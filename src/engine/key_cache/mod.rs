@@ -98,7 +98,8 @@ impl KeyCache {
 
     /// Has the set of a parameter file evicted, if it is loaded or warm, and idle. Tells the bytes that it holds.
     pub fn dismiss(&mut self, path: &Path) -> Option<(SetId, u64)> {
-        let has_memory = |set: &Set| set.is_filled() || (set.warm.is_some() && matches!(set.stage, Stage::Leaving));
+        let has_memory =
+            |set: &Set| set.is_filled() || (set.warm.is_some() && matches!(set.stage, Stage::Leaving { .. }));
         let is_it = |set: &Set| set.is_current() && set.wanted.path == path && has_memory(set) && set.users.is_empty();
         let (&id, set) = self.sets.iter_mut().find(|(_, set)| is_it(set))?;
         set.retire();
@@ -177,7 +178,7 @@ impl KeyCache {
         let set = &mut self[id];
         let (keys, held) = (set.keys().filter(|_| set.keeps_host).cloned(), set.bytes());
         let earlier = std::mem::replace(&mut set.warm, keys.as_ref().and_then(|keys| keys.warm()));
-        let stage = std::mem::replace(&mut set.stage, Stage::Leaving);
+        let stage = std::mem::replace(&mut set.stage, Stage::Leaving { set_aside: 0 });
         let Some(keys) = keys.filter(|_| set.warm.is_some()) else {
             let memory = Box::new((earlier, stage, std::mem::take(&mut set.rings)));
             return Eviction { memory, bytes: held, unloading: None };
@@ -187,14 +188,17 @@ impl KeyCache {
         let point_bytes = keys.footprints.iter().map(|footprint| footprint.point_bytes).max().unwrap_or(0);
         let room = self.room_to_unload(id, keys.share, point_bytes);
         let unloading = sound.zip(room).map(|(device, bytes)| Unloading { keys, device, bytes, stop });
-        self[id].holds.host += unloading.as_ref().map_or(0, |unloading| unloading.bytes);
+        let set_aside = unloading.as_ref().map_or(0, |unloading| unloading.bytes);
+        self[id].holds.host += set_aside;
+        self[id].stage = Stage::Leaving { set_aside };
         Eviction { memory: Box::new((earlier, stage)), bytes, unloading }
     }
 
-    /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again. `set_aside` was for an
-    /// [`Unloading`], which has given the `whole` copy or not.
-    pub fn end_eviction(&mut self, id: SetId, set_aside: u64, whole: Option<HostCopy>) {
+    /// Gives an evicted set's room back. If it still has jobs, it lines up to be loaded again. An [`Unloading`] may
+    /// have given the `whole` copy.
+    pub fn end_eviction(&mut self, id: SetId, whole: Option<HostCopy>) {
         let set = &mut self[id];
+        let set_aside = set.set_aside();
         match set.warm.as_mut().zip(whole) {
             // The whole copy shares the earlier one's memory, so none is freed here.
             Some((warm, whole)) => (warm.points, warm.share.host_bytes) = (whole, warm.share.host_bytes + set_aside),

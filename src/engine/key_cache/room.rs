@@ -3,7 +3,7 @@
 use bytesize::MIB;
 
 use super::KeyCache;
-use super::set::{Set, SetId, Stage, Standing};
+use super::set::{Set, SetId, Stage};
 use crate::backend::contract::Share;
 use crate::engine::policy::residency::{Applicant, Offer, Place, Resident, Room, Use, Verdict, decide, offer};
 use crate::error::Error;
@@ -32,7 +32,8 @@ impl KeyCache {
     /// Bounds the host's memory for sets by what they hold, and the `spare` bytes that the system has now. A load in
     /// progress has taken an unknown part of its room, so the earlier bound stays if that is possible.
     pub fn set_spare_memory(&mut self, spare: u64) {
-        let is_filled = |set: &&Set| set.warm.is_some() || matches!(set.stage, Stage::Loaded(_) | Stage::Leaving);
+        let is_filled =
+            |set: &&Set| set.warm.is_some() || matches!(set.stage, Stage::Loaded(_) | Stage::Leaving { .. });
         let filled: u64 = self.sets.values().filter(is_filled).map(|set| set.holds.host).sum();
         let given: u64 = self.sets.values().map(|set| set.holds.host).sum();
         let [least, most] = [filled, given].map(|held| self.plan.set_bytes().min(held.saturating_add(spare)));
@@ -55,10 +56,9 @@ impl KeyCache {
 
     /// Admits the sets that fit, and has those drain that must go. `None` while an eviction is under way.
     pub fn make_room(&mut self) -> Option<Round> {
-        let leaving = || self.sets.values().filter(|set| matches!(set.stage, Stage::Leaving));
+        let leaving = || self.sets.values().filter(|set| matches!(set.stage, Stage::Leaving { .. }));
         if leaving().next().is_some() {
-            // A set that is never evicted is too urgent to wait for another's copy to the host.
-            if self.sets.values().any(|set| set.wanted.kept && matches!(set.stage, Stage::Waiting(_))) {
+            if self.is_in_a_hurry() {
                 leaving().for_each(|set| set.stop.raise());
             }
             return None;
@@ -69,8 +69,7 @@ impl KeyCache {
         for (id, set) in &mut self.sets {
             let borrows = self.borrowed.iter().any(|&device| set.holds.at(Some(device)) > 0);
             let is_owed = is_idle && borrows && !set.wanted.kept && set.keys().is_some();
-            let is_done = set.standing == Standing::Retired && set.users.is_empty() && set.is_filled();
-            let draining = victims.contains(id) || set.awaits_reload() || is_done || is_owed;
+            let draining = victims.contains(id) || set.awaits_reload() || set.is_done() || is_owed;
             set.keeps_host = set.is_current() && !set.awaits_reload() && !(lacks_host && victims.contains(id));
             round.has_news |= std::mem::replace(&mut set.draining, draining) != draining;
             if draining {
@@ -78,6 +77,12 @@ impl KeyCache {
             }
         }
         Some(round)
+    }
+
+    /// Whether anything is too urgent to wait for a leaving set's copy to the host: the load of a set that is never
+    /// evicted, or an eviction that a caller may be waiting for.
+    fn is_in_a_hurry(&self) -> bool {
+        self.sets.values().any(|set| set.is_done() || (set.wanted.kept && matches!(set.stage, Stage::Waiting(_))))
     }
 
     /// The memory that a leaving set lacks on the host for all its points, if that is free once those who wait have
@@ -90,7 +95,7 @@ impl KeyCache {
         let promised: u64 = self.sets.values().map(awaited).sum();
         let lacking = point_bytes.saturating_sub(share.host_bytes);
         let fits = self[id].holds.host + lacking + promised <= self.offer(id).free.host;
-        (lacking > 0 && share.host_bytes >= share.streamed_bytes && fits).then_some(lacking)
+        (lacking > 0 && share.host_bytes >= share.streamed_bytes && fits && !self.is_in_a_hurry()).then_some(lacking)
     }
 
     /// All but one.
@@ -174,7 +179,7 @@ fn resident(id: SetId, set: &Set) -> Option<Resident<'_>> {
         (Stage::Loaded(_) | Stage::Loading, None) => Use::Idle(set.last_used),
         (Stage::Loaded(_), Some(&best)) => Use::Busy(best, set.passed),
         (Stage::Loading, Some(&best)) => Use::Busy(best, 0),
-        (Stage::Leaving, _) => Use::Fixed,
+        (Stage::Leaving { .. }, _) => Use::Fixed,
         (Stage::Cold, None) if set.warm.is_some() => Use::Idle(set.last_used),
         _ if set.warm.is_some() => Use::Fixed,
         _ => return None,
@@ -231,7 +236,7 @@ mod tests {
     #[test]
     fn a_leaving_set_keeps_its_resident_points_only_in_memory_that_nobody_waits_for() {
         let (mut cache, [leaving, waiting]) = cache();
-        (cache[leaving].stage, cache[leaving].holds) = (Stage::Leaving, host(31));
+        (cache[leaving].stage, cache[leaving].holds) = (Stage::Leaving { set_aside: 0 }, host(31));
         let mut room = |needed, held| {
             cache[waiting].stage = Stage::Waiting(Need { room: host(needed), devices: Vec::new(), limit: host(100) });
             cache.room_to_unload(leaving, Share::new(30 * GIB, held * GIB), 42 * GIB)

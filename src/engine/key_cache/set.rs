@@ -42,8 +42,10 @@ pub enum Stage {
     /// It has its room, and its loader is filling that.
     Loading,
     Loaded(Arc<Keys>),
-    /// Its memory is being given back.
-    Leaving,
+    /// Its memory is being given back. It also holds what is `set_aside` on the host for its resident points.
+    Leaving {
+        set_aside: u64,
+    },
     /// It stays only until its users have been told.
     Failed(Fault),
 }
@@ -183,6 +185,11 @@ impl Set {
         self.keys().is_some() || (self.warm.is_some() && matches!(self.stage, Stage::Cold))
     }
 
+    /// Whether it has memory that nobody will use again.
+    pub(super) fn is_done(&self) -> bool {
+        self.standing == Standing::Retired && self.users.is_empty() && self.is_filled()
+    }
+
     /// The one-time work that its jobs are waiting for.
     pub fn loading(&self) -> Option<Loading> {
         self.keys().is_none().then(|| self.report.lock().clone())
@@ -285,8 +292,13 @@ impl Set {
         }
     }
 
+    pub(super) fn set_aside(&self) -> u64 {
+        if let Stage::Leaving { set_aside } = self.stage { set_aside } else { 0 }
+    }
+
+    /// What its eviction would free.
     pub(super) fn bytes(&self) -> u64 {
-        self.holds.host + self.holds.devices.iter().sum::<u64>()
+        self.holds.host - self.set_aside() + self.holds.devices.iter().sum::<u64>()
     }
 
     pub(super) fn status(&self, jobs: usize) -> CircuitStatus {

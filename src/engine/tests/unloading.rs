@@ -29,6 +29,7 @@ fn a_key_is_copied_once_however_often_it_leaves() {
     let (rig, newcomer, before) = stalled();
     rig.cues.release_all();
     newcomer.proves();
+    assert_eq!(on_host(&rig), before + POINT_BYTES);
     [FIRST, "other+"].into_iter().for_each(|circuit| rig.start("again", circuit, 1).proves());
     assert_eq!((on_host(&rig), rig.cues.count(At::Unload, FIRST)), (before + POINT_BYTES, 1));
 }
@@ -53,13 +54,26 @@ fn a_winning_post_an_eviction_and_a_shutdown_do_not_wait_for_the_copy() {
     assert_eq!(on_host(&rig), before);
 
     let (rig, newcomer, _) = stalled();
-    assert!(rig.core.evict(&rig.path(FIRST)).is_some());
+    let first = rig.core.status().circuits.into_iter().find(|set| set.name == FIRST).unwrap();
+    assert_eq!(rig.core.evict(&rig.path(FIRST)), Some(first.host_bytes - POINT_BYTES + first.device_bytes));
     newcomer.proves();
     rig.settles();
 
     let (rig, newcomer, _) = stalled();
     assert!(!rig.core.shutdown(Duration::ZERO));
     assert_eq!(newcomer.error(), Error::Cancelled);
+}
+
+#[test]
+fn the_eviction_of_another_key_does_not_wait_for_the_copy() {
+    let rig = Rig::new(1, &[]);
+    rig.submit(rig.job("win", "winning-", 1).with(|job| job.kept = true)).proves();
+    rig.start("first", FIRST, 1).proves();
+    rig.cues.always(At::Unload, FIRST, Act::Stall);
+    let newcomer = rig.start("newcomer", "other+", 1);
+    rig.cues.await_count(At::Unload, FIRST, 1);
+    assert!(rig.core.evict(&rig.path("winning-")).is_some());
+    newcomer.proves();
 }
 
 #[test]

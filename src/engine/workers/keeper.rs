@@ -46,10 +46,9 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
             }
         }
         Chore::Evict { id, name, eviction: Eviction { memory, bytes, unloading } } => {
-            let set_aside = unloading.as_ref().map_or(0, |unloading| unloading.bytes);
             let evicted = move |whole| {
                 shared.telemetry.emit(NO_JOB, Record::Evict { circuit: &name, bytes });
-                shared.change(|state| state.sets.end_eviction(id, set_aside, whole));
+                shared.change(|state| state.sets.end_eviction(id, whole));
             };
             let evicted_here = evicted.clone();
             let evict = move || {

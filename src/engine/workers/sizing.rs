@@ -1,6 +1,7 @@
 //! The memory that a set takes on the host and on each card, given what it is offered.
 
 use crate::backend::contract::{Footprint, KeySource, Share};
+use crate::engine::key_cache::keys::Warm;
 use crate::engine::key_cache::set::{Need, SetId};
 use crate::engine::policy::plan::RingPlan;
 use crate::engine::policy::residency::Room;
@@ -96,7 +97,8 @@ impl Sizing {
     /// Looks again just before the points are read, since the wait for room may have been long. What the system no longer
     /// has to spare is streamed from the files.
     pub fn spare_the_host(&mut self, shared: &Shared, id: SetId) {
-        let held = shared.step(|state| state.sets[id].warm.as_ref().map_or(0, |warm| warm.share.host_bytes));
+        let copied = |warm: &Warm| if warm.points.is_empty() { 0 } else { warm.share.host_bytes };
+        let held = shared.step(|state| state.sets[id].warm.as_ref().map_or(0, copied));
         let own: u64 = self.need.devices.iter().map(|&device| self.footprints[device].host_bytes).sum();
         let lacking = self
             .share

@@ -26,8 +26,7 @@ pub fn whole_store(
         let mut memory = host_memory(points.len() * size)?;
         // Pinning would take every page fault on one thread.
         memory.par_chunks_mut(COPY_BYTES).try_for_each(|piece| {
-            piece.iter_mut().step_by(PAGE_BYTES).for_each(|byte| *byte = 1);
-            stop.check()
+            stop.check().map(|()| piece.iter_mut().step_by(PAGE_BYTES).for_each(|byte| *byte = 1))
         })?;
         let (mut memory, step) = (pinned(stream.card(), memory), COPY_BYTES.min(scratch.bytes) / size);
         for (first, out) in points.step_by(step).zip(memory.bytes().chunks_mut(step * size)) {
