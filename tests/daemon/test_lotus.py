@@ -137,6 +137,21 @@ def test_the_provers_own_fault_is_not_counted_against_the_sector(tmp_path, sampl
         assert error is None and accepts(samples["snap"], proof)
 
 
+def test_a_worker_that_leaves_a_failed_call_behind_says_so(tmp_path, samples):
+    elsewhere = {"FIL_PROOFS_PARAMETER_CACHE": str(tmp_path / "keys"), "RINGPROVER_CACHE": str(tmp_path / "cache")}
+    with Miner() as miner, Worker(tmp_path / "log", miner, **elsewhere) as worker:
+        worker.logged("joined")
+        start_snap(miner, samples["snap"])
+        worker.logged("stays open")
+        worker.process.terminate()
+        assert worker.process.wait(PATIENCE) == 0 and worker.logged("the miner still waits for: 1;")
+
+
+def test_a_worker_declares_no_cards_before_its_daemon_answers(tmp_path):
+    with Miner() as miner, Worker(tmp_path / "log", miner, "--connect", f"unix://{tmp_path}/absent") as worker:
+        assert worker.logged("waiting to join the miner: the daemon") and not miner.workers
+
+
 def test_a_post_worker_answers_until_the_miner_has_seen_it_leave(tmp_path, samples):
     with Miner() as miner, Worker(tmp_path / "log", miner, "--tasks", "window") as worker:
         worker.logged("joined")

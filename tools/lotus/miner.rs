@@ -25,6 +25,14 @@ const TRUSTED: (Duration, usize) = (Duration::from_secs(600), 64);
 #[error("the miner refuses the token in MINER_API_INFO; get one with `lotus-miner auth api-info --perm admin`")]
 pub struct TokenRefused;
 
+/// A call that has had no answer, and may get one later.
+#[derive(Debug, thiserror::Error)]
+#[error("{url} does not answer: {cause}")]
+pub struct Silence {
+    url: String,
+    cause: String,
+}
+
 pub struct Miner {
     pub url: Uri,
     token: String,
@@ -68,8 +76,9 @@ impl Miner {
             let mut response = request.content_type("application/json").send(body.to_string())?;
             Ok((response.status().as_u16(), response.body_mut().with_config().limit(ANSWER_BYTES).read_to_vec()?))
         };
-        exchange()
-            .map_err(|error: ureq::Error| anyhow!("{url} does not answer: {}", self.without_token(&error.to_string())))
+        let silence =
+            |error: ureq::Error| Silence { url: url.to_owned(), cause: self.without_token(&error.to_string()) };
+        Ok(exchange().map_err(silence)?)
     }
 
     pub fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T> {
@@ -88,22 +97,28 @@ impl Miner {
         }
     }
 
-    /// Whether the miner gives the bearer of this `Authorization` header admin rights.
-    pub fn is_admin(&self, authorization: &str) -> bool {
-        let Some(token) = authorization.strip_prefix("Bearer ") else { return false };
+    /// Whether the miner gives the bearer of this `Authorization` header admin rights. While it does not answer, its last
+    /// word holds.
+    pub fn is_admin(&self, authorization: &str) -> Result<bool, Silence> {
+        let Some(token) = authorization.strip_prefix("Bearer ") else { return Ok(false) };
         let digest = Sha256::digest(token).into();
-        if self.admins.lock().get(&digest).is_some_and(|asked| asked.elapsed() < TRUSTED.0) {
-            return true;
+        let asked = self.admins.lock().get(&digest).copied();
+        if asked.is_some_and(|asked| asked.elapsed() < TRUSTED.0) {
+            return Ok(true);
         }
-        // The error may quote the token, and is not shown.
-        let rights: Vec<String> = self.call("AuthVerify", json!([token])).unwrap_or_default();
-        let is_admin = rights.iter().any(|right| right == "admin");
+        let is_admin = match self.call::<Vec<String>>("AuthVerify", json!([token])).map_err(|it| it.downcast()) {
+            Ok(rights) => rights.iter().any(|right| right == "admin"),
+            Err(Ok(silence)) => return asked.map(|_| true).ok_or(silence),
+            // The error may quote the token, and is not shown.
+            Err(Err(_)) => false,
+        };
         let mut admins = self.admins.lock();
-        if admins.len() >= TRUSTED.1 {
+        admins.remove(&digest);
+        if is_admin && admins.len() >= TRUSTED.1 {
             admins.clear();
         }
         admins.extend(is_admin.then(|| (digest, Instant::now())));
-        is_admin
+        Ok(is_admin)
     }
 
     /// Also hides any other token that has the usual form.
@@ -128,7 +143,19 @@ fn url_of(address: &Multiaddr) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::Miner;
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_silent_miner_leaves_a_known_token_trusted_and_any_other_unjudged() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let miner = Miner::new(&format!("own:http://{}", listener.local_addr().unwrap())).unwrap();
+        std::thread::spawn(move || listener.incoming().take(2).for_each(drop));
+        miner.admins.lock().insert(Sha256::digest("known").into(), Instant::now() - 2 * TRUSTED.0);
+        assert!(miner.is_admin("Bearer known").unwrap());
+        assert!(miner.is_admin("Bearer other").unwrap_err().to_string().contains("does not answer"));
+    }
 
     #[test]
     fn the_address_is_read_as_lotus_reads_it() {

@@ -39,7 +39,7 @@ pub struct Sealing {
     store: Store,
     results: Sender<Return>,
     open: Arc<AtomicUsize>,
-    /// When each call that is being tried again first failed.
+    /// When each call that waits in the store for another try first failed.
     failing: Arc<Mutex<HashMap<Uuid, Instant>>>,
     is_leaving: AtomicBool,
 }
@@ -95,6 +95,11 @@ impl Sealing {
         self.open.load(SeqCst)
     }
 
+    /// The calls that have failed here, and that no worker has returned since.
+    pub fn failed_calls(&self) -> usize {
+        self.failing.lock().keys().filter(|&&id| self.store.has(id)).count()
+    }
+
     pub fn commit(&self, (sector, c1): (SectorRef, Bytes), room: Lease) -> CallId {
         let request =
             SubmitProofRequest { registered_proof: sector.proof_type, vanilla_proof: c1.0, ..Default::default() };
@@ -142,8 +147,9 @@ impl Sealing {
 
     fn prove(&self, header: Header, stored: Option<Stored>, request: SubmitProofRequest, room: Lease) {
         let (results, open, failing) = (self.results.clone(), Arc::clone(&self.open), Arc::clone(&self.failing));
+        let since = failing.lock().remove(&header.call.id);
         self.route.submit(request, room, move |proved: Proved| {
-            let since = failing.lock().remove(&header.call.id).unwrap_or_else(Instant::now);
+            let since = since.unwrap_or_else(Instant::now);
             let (proof, error) = match proved {
                 Ok(proof) => (Some(Bytes(proof)), None),
                 // The miner would count the prover's own fault against the sector. So the file stays, as an orphan.

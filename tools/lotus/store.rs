@@ -14,6 +14,7 @@ use prost::Message;
 use ringprover::internal::Draft;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use uuid::Uuid;
 
 use super::wire::CallId;
 use crate::curio::messages::SubmitProofRequest;
@@ -53,9 +54,17 @@ impl Store {
         Self { folder, unreadable: Mutex::default() }
     }
 
+    fn path(&self, id: Uuid) -> PathBuf {
+        self.folder.join(format!("{id}.call"))
+    }
+
+    pub fn has(&self, id: Uuid) -> bool {
+        self.path(id).exists()
+    }
+
     /// Without its request, a call can still be failed after a crash.
     pub fn put(&self, header: &Header, request: Option<&SubmitProofRequest>) -> Result<Stored> {
-        let path = self.folder.join(format!("{}.call", header.call.id));
+        let path = self.path(header.call.id);
         let draft = Draft::new(&path)?;
         writeln!(&draft, "{}", serde_json::to_string(header)?)?;
         (&draft).write_all(&request.map(Message::encode_to_vec).unwrap_or_default())?;

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use procfs::{Current, Meminfo};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -116,6 +116,8 @@ impl Worker {
                 let is_new =
                     |(path, _): &(&&str, &Role)| joined.get(*path) != Some(&session) && !self.is_leaving.load(SeqCst);
                 let new: Vec<_> = self.roles.iter().filter(is_new).collect();
+                // The miner asks for the cards only once.
+                ensure!(new.is_empty() || !self.devices().is_empty(), "the daemon does not answer");
                 for &(&path, role) in &new {
                     self.miner.call::<Value>("WorkerConnect", json!([format!("http://{address}{path}")]))?;
                     joined.insert(path, session);
@@ -130,7 +132,7 @@ impl Worker {
                 Err(error) if error.is::<TokenRefused>() => return error,
                 Err(error) if last_problem != error.to_string() => {
                     last_problem = error.to_string();
-                    log::warn!("waiting for the miner: {error}");
+                    log::warn!("waiting to join the miner: {error}");
                 }
                 Err(_) => {}
                 Ok(()) => last_problem.clear(),
@@ -155,14 +157,29 @@ impl Worker {
         self.sealing.open_calls()
     }
 
+    /// Warns of the calls that only another worker can end now.
+    pub fn tell_of_calls_left(&self) {
+        let left = self.sealing.open_calls() + self.sealing.failed_calls();
+        if left > 0 {
+            log::warn!("calls that the miner still waits for: {left}; start a worker with this cache to end them");
+        }
+    }
+
     /// The token is checked before the body is read.
     pub fn answer(&self, request: &mut Request) -> Response {
         let Some(role) = self.roles.get(request.path.as_str()).filter(|_| request.method == "POST") else {
             return Response::line("404 Not Found", "This is a Lotus worker, which takes JSON-RPC by POST.");
         };
-        if !self.miner.is_admin(&request.authorization) {
-            log::warn!("refused a call without a token to which the miner gives admin rights");
-            return Response::line("401 Unauthorized", "Every call needs one of the miner's admin tokens.");
+        match self.miner.is_admin(&request.authorization) {
+            Ok(true) => {}
+            Ok(false) => {
+                log::warn!("refused a call without a token to which the miner gives admin rights");
+                return Response::line("401 Unauthorized", "Every call needs one of the miner's admin tokens.");
+            }
+            Err(silence) => {
+                log::warn!("refused a call whose token cannot be checked: {silence}");
+                return Response::line("503 Service Unavailable", "The miner cannot be asked about this token.");
+            }
         }
         let refusal = |message: String| reply("400 Bad Request", &Value::Null, Err(message));
         let room = match request.length {
@@ -203,10 +220,14 @@ impl Worker {
         })
     }
 
+    /// There is none until the prover has started.
+    fn devices(&self) -> Vec<String> {
+        self.route.report().into_iter().flat_map(|report| report.devices).map(|device| device.name).collect()
+    }
+
     /// An entry that is left out would get Lotus's default: a whole GPU, and 182 GiB.
     fn info(&self, role: &Role) -> Result<Value> {
-        let devices: Vec<_> =
-            self.route.report().into_iter().flat_map(|report| report.devices).map(|device| device.name).collect();
+        let devices = self.devices();
         let needs = json!({
             "MinMemory": TASK_BYTES, "MaxMemory": TASK_BYTES, "BaseMinMemory": 0, "GPUUtilization": 0,
             "MaxParallelism": 0, "MaxParallelismGPU": 0, "MaxConcurrent": 2 + 2 * devices.len().max(1),

@@ -68,7 +68,6 @@ pub fn run(args: Args) -> Result<()> {
     let seats = Pool::new(CALLS);
     let acceptor = http::start(listener, Arc::clone(&seats), move |request| answering.answer(request))?;
     thread::Builder::new().name("join".to_owned()).spawn(move || {
-        // The miner asks for the cards only once.
         if host.is_none_or(|host| host.prover.wait_for_engine().is_some()) {
             failed(joining.stay_joined(&address.to_string()));
         }
@@ -82,6 +81,7 @@ pub fn run(args: Args) -> Result<()> {
     stops.wait(start + grace.min(HEARTBEAT), || !worker.may_get_posts());
     stops.wait(start + grace, || open_calls() == 0);
     drop(acceptor);
+    worker.tell_of_calls_left();
     route.stop("the worker is stopping");
     reason
 }
