@@ -154,8 +154,9 @@ impl Listener {
 
     /// The clients that closing it would cut off. Those of an inherited socket wait for the next daemon.
     pub fn last_clients(&self, waker: &Waker) -> Vec<Socket> {
-        let next = || (!self.is_inherited).then(|| self.accept(waker, Duration::ZERO, false))?;
-        std::iter::from_fn(next).take(BACKLOG as usize).collect()
+        let is_waiting = |_: &_| !self.is_inherited && waker.wait(&self.socket, false, Duration::ZERO).unwrap_or(false);
+        let next = |_| self.try_accept(waker, Duration::ZERO, false).ok();
+        (0..BACKLOG).take_while(is_waiting).map_while(next).flatten().collect()
     }
 
     fn try_accept(&self, waker: &Waker, timeout: Duration, is_stopping: bool) -> io::Result<Option<Socket>> {
@@ -241,6 +242,20 @@ mod tests {
             assert_eq!(text.parse::<Address>().unwrap().is_local(), is_local, "{text}");
         }
         assert!("9820".parse::<Address>().is_err() && "unix://".parse::<Address>().is_err());
+    }
+
+    #[test]
+    fn a_refused_client_hides_none_of_the_last_ones() {
+        let allow = [parse_network("127.0.0.1").unwrap()];
+        let listener = Listener::bind(&"127.0.0.1:0".parse().unwrap(), &allow).unwrap();
+        let &Address::Tcp(address) = listener.address() else { unreachable!() };
+        let _clients = [2, 1, 2, 1].map(|host| {
+            let client = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+            client.bind(&SocketAddr::from(([127, 0, 0, host], 0)).into()).unwrap();
+            client.connect(&address.into()).unwrap();
+            client
+        });
+        assert_eq!(listener.last_clients(&Waker::new().unwrap()).len(), 2);
     }
 
     #[test]
