@@ -105,7 +105,7 @@ pub struct Load<'a> {
     pub proofs: usize,
     pub urgent: Option<Urgent<'a>>,
     pub deadlines: Option<Deadlines<'a>>,
-    /// The counted proofs by their numbers, as they end, so that a failure loses none.
+    /// The counted proofs of all runs by their numbers, as they end, so that a failure loses none.
     pub finished: &'a Mutex<BTreeMap<usize, Vec<u8>>>,
 }
 
@@ -115,7 +115,7 @@ impl<'a> Load<'a> {
         let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let has_others = self.urgent.is_some() || self.deadlines.is_some();
         let (has_failed, awaits_others) = (AtomicBool::new(false), AtomicBool::new(has_others));
-        let bar = Bar::new(label);
+        let (bar, earlier) = (Bar::new(label), self.finished.lock().len());
         let claim = || {
             let wanted = |index| index < self.proofs || awaits_others.load(SeqCst);
             next.fetch_update(SeqCst, SeqCst, |index| (wanted(index) && !has_failed.load(SeqCst)).then_some(index + 1))
@@ -126,7 +126,7 @@ impl<'a> Load<'a> {
             has_failed.fetch_or(sample.is_err(), SeqCst);
             bar.report(label, done.fetch_add(1, SeqCst) as u64 + 1, self.proofs as u64);
             let sample = sample?;
-            self.finished.lock().insert(index, sample.proof.bytes().to_vec());
+            self.finished.lock().insert(earlier + index, sample.proof.bytes().to_vec());
             Ok((index, sample))
         };
         thread::scope(|scope| {

@@ -218,7 +218,9 @@ fn one_run<'a>(engine: &Engine, load: &Load<'a>, point: &Point) -> Result<(Run, 
     let uploaded = || engine.status().devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
     internal::retune(engine, &point.config)?;
     let control = Neighbour::start(point.neighbour_threads, true)?.map(|neighbour| {
-        let proved = Load { urgent: None, deadlines: None, ..*load }.run(engine, point.in_flight, &point.label)?;
+        let finished = &Mutex::default();
+        let proved =
+            Load { urgent: None, deadlines: None, finished, ..*load }.run(engine, point.in_flight, &point.label)?;
         neighbour.stop().map(|_| Run::of(&point.label, &proved, Duration::ZERO, 0, 1).seconds_per_proof)
     });
     let control = control.transpose()?;
