@@ -33,6 +33,7 @@ use crate::groth16::derived::{Binding, CHUNK_POINTS, DerivedFile, DerivedWriter,
 use crate::groth16::params::{G1_BYTES, ParamFile, Query};
 use crate::groth16::recipe::Recipe;
 use crate::r1cs::compiled::{A, Compiled, bits_between, set_bits, set_bits_from};
+use crate::sys::files;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
 
@@ -93,13 +94,19 @@ pub fn derive_with(
     let checkpoints = ((domain + circuit.shape.variables()) * G1_BYTES) as u64;
     make_room(&binding, checkpoints.saturating_sub(Checkpoints::bytes(cache_dir, &binding)), cache_dir)?;
 
-    let first_version = Some(Binding::new(&parameters.vk_digest, circuit)).filter(|&first| first != binding);
+    // A key that has given wrong proofs may have had its wrong points from version 1.
+    let was_rejected = binding.path(cache_dir).with_extension("rejected").exists();
+    let first_version = Some(Binding::new(&parameters.vk_digest, circuit)).filter(|&it| it != binding && !was_rejected);
     if first_version.is_some_and(|first| Checkpoints::exist(cache_dir, &first)) {
         derive_with(terms, backend, parameters, (circuit, &Recipe::first(circuit)), cache_dir, report)?;
     }
     let mut checkpoints = Checkpoints::open(cache_dir, &binding, terms.interval, pool)?;
     report("reading the parameters", 0, 0);
-    let source = match first_version.map(intact).transpose()?.flatten() {
+    let shortcut = |first| {
+        let unread = |error: &Error| log::warn!("{error}, so the key is derived from the parameter file");
+        intact(first).inspect_err(unread).ok().flatten()
+    };
+    let source = match first_version.and_then(shortcut) {
         Some(key) => Source::Key(key.recipe(circuit)?.offsets, key),
         None => Source::Parameters(pool.install(|| Lists::new(parameters, &[Query::H, Query::L]))?),
     };
@@ -135,26 +142,20 @@ fn write(writer: &DerivedWriter, list: List, points: Vec<u8>, kept: &[u64]) -> R
     })
 }
 
-/// Fails now if the disk cannot take the key and `more`. Any file of its name is unusable, and goes if its room is needed.
+/// Fails now if the disk cannot take the key and `more`. A file that it would replace goes early, if that makes room.
 fn make_room(binding: &Binding, more: u64, cache_dir: &Path) -> Result<()> {
     let (path, needed) = (binding.path(cache_dir), binding.length() + more);
-    let free = || {
-        cache_dir
-            .ancestors()
-            .find_map(|folder| rustix::fs::statvfs(folder).ok())
-            .map(|disk| disk.f_bavail * disk.f_frsize)
+    let disk = cache_dir.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+    let Some(free) = disk.map(|disk| disk.f_bavail * disk.f_frsize).filter(|&free| free < needed) else {
+        return Ok(());
     };
-    let lacks = || free().filter(|&free| free < needed);
-    if lacks().is_some() {
-        let _ = std::fs::remove_file(&path);
+    if free + files::bytes_under(&path) >= needed && std::fs::remove_file(&path).is_ok() {
+        return Ok(());
     }
-    lacks().map_or(Ok(()), |free| {
-        let (needed, free) = (ByteSize(needed), ByteSize(free));
-        let problem = format!(
-            "deriving it takes {needed} more, and its disk has {free}; make room there, or set RINGPROVER_CACHE"
-        );
-        Err(Error::Io { path, problem })
-    })
+    let (needed, free) = (ByteSize(needed), ByteSize(free));
+    let problem =
+        format!("deriving it takes {needed} more, and its disk has {free}; make room there, or set RINGPROVER_CACHE");
+    Err(Error::Io { path, problem })
 }
 
 /// The key in the cache, if it is there and sound.

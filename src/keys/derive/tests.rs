@@ -283,6 +283,33 @@ fn a_parameter_file_that_changes_during_the_run_leaves_no_key() {
 }
 
 #[test]
+fn version_1_is_not_upgraded_into_a_key_that_was_rejected_nor_if_it_cannot_be_read() {
+    let mut fixture = Fixture::with(with_offsets);
+    let recipe = std::mem::replace(&mut fixture.recipe, Recipe::first(&fixture.circuit));
+    let good = change_a_point(&fixture.parameters, Query::H);
+    fixture.run(STEPS).unwrap();
+    let first_key = fixture.key();
+    std::fs::write(fixture.parameters.path(), good).unwrap();
+    fixture.recipe = recipe;
+    assert!(fixture.run(usize::MAX).unwrap() != fixture.expected);
+    let rejected = fixture.key().with_extension("rejected");
+    std::fs::rename(fixture.key(), &rejected).unwrap();
+    assert!(fixture.run(usize::MAX).unwrap() == fixture.expected);
+
+    [rejected, fixture.key(), first_key.clone()].iter().for_each(|path| std::fs::remove_file(path).unwrap());
+    std::fs::create_dir(first_key).unwrap();
+    assert!(fixture.run(usize::MAX).unwrap() == fixture.expected);
+}
+
+#[test]
+fn a_key_stays_if_its_room_would_not_be_enough() {
+    let fixture = Fixture::new();
+    fixture.run(STEPS).unwrap();
+    let binding = Binding::new(&fixture.parameters.vk_digest, &fixture.circuit);
+    assert!(make_room(&binding, 1 << 60, &fixture.cache()).is_err() && fixture.key().exists());
+}
+
+#[test]
 fn checkpoints_from_a_file_that_has_been_repaired_since_are_redone() {
     let fixture = Fixture::new();
     let good = change_a_point(&fixture.parameters, Query::H);
