@@ -71,7 +71,10 @@ impl Engine {
     /// # Errors
     /// If the request is malformed or can never fit in memory, if its deadline passes, or if the engine shuts down.
     pub fn submit(&self, request: impl Into<Request>) -> Result<Job> {
-        self.0.submit(request.into().into_order(self.0.config())?).map(Job)
+        let request = request.into();
+        let kind = request.kind();
+        let order = request.into_order(self.0.config()).inspect_err(|error| self.0.count_refusal(kind, error))?;
+        self.0.submit(order).map(Job)
     }
 
     /// Loads a circuit's parameters ahead of its first job, and tells whether they were loaded already.
@@ -179,5 +182,24 @@ impl Job {
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("Job").field(&self.id()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::BackendKind;
+    use crate::diagnostics::toy::{Mix, Toy};
+
+    #[test]
+    fn each_refused_request_is_counted_once() {
+        let mut config = Config::default();
+        config.backend = BackendKind::Cpu;
+        let engine = Engine::start(config).unwrap();
+        let request = |count| Request::circuits(vec![Toy::new(Mix::Bits, 1, 1); count], "absent");
+        assert!(engine.submit(request(0)).is_err() && engine.submit(request(1).heap_bytes(1 << 60)).is_err());
+        engine.shutdown(Duration::ZERO);
+        assert!(engine.submit(request(1)).is_err());
+        assert_eq!((engine.status().failed, engine.status().cancelled), (2, 1));
     }
 }

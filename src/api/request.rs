@@ -88,12 +88,17 @@ impl Request {
         Self { label: Some(label.into()), ..self }
     }
 
+    /// As the metrics name it.
+    pub(crate) fn kind(&self) -> &'static str {
+        if let Subject::Filecoin(input) = &self.subject { input.kind().name() } else { "custom" }
+    }
+
     pub(crate) fn into_order(self, config: &Config) -> Result<Order> {
-        let (kind, statement) = match self.subject {
-            Subject::Filecoin(input) => (Some(input.kind()), input.statement(config)?),
-            Subject::Circuits(statement) => (None, statement?),
+        let kind = self.kind();
+        let (kept, statement) = match self.subject {
+            Subject::Filecoin(input) => (input.kind() == Kind::Winning, input.statement(config)?),
+            Subject::Circuits(statement) => (false, statement?),
         };
-        let (kept, kind) = (kind == Some(Kind::Winning), kind.map_or("custom", Kind::name));
         let Self { priority, label, heap_bytes, deadline, .. } = self;
         Ok(Order { statement, priority, kind, label, kept, heap_bytes, deadline })
     }

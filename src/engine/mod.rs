@@ -134,6 +134,11 @@ impl Core {
 
     /// Queues a job, first waiting for room in its priority's part of the queue.
     pub fn submit(&self, order: Order) -> Result<Handle> {
+        let kind = order.kind;
+        self.enqueue(order).inspect_err(|error| self.count_refusal(kind, error))
+    }
+
+    fn enqueue(&self, order: Order) -> Result<Handle> {
         let Order { statement, priority, kind, label, kept, heap_bytes, deadline } = order;
         let (shared, submitted) = (&self.shared, Instant::now());
         shared.step(|state| state.require_open())?;
@@ -143,10 +148,7 @@ impl Core {
             let (what, remedy) = ("the request's input".to_owned(), "raise RINGPROVER_MEMORY".to_owned());
             return Err(Error::Memory { what, needed: bytes, available, remedy });
         }
-        let (queued, waited) = self
-            .queue(priority)
-            .reserve(bytes, priority as u8, deadline)
-            .inspect_err(|error| self.count_refusal(kind, error))?;
+        let (queued, waited) = self.queue(priority).reserve(bytes, priority as u8, deadline)?;
         if waited {
             let during = During::since(submitted);
             shared.telemetry.emit(NO_JOB, Record::Wait { cause: Cause::Memory, thread: "caller", during });

@@ -178,10 +178,7 @@ impl Jobs {
                     job.running.lock().take();
                 }
             }
-            Err(error) => {
-                internal::count_refusal(engine, job.kind, &error);
-                self.finish(place, Err(&error));
-            }
+            Err(error) => _ = self.finish(place, Err(&error)),
         }
     }
 
