@@ -36,6 +36,7 @@ use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::{Codes, Compiled};
 use crate::r1cs::synth::{erase, write_witness};
 use crate::r1cs::witness::{Layout, OwnedWitness, Span};
+use crate::sys::files::Scratch;
 use crate::sys::progress::{Report, silent};
 
 /// A check, which is given an empty folder.
@@ -76,7 +77,7 @@ impl Suite<'_> {
             return Ok(());
         }
         (self.report)(name, 0, 1);
-        let folder = tempfile::tempdir().map_err(|error| Error::io(&std::env::temp_dir(), "use it", &error))?;
+        let folder = Scratch::new()?;
         check(folder.path()).map_err(|error| match error {
             Error::Internal(found) => Error::Internal(format!("the check of {name}: {found}")),
             other => other,

@@ -34,6 +34,14 @@ fn limits_on_files() {
     ends(&place, r#""$0" prove a >&-"#, 2, "stdout is closed");
 }
 
+#[test]
+fn a_signal_leaves_no_scratch_folder() {
+    let (place, has_begun) = (Place::new(), r#"until [ -n "$(find scratch -name '*.vk')" ]; do kill -0 $!; done"#);
+    let script = format!(r#"set -e; mkdir scratch; TMPDIR=scratch "$0" tune & {has_begun}; kill $!; ! wait $!"#);
+    assert!(place.shell(&script));
+    assert_eq!(place.list("scratch").len(), 0);
+}
+
 /// A stack that cannot be mapped stops a thread as `ulimit -u` does, and also for root.
 #[test]
 fn no_threads() {

@@ -21,7 +21,7 @@ const SIZE: SectorSize = SectorSize::KiB2;
 
 pub fn run() -> Result<()> {
     let mut config = Config::from_env()?;
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
+    let scratch = internal::Scratch::new()?;
     // Never the operator's folder, where a test key could pass for a real one.
     config.parameter_dir = config.cache_dir.join("demo-parameters");
     if internal::make_folder(&config.parameter_dir).and_then(|()| tempfile::tempfile_in(&config.parameter_dir)).is_err()

@@ -62,11 +62,6 @@ impl Bus {
         Ok(Self { card, cpus, uploader, write_rate, _registration, upload, written, neighbours })
     }
 
-    /// Whether there is a card to upload to.
-    pub fn has_card(&self) -> bool {
-        self.card.is_some()
-    }
-
     /// Uploads for a while, beside `writers` threads under a governor and a neighbour, on the last CPUs, that obeys none.
     /// The writers do nothing but write, so they are far heavier than any witness generator.
     pub fn run(

@@ -7,16 +7,15 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tempfile::TempDir;
-
 use super::effect::median;
 use crate::api::engine::{Engine, Job};
 use crate::api::request::Request;
 use crate::config::{BackendKind, Config};
 use crate::diagnostics::toy::{Mix, Toy, make_toy_parameters_on};
 use crate::engine::policy::priority::Priority;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::filecoin::Input;
+use crate::sys::files::Scratch;
 use crate::telemetry::phase::Phase;
 use crate::telemetry::timeline::{Event, Subscription};
 
@@ -31,7 +30,7 @@ pub enum Workload {
     /// A real input.
     Input(Input),
     /// A made-up circuit, whose test key is in a folder of its own.
-    StandIn(Toy, PathBuf, TempDir),
+    StandIn(Toy, PathBuf, Scratch),
 }
 
 impl Workload {
@@ -42,7 +41,7 @@ impl Workload {
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from).next_power_of_two();
         let blocks = if config.backend == BackendKind::Cuda { 1024 } else { (4 * cores).min(256) };
-        let folder = tempfile::tempdir().map_err(|error| Error::io(&std::env::temp_dir(), "use it", &error))?;
+        let folder = Scratch::new()?;
         let toy = Toy::new(Mix::Fields, 1000, 1).repeated(blocks);
         let [parameters, _] = make_toy_parameters_on(config, toy, &folder.path().join("stand-in"))?;
         Ok(Self::StandIn(toy, parameters, folder))

@@ -70,7 +70,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let config = internal::measuring_config()?;
     Spared::inputs(&args.inputs).and_timeline(&config)?;
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
+    let scratch = internal::Scratch::new()?;
     if args.inputs.is_empty() {
         return on_samples(config, scratch.path());
     }
