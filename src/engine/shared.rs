@@ -12,7 +12,7 @@ use super::policy::plan::{Seat, ThreadPlan};
 use super::state::State;
 use super::sync::bell::Bell;
 use super::sync::interlock::Interlock;
-use super::sync::threads::{caught, wide};
+use super::sync::threads::{caught, hosted, wide};
 use super::sync::throttle::Throttle;
 use crate::backend::contract::Backend;
 use crate::config::Config;
@@ -117,6 +117,11 @@ impl Shared {
     /// Runs `work` in a pool of its own on all the engine's CPUs.
     pub fn wide<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
         wide(&self.anywhere, work)
+    }
+
+    /// The same, for work that runs a caller's circuit.
+    pub fn hosted<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+        hosted(&self.anywhere, work)
     }
 
     /// Runs one of the engine's threads. A panic that no job has caught may have lost a partition or left the state

@@ -11,9 +11,9 @@ use super::job::{CircuitSource, Statement};
 use crate::error::{Error, Result, unwinding};
 use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::{Compiled, Shape};
-use crate::r1cs::synth::{Synthesis, erase, path_of_row, write_witness};
+use crate::r1cs::synth::{Synthesis, erase, path_of_row, with_values, write_witness};
 use crate::r1cs::witness::{Span, WitnessWriter};
-use crate::sys::progress::Report;
+use crate::sys::progress::{Report, silent};
 
 /// A job with one partition for each circuit. All must have the rows that the parameters were made for.
 pub fn statement<C>(circuits: Vec<C>, parameters: PathBuf) -> Result<Arc<dyn Statement>>
@@ -25,14 +25,14 @@ where
         return Err(Error::Input("the request has no circuits; give at least one".to_owned()));
     };
     // The key cache keeps a source long after its job, and must not keep the witness with it.
-    let source = Arc::new(Source { circuit: Arc::downgrade(first), _owned: None, parameters });
+    let source = Arc::new(Source { circuit: Arc::downgrade(first), owned: None, parameters });
     Ok(Arc::new(Custom { source, circuit_bytes: size_of::<C>(), circuits }))
 }
 
 /// A circuit, whose values are not needed, and its parameter file.
 pub fn source(circuit: impl Circuit<Scalar> + Clone + Send + 'static, parameters: PathBuf) -> Arc<dyn CircuitSource> {
     let circuit = maker(circuit);
-    Arc::new(Source { circuit: Arc::downgrade(&circuit), _owned: Some(circuit), parameters })
+    Arc::new(Source { circuit: Arc::downgrade(&circuit), owned: Some(circuit), parameters })
 }
 
 /// A whole witness, of which any variable may be a value.
@@ -57,10 +57,19 @@ fn maker(circuit: impl Circuit<Scalar> + Clone + Send + 'static) -> Arc<Maker> {
     Arc::new(move || erase(circuit.lock().clone()))
 }
 
+/// Records a circuit without asking for its values. But code that sees that it has a witness may count on its variables
+/// having theirs, since bellperson never gives one without the other.
+fn record(name: &str, circuit: &Maker, has_witness: bool, report: Report) -> Result<Compiled> {
+    match blamed(name, || compile(circuit(), report)) {
+        Err(_) if has_witness => blamed(name, || compile(with_values(circuit()), report)),
+        recorded => recorded,
+    }
+}
+
 struct Source {
     circuit: Weak<Maker>,
     /// Unless a job has it.
-    _owned: Option<Arc<Maker>>,
+    owned: Option<Arc<Maker>>,
     parameters: PathBuf,
 }
 
@@ -75,7 +84,7 @@ impl CircuitSource for Source {
 
     fn compile(&self, report: Report) -> Result<Compiled> {
         let circuit = self.circuit.upgrade().ok_or(Error::Cancelled)?;
-        blamed("the circuit", || compile(circuit(), report))
+        record("the circuit", &*circuit, self.owned.is_none(), report)
     }
 }
 
@@ -113,12 +122,22 @@ impl Statement for Custom {
         true
     }
 
+    fn own_rows(&self, partition: usize) -> Result<Option<Compiled>> {
+        let rows = |at: usize| record(&self.name_partition(at), &*self.circuits[at], true, &silent);
+        let own = rows(partition)?;
+        if partition > 0 && own != rows(0)? {
+            let problem = format!("circuits 0 and {partition} of the request have different constraints, and one key");
+            return Err(Error::Input(problem));
+        }
+        Ok(Some(own))
+    }
+
     fn name_partition(&self, partition: usize) -> String {
         format!("circuit {partition} of the request")
     }
 
     fn name_row(&self, partition: usize, row: usize) -> String {
-        let path = unwinding(|| path_of_row(self.circuits[partition](), row)).ok().flatten();
+        let path = unwinding(|| path_of_row(with_values(self.circuits[partition]()), row)).ok().flatten();
         path.map_or_else(|| format!("constraint {row}"), |path| format!("constraint {row}, {path:?}"))
     }
 

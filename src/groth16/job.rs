@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::r1cs::compiled::{Compiled, Shape};
 use crate::r1cs::offsets::Steady;
 use crate::r1cs::witness::{Span, WitnessWriter};
-use crate::sys::progress::Report;
+use crate::sys::progress::{Report, silent};
 
 /// A circuit and its parameter file, shared by all the jobs that use them.
 pub trait CircuitSource: Send + Sync {
@@ -82,6 +82,12 @@ pub trait Statement: Send + Sync {
     /// Whether [`synthesize`](Self::synthesize) may start threads or rayon's tasks, which then get all the engine's CPUs.
     fn may_spawn(&self) -> bool {
         false
+    }
+
+    /// A partition's rows, recorded anew, unless their name in the cache vouches for them.
+    fn own_rows(&self, _partition: usize) -> Result<Option<Compiled>> {
+        let source = self.circuit();
+        source.cache_name().is_none().then(|| source.compile(&silent)).transpose()
     }
 
     /// A partition, for a message.

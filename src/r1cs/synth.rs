@@ -17,6 +17,14 @@ pub fn erase<'a>(circuit: impl Circuit<Scalar> + Send + 'a) -> Synthesis<'a> {
     Box::new(move |cs| circuit.synthesize(cs))
 }
 
+/// Has a circuit compute its values even where only its rows are wanted.
+pub fn with_values(synthesis: Synthesis) -> Synthesis {
+    Box::new(|cs| {
+        cs.wants_values = true;
+        synthesis(cs)
+    })
+}
+
 /// Runs a circuit's gadgets into one span. Private variables that are 0 or 1 become bits.
 pub fn write_witness(synthesis: Synthesis, writer: &mut WitnessWriter) -> Result<()> {
     let result = synthesis(&mut Synthesizer::with(Mode::Witness(writer)));
@@ -49,6 +57,7 @@ struct Search {
 /// gadgets are compiled to machine code once.
 pub struct Synthesizer<'a> {
     mode: Mode<'a>,
+    wants_values: bool,
     inputs: usize,
     aux: usize,
 }
@@ -84,7 +93,7 @@ impl Sink for WitnessWriter<'_> {
 
 impl<'a> Synthesizer<'a> {
     fn with(mode: Mode<'a>) -> Self {
-        Self { mode, inputs: 1, aux: 0 }
+        Self { wants_values: matches!(mode, Mode::Witness(_)), mode, inputs: 1, aux: 0 }
     }
 }
 
@@ -97,11 +106,12 @@ impl ConstraintSystem<Scalar> for Synthesizer<'_> {
         A: FnOnce() -> AR,
         AR: Into<String>,
     {
+        let value = if self.wants_values { value()? } else { Scalar::ZERO };
         match &mut self.mode {
             Mode::Record(recorder, _) => recorder.private(),
             Mode::Search(_) => {}
             Mode::Witness(sink) => {
-                if !sink.private(value()?) {
+                if !sink.private(value) {
                     return Err(std::io::Error::from(std::io::ErrorKind::Interrupted).into());
                 }
             }
@@ -116,10 +126,11 @@ impl ConstraintSystem<Scalar> for Synthesizer<'_> {
         A: FnOnce() -> AR,
         AR: Into<String>,
     {
+        let value = if self.wants_values { value()? } else { Scalar::ZERO };
         match &mut self.mode {
             Mode::Record(recorder, _) => recorder.public(),
             Mode::Search(_) => {}
-            Mode::Witness(sink) => sink.public(value()?),
+            Mode::Witness(sink) => sink.public(value),
         }
         self.inputs += 1;
         Ok(Variable(Index::Input(self.inputs - 1)))

@@ -35,8 +35,20 @@ pub fn spawn(name: &str, cpus: Vec<usize>, work: impl FnOnce() + Send + 'static)
 
 /// Runs `work` in a pool of its own on `cpus`, and turns its panic into an error.
 pub fn wide<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> Result<T> {
-    // A caller's circuit may spawn a task and wait for it, which takes a second thread.
-    let pool = ThreadPoolBuilder::new().num_threads(cpus.len().min(allowance().1).max(2)).stack_size(STACK_BYTES);
+    in_pool(cpus, threads_for(cpus), work)
+}
+
+/// [`wide`], for a caller's circuit. That may block its own thread while its tasks need a whole pool, as under bellperson.
+pub fn hosted<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> Result<T> {
+    in_pool(cpus, threads_for(cpus) + 1, work)
+}
+
+fn threads_for(cpus: &[usize]) -> usize {
+    cpus.len().min(allowance().1).max(2)
+}
+
+fn in_pool<T: Send>(cpus: &[usize], threads: usize, work: impl FnOnce() -> T + Send) -> Result<T> {
+    let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
     let pool = pool.thread_name(|n| format!("rp-wide{n}")).panic_handler(|_| log::error!("a spawned task panicked"));
     let member = |member: rayon::ThreadBuilder| {
         settle(cpus);

@@ -1,7 +1,7 @@
 //! Circuits of the host's own, through the API.
 
 use std::path::PathBuf;
-use std::sync::mpsc::channel;
+use std::sync::mpsc::{channel, sync_channel};
 use std::sync::{Arc, Barrier, Once};
 
 use bellperson::gadgets::num::AllocatedNum;
@@ -71,6 +71,38 @@ fn witness_code_may_spawn_and_has_all_of_the_engines_cpus_and_no_other() {
 }
 
 #[test]
+fn witness_code_may_wait_for_two_tasks_that_wait_for_each_other() {
+    fn relayed() -> u64 {
+        let ((there, taken), (back, result)) = (sync_channel(0), channel());
+        rayon::spawn(move || there.send(3).unwrap());
+        rayon::spawn(move || back.send(taken.recv_timeout(PATIENCE).unwrap()).unwrap());
+        result.recv_timeout(PATIENCE).unwrap()
+    }
+    let (_folder, mut config, path) = prepare();
+    config.cpus = Some(vec![process_cpus()[0] as u32]);
+    Engine::start(config).unwrap().prove(Request::circuits(vec![Square(relayed, 9)], path)).unwrap();
+}
+
+#[test]
+fn a_circuit_with_a_witness_may_count_on_its_variables_values() {
+    #[derive(Clone)]
+    struct Eager(Option<u64>);
+    impl Circuit<Scalar> for Eager {
+        fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+            let given = || self.0.map(Scalar::from).ok_or(SynthesisError::AssignmentMissing);
+            let number = AllocatedNum::alloc(cs.namespace(|| "number"), given)?;
+            assert_eq!(number.get_value().is_some(), self.0.is_some());
+            number.square(cs.namespace(|| "square"))?.inputize(cs.namespace(|| "input"))
+        }
+    }
+    let (_folder, config, path) = prepare();
+    let parameters = generate_random_parameters::<Bls12, _, _>(Eager(None), &mut rand::thread_rng()).unwrap();
+    parameters.write(std::fs::File::create(&path).unwrap()).unwrap();
+    let proof = Engine::start(config).unwrap().prove(Request::circuits(vec![Eager(Some(4))], path)).unwrap();
+    assert_eq!(proof.public_inputs(), [[Scalar::from(16)]]);
+}
+
+#[test]
 fn an_error_names_the_circuit_and_its_fault() {
     let (_folder, config, path) = prepare();
     let engine = Engine::start(config).unwrap();
@@ -137,6 +169,17 @@ fn a_salted_circuit_with_another_ones_key_is_no_fault_of_the_device() {
 }
 
 #[test]
+fn a_right_circuit_is_not_blamed_for_a_wrong_one_in_its_batch() {
+    let (folder, config, _) = prepare();
+    let (engine, path) = (Engine::start(config).unwrap(), salted_key(&folder));
+    for factors in [[3, 2], [2, 3]] {
+        let circuits = factors.map(|factor| Salted(factor, Arc::default())).to_vec();
+        let error = engine.prove(Request::circuits(circuits, &path)).unwrap_err();
+        assert!(error.is_bad_input() && !error.to_string().contains("breaks"), "{error}");
+    }
+}
+
+#[test]
 fn a_job_that_wants_its_own_rows_ends_when_only_a_stand_in_can_be_loaded() {
     let (folder, config, _) = prepare();
     let (engine, path) = (Engine::start(config).unwrap(), salted_key(&folder));
@@ -158,19 +201,18 @@ fn a_loaded_key_keeps_no_jobs_circuit() {
 
 #[test]
 fn a_preload_does_not_fail_for_another_callers_circuit() {
-    /// Panics in the middle of its recording, when it is told to.
+    /// Panics in its recordings: in the first, when it is told to.
     #[derive(Clone)]
-    struct Doomed(Arc<Barrier>);
+    struct Doomed(Arc<Barrier>, Arc<Once>);
     impl Circuit<Scalar> for Doomed {
         fn synthesize<CS: ConstraintSystem<Scalar>>(self, _: &mut CS) -> Result<(), SynthesisError> {
-            self.0.wait();
-            self.0.wait();
+            self.1.call_once(|| (0..2).for_each(|_| _ = self.0.wait()));
             panic!("on cue")
         }
     }
     let (_folder, config, path) = prepare();
     let (engine, cue, once) = (Engine::start(config).unwrap(), Arc::new(Barrier::new(2)), Once::new());
-    let doomed = engine.submit(Request::circuits(vec![Doomed(cue.clone())], &path)).unwrap();
+    let doomed = engine.submit(Request::circuits(vec![Doomed(cue.clone(), Arc::new(Once::new()))], &path)).unwrap();
     cue.wait();
     let has_joined = |_: &str, _, _| once.call_once(|| _ = cue.wait());
     assert_eq!(engine.preload_circuit(NINE, &path, &has_joined), Ok(false));

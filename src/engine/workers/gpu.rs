@@ -28,7 +28,6 @@ use crate::r1cs::encoding::digest;
 use crate::r1cs::satisfy::first_unsatisfied_row;
 use crate::r1cs::witness::Witness;
 use crate::sys::files::Stamp;
-use crate::sys::progress::silent;
 use crate::telemetry::outcome::Interval;
 use crate::telemetry::phase::Phase;
 use crate::telemetry::record::{During, Record};
@@ -324,10 +323,8 @@ impl<'s, 'a> Attempt<'s, 'a> {
         if work.statement.public_inputs(partition)?.is_some_and(|inputs| inputs != written) {
             return Ok(refuted("is for other public inputs than the request's"));
         }
-        let source = work.statement.circuit();
-        self.shared.wide(|| {
-            let own = source.cache_name().is_none().then(|| source.compile(&silent)).transpose()?;
-            let own = own.filter(|own| *own != *keys.circuit);
+        self.shared.hosted(|| {
+            let own = work.statement.own_rows(partition)?.filter(|own| *own != *keys.circuit);
             Ok(match first_unsatisfied_row(own.as_ref().unwrap_or(&keys.circuit), witness) {
                 Some(row) => refuted(&format!("breaks {}", work.statement.name_row(partition, row))),
                 None => own.map(|own| Outcome::Foreign(digest(&own))),

@@ -168,7 +168,7 @@ impl Loader<'_> {
         }
         let entry = Entry::of_key(cache_dir, &parameters.vk_digest);
         let rows =
-            self.shared.wide(|| match self.wanted.rows.is_none().then(|| fitted(entry.read()?).ok()).flatten() {
+            self.shared.hosted(|| match self.wanted.rows.is_none().then(|| fitted(entry.read()?).ok()).flatten() {
                 Some(cached) => Ok((cached, None)),
                 None => Ok((fitted(source.compile(&report)?)?, Some(entry))),
             });

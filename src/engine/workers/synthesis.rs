@@ -78,7 +78,7 @@ fn write(shared: &Shared, seat: &Seat, work: &Work, task: &SpanTask, slot: Write
         (result, thread_cpu_time() - cpu)
     };
     let (result, cpu) = if work.statement.may_spawn() {
-        shared.wide(synthesize).unwrap_or_else(|error| (Err(error), Duration::ZERO))
+        shared.hosted(synthesize).unwrap_or_else(|error| (Err(error), Duration::ZERO))
     } else {
         synthesize()
     };
