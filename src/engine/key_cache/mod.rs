@@ -100,9 +100,11 @@ impl KeyCache {
     pub fn dismiss(&mut self, path: &Path) -> Option<(SetId, u64)> {
         let has_memory =
             |set: &Set| set.is_filled() || (set.warm.is_some() && matches!(set.stage, Stage::Leaving { .. }));
-        let is_it = |set: &Set| set.is_current() && set.wanted.path == path && has_memory(set) && set.users.is_empty();
+        let is_it = |set: &Set| {
+            set.standing != Standing::Retired && set.wanted.path == path && has_memory(set) && set.users.is_empty()
+        };
         let (&id, set) = self.sets.iter_mut().find(|(_, set)| is_it(set))?;
-        set.retire();
+        set.standing = Standing::Retired;
         set.stop.raise();
         Some((id, set.bytes()))
     }

@@ -195,7 +195,7 @@ mod tests {
     use crate::config::Config;
     use crate::diagnostics::toy::{Mix, Toy};
     use crate::engine::key_cache::keys::{Wanted, Warm};
-    use crate::engine::key_cache::set::Need;
+    use crate::engine::key_cache::set::{Need, Standing};
     use crate::engine::policy::order::Rank;
     use crate::engine::policy::plan::ThreadPlan;
     use crate::engine::policy::priority::Priority;
@@ -243,6 +243,15 @@ mod tests {
         };
         assert_eq!(room(56, 30), Some(12 * GIB));
         assert_eq!([room(57, 30), room(1, 29), room(1, 42)], [None; 3]);
+    }
+
+    #[test]
+    fn a_set_that_stays_in_case_its_new_file_is_bad_can_be_evicted() {
+        let (mut cache, [id, _]) = cache();
+        let (circuit, path) = (Arc::new(toy().compiled().unwrap()), cache[id].wanted.path.clone());
+        cache[id].warm = Some(Warm { circuit, share: Share::default(), points: Arc::default() });
+        (cache[id].standing, cache[id].users) = (Standing::Fallback, Default::default());
+        assert!(cache.dismiss(&path).is_some() && cache[id].is_done());
     }
 
     #[test]
