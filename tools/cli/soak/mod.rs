@@ -63,11 +63,18 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 
+    /// End with the process that started this one, and that owns its files
+    #[arg(long, hide = true)]
+    as_child: bool,
+
     #[command(flatten)]
     identity: Identity,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.as_child {
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
+    }
     let config = internal::measuring_config()?;
     Spared::inputs(&args.inputs).and_timeline(&config)?;
     let scratch = internal::Scratch::new()?;
@@ -97,7 +104,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn on_samples(mut config: Config, scratch: &Path) -> Result<ExitCode> {
     config.cache_dir = scratch.join("cache");
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(std::env::args_os().skip(1));
+    command.args(std::env::args_os().skip(1)).arg("--as-child");
     command.env("FIL_PROOFS_PARAMETER_CACHE", scratch).env("RINGPROVER_CACHE", &config.cache_dir);
     for (kind, derived) in [(Kind::Window, false), (Kind::Winning, true)] {
         with_bar("setting up", |report| {
