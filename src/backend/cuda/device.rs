@@ -42,6 +42,7 @@ const PROBE_BYTES: usize = 64 << 20;
 
 /// A card is tuned on an MSM of this size, before the first key that has one.
 const TUNED_LOG: u32 = 24;
+const LEAST_TUNED_LOG: u32 = 9;
 
 pub struct CudaBackend {
     pub(super) card: Arc<Card>,
@@ -102,6 +103,15 @@ impl CudaBackend {
         self.options.cache_dir.as_deref().filter(|_| self.card.like.is_none())
     }
 
+    /// The logarithm of the MSM to time. Every real card takes the full size, unless its cap is too low for that.
+    fn tuning_size(&self) -> u32 {
+        let room = self.info.budget_bytes.saturating_sub(self.card.usage()[0]) as usize;
+        let bytes = |msm: &Msm<_>, count| vector_bytes(count) + count * G1_BYTES + msm.tuning.best_bytes(count);
+        let fits = |log: &u32| self.g1.iter().all(|msm| bytes(msm, 1 << log) <= room);
+        let most = if self.card.multiprocessors >= 16 { TUNED_LOG } else { LEAST_TUNED_LOG };
+        (LEAST_TUNED_LOG..=most).rfind(fits).unwrap_or(LEAST_TUNED_LOG)
+    }
+
     fn way_of(&self, tuned: Option<Tuned>) -> Addition {
         let chosen = tuned.and_then(|tuned| Addition::ALL.into_iter().find(|way| way.name() == tuned.choice));
         chosen.unwrap_or_else(|| Addition::expected(self.card.bytes_per_cycle))
@@ -153,8 +163,7 @@ impl Backend for CudaBackend {
 
     fn tune(&self) -> Result<Option<Tuned>> {
         let Some(cache_dir) = self.tuning_dir() else { return Ok(None) };
-        // Every real card takes the full size.
-        let tuned = choice::time(&self.card, if self.card.multiprocessors >= 16 { TUNED_LOG } else { 9 })?;
+        let tuned = choice::time(&self.card, self.tuning_size())?;
         log::info!("{} adds points as {}; the times in ms were {:.1?}", self.info, tuned.choice, tuned.milliseconds);
         choice::remember(cache_dir, &self.card, &tuned).unwrap_or_else(|error| log::warn!("{error}"));
         Ok(Some(tuned))

@@ -276,6 +276,13 @@ mod tests {
     }
 
     #[test]
+    fn a_quota_of_cpu_time_limits_the_synthesis_threads() {
+        let mut topology = machine(1, |_| true);
+        topology.quota = 2;
+        assert_eq!(plan(topology, &[Card(Some(0))], &[]).synth_threads, 2);
+    }
+
+    #[test]
     fn workers_sit_by_their_card_on_cores_that_synthesis_leaves() {
         for (nodes, cards) in [(1, vec![0]), (2, vec![1]), (2, vec![0, 1, 1]), (8, vec![6, 2])] {
             let devices: Vec<_> = cards.iter().map(|&node| Card(Some(node))).collect();

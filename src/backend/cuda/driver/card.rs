@@ -57,7 +57,7 @@ pub(super) struct Kernel {
     pub handle: Handle,
     /// The threads of a block, as its source declares them.
     pub threads: usize,
-    own_shared: usize,
+    pub own_shared: usize,
 }
 
 /// One card, with our kernels loaded.

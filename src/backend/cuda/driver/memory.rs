@@ -190,3 +190,13 @@ impl<M> Drop for Pinned<M> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn memory_is_pinned_whole_in_pieces_of_at_most_a_gibibyte() {
+        const GIB: usize = 1 << 30;
+        let pieces: Vec<_> = super::pieces(GIB - 4096..3 * GIB + 1).collect();
+        assert_eq!(pieces, [GIB - 4096..GIB, GIB..2 * GIB, 2 * GIB..3 * GIB, 3 * GIB..3 * GIB + 1]);
+    }
+}

@@ -12,7 +12,7 @@ use bytemuck::{NoUninit, Pod};
 use super::calls::*;
 use super::card::{Card, Kernel};
 use super::memory::{Buffer, DevicePtr, pieces};
-use crate::backend::fault::Result;
+use crate::backend::fault::{Fault, Result};
 
 /// A point in a stream. Those who wait for it sleep rather than spin.
 pub struct Event {
@@ -112,7 +112,11 @@ impl Stream {
     /// # Safety
     /// `arguments` point to one value for each of the kernel's parameters, of that parameter's size.
     pub unsafe fn launch(&self, name: &str, grid: Grid, arguments: &[*const c_void]) -> Result<()> {
-        let Kernel { handle, threads, .. } = self.card().kernels[name];
+        let Kernel { handle, threads, own_shared } = self.card().kernels[name];
+        // The driver would allow more than a model that the card imitates has.
+        if own_shared + grid.shared > self.card().shared_bytes {
+            return Err(Fault::internal(format!("{name} asks for more shared memory than the card has")));
+        }
         let blocks = if grid.counts_blocks { grid.count } else { grid.count.div_ceil(threads) };
         if blocks * grid.layers == 0 {
             return Ok(());
