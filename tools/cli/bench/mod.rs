@@ -185,7 +185,7 @@ fn measure<'a>(
     let mut idle = load.urgent.map(|urgent| urgent.on_idle(engine)).transpose()?.unwrap_or_default();
     if let Some(deadlines) = load.deadlines {
         idle.extend(deadlines.one(engine)?);
-        // The quiet run must not pay for that.
+        // No run must pay for that.
         prove_with_bar(engine, load.inputs[0].parse()?)?;
     }
     let (mut runs, mut samples) = (Vec::new(), Vec::new());
@@ -203,9 +203,10 @@ fn measure<'a>(
             runs.push(take(load, point)?);
             continue;
         };
-        let label = format!("{} quiet", point.label);
-        let quiet = take(&Load { urgent: None, deadlines: None, ..*load }, &Point { label, ..point.clone() })?;
-        let busy = take(load, point)?;
+        // As many proofs, so that the cost of a run's start and end cancels.
+        let (busy, label) = (take(load, point)?, format!("{} quiet", point.label));
+        let sealing = Load { proofs: busy.proofs, urgent: None, deadlines: None, ..*load };
+        let quiet = take(&sealing, &Point { label, ..point.clone() })?;
         let lost = (busy.seconds_per_proof - quiet.seconds_per_proof) * busy.proofs as f64 / deadlines.count as f64;
         runs.extend([quiet, Run { seconds_lost_per_deadline: Some(lost), ..busy }]);
     }
@@ -219,8 +220,7 @@ fn one_run<'a>(engine: &Engine, load: &Load<'a>, point: &Point) -> Result<(Run, 
     internal::retune(engine, &point.config)?;
     let control = Neighbour::start(point.neighbour_threads, true)?.map(|neighbour| {
         let finished = &Mutex::default();
-        let proved =
-            Load { urgent: None, deadlines: None, finished, ..*load }.run(engine, point.in_flight, &point.label)?;
+        let proved = Load { finished, ..*load }.run(engine, point.in_flight, &point.label)?;
         neighbour.stop().map(|_| Run::of(&point.label, &proved, Duration::ZERO, 0, 1).seconds_per_proof)
     });
     let control = control.transpose()?;
