@@ -336,8 +336,9 @@ impl Drop for Core {
 }
 
 fn settings(shared: &Shared, gpu_workers: usize, synth_threads: usize, bandwidth: Bandwidth) -> Settings {
-    let devices = &shared.devices;
-    Settings { has_cards: devices[0].is_card, devices: devices.len(), gpu_workers, synth_threads, bandwidth }
+    let has_cards = shared.devices[0].is_card;
+    let like = shared.config.like.filter(|_| has_cards).map(|like| like.name);
+    Settings { has_cards, like, devices: shared.devices.len(), gpu_workers, synth_threads, bandwidth }
 }
 
 /// A job in an engine. Dropping it cancels the job.

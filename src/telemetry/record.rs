@@ -29,6 +29,8 @@ impl During {
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub has_cards: bool,
+    /// The model that they imitate.
+    pub like: Option<&'static str>,
     pub devices: usize,
     pub gpu_workers: usize,
     pub synth_threads: usize,
@@ -44,7 +46,8 @@ impl Display for Settings {
             Bandwidth::Auto => write!(f, "synth_threads={synth_threads},bandwidth=auto"),
             Bandwidth::Off => write!(f, "synth_threads={synth_threads},bandwidth=off"),
             Bandwidth::Fixed(rate) => write!(f, "synth_threads={synth_threads},bandwidth={rate}"),
-        }
+        }?;
+        self.like.map_or(Ok(()), |model| write!(f, ",emulated={model}"))
     }
 }
 

@@ -185,6 +185,7 @@ impl Parser {
         match line.event {
             "ENGINE_START" => {
                 self.run.is_ours = true;
+                self.trace.emulated = line.text("emulated").map(str::to_owned).or(self.trace.emulated.take());
                 self.trace.is_cpu =
                     line.text("backend") == Some("cpu") && (self.trace.is_cpu || self.trace.partitions == 0);
             }

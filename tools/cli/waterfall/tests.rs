@@ -81,6 +81,12 @@ fn a_gap_is_charged_to_what_held_the_next_partition_up() {
 }
 
 #[test]
+fn an_emulation_is_named() {
+    let trace = trace(&starved([0, 90, 180], None).replace("version=1", "version=1,emulated=rtx3090"));
+    assert!(Verdict::of(&trace).lines(&trace).contains(&("Emulated", "as an rtx3090".to_owned())));
+}
+
+#[test]
 fn a_card_that_waits_for_streamed_points_is_not_busy() {
     let sweep = "TIMELINE,900,PHASE,j#1,phase=stream,worker=0,device=0,partition=0,start_us=600000,dur_us=150000
         TIMELINE,900,PHASE,j#1,phase=msm_l,worker=0,device=0,partition=0,start_us=750000,dur_us=10000

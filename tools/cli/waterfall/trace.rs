@@ -91,6 +91,8 @@ pub struct Trace {
     pub events: u64,
     /// Whether the kernels of every run were the CPU backend's.
     pub is_cpu: bool,
+    /// The model that the cards of some run imitated.
+    pub emulated: Option<String>,
     /// Whether a run of ours lacks its first line, which names the backend.
     pub has_unknown_device: bool,
     /// Whether the lines of two provers alternate.

@@ -230,6 +230,7 @@ impl Verdict {
             return vec![("Verdict", problem.to_owned())];
         }
         let mut lines = self.findings(trace);
+        lines.extend(trace.emulated.iter().map(|model| ("Emulated", format!("as an {}", model.escape_debug()))));
         lines.extend(trace.unproved.iter().map(|(outcome, count)| ("Jobs", format!("{count} {outcome}"))));
         lines.extend((trace.skipped > 0).then(|| ("Not read", format!("{} damaged or unknown events", trace.skipped))));
         lines
