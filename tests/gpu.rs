@@ -230,6 +230,8 @@ mod cuda {
             engine.preload(Kind::Window, SectorSize::KiB2, &|_, _, _| ())?;
             let (planned, used) = (plan["vram_bytes"].as_u64().unwrap(), engine.status().devices[0].used_bytes);
             assert!(used <= planned && planned <= used + used / 4, "{used} for {plan}");
+            let (planned, used) = (plan["host_bytes"].as_u64().unwrap(), engine.status().memory_used_bytes);
+            assert!(planned.abs_diff(used) <= used / 4, "{used} on the host for {plan}");
         }
         Ok(())
     }

@@ -35,7 +35,9 @@ impl Survey {
             );
         }
         let far = |gpu: &GpuRow| {
-            Some((gpu.ordinal, node_of_pci_device(gpu.pci_address.as_deref()?).filter(|&near| near != gpu.node)?))
+            let address = gpu.pci_address.as_deref()?;
+            let near = node_of_pci_device(address).filter(|&near| near != gpu.node)?;
+            Some((format!("{} at {address}", gpu.ordinal), near))
         };
         for (gpu, near) in self.gpus.iter().filter_map(far).collect::<Vec<_>>() {
             self.warn(

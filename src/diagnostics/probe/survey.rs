@@ -164,8 +164,11 @@ impl Survey {
         let on = |backend: &Arc<dyn Device>| {
             forecasts(config, &plan, (&backend.info(), backends.len()), &|sizes, room| backend.plan(sizes, room))
         };
+        let is_model = |card: DeviceInfo| {
+            imagined.as_ref().is_none_or(|(model, _)| card.ordinal.is_some() && card.budget_bytes >= model.budget_bytes)
+        };
         let (planned_for, circuits) = match (&by_size[..], &imagined) {
-            ([smallest, larger @ ..], _) if smallest.info().ordinal.is_some() || imagined.is_none() => {
+            ([smallest, larger @ ..], _) if is_model(smallest.info()) => {
                 // What a card is too small for, the others prove.
                 let or_on_larger = |own: Vec<Forecast>, larger: &&Arc<dyn Device>| {
                     own.into_iter().zip(on(larger)).map(|(own, other)| if own.fits { own } else { other }).collect()
