@@ -119,12 +119,15 @@ fn contention_gives_a_verdict_from_at_least_three_rounds() {
 
 #[test]
 fn tune_prints_settings_that_the_program_accepts() {
-    let output = run(&["tune", "--seconds", "1"], &[("RINGPROVER_MEMORY", "1GiB")]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let arguments = ["tune", "--seconds", "1", "--report", file.path().to_str().unwrap()];
+    let output = run(&arguments, &[("RINGPROVER_MEMORY", "1GiB")]);
     let text = String::from_utf8(output.stdout).unwrap();
     let exports = text.lines().filter(|line| !line.starts_with('#'));
     let exports: Vec<_> = exports.map(|line| line.strip_prefix("export ").unwrap().split_once('=').unwrap()).collect();
     let report = doctor(&exports);
-    assert!(!exports.is_empty());
+    let sent: Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
+    assert_eq!((exports.len(), rows(&sent, "advice").len(), rows(&sent, "devices").len()), (2, 2, 1), "{text}");
     for (name, value) in exports {
         assert!(rows(&report, "settings").iter().any(|setting| setting["name"] == name && setting["value"] == value));
     }

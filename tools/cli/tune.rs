@@ -47,6 +47,8 @@ struct Advice {
     default: &'static str,
     /// A value that is surely better.
     better: Option<String>,
+    /// Whether the noise could hide one.
+    is_unclear: bool,
     reason: String,
 }
 
@@ -56,7 +58,8 @@ pub fn run(args: Args) -> Result<()> {
     let report = args.report.as_ref().map(|path| Output::create(path, &spared)).transpose()?;
     let input = args.input.map(|path| InputFile::read(&path, args.identity)?.parse()).transpose()?;
     (config.synth_threads, config.cpu_threads, config.gpu_workers, config.bandwidth) = (None, None, 2, Bandwidth::Auto);
-    let (bar, others, time) = (Bar::new("timing the cards"), Others::watch(), Duration::from_secs(args.seconds));
+    let (bar, others, time) =
+        (Bar::new("timing the cards"), Others::watch(cpus(&config)), Duration::from_secs(args.seconds));
     let (devices, tuned): (Vec<_>, Vec<_>) = (open_backends(&config)?.iter())
         .map(|card| {
             card.tune()
@@ -99,7 +102,7 @@ fn print(cards: &[Tuned], advice: &[Advice], busy: Option<f64>, has_work: bool) 
             card.escape_debug()
         )?;
     }
-    for Advice { variable, default, better, reason } in advice {
+    for Advice { variable, default, better, reason, .. } in advice {
         say!("# {reason}\nexport {variable}={}", better.as_deref().unwrap_or(default))?;
     }
     match busy {
@@ -108,10 +111,11 @@ fn print(cards: &[Tuned], advice: &[Advice], busy: Option<f64>, has_work: bool) 
             100.0 * share
         ),
         None if !has_work => say!("# Workers and threads were not measured. Give an INPUT for those."),
-        None if advice.iter().all(|advice| advice.better.is_none()) => {
-            say!("# The defaults are right for this machine.")
+        None if advice.iter().any(|advice| advice.better.is_some()) => Ok(()),
+        None if advice.iter().any(|advice| advice.is_unclear) => {
+            say!("# The defaults are right as far as these samples tell, but they are noisy. Try more --seconds.")
         }
-        None => Ok(()),
+        None => say!("# The defaults are right for this machine."),
     }
 }
 
@@ -131,13 +135,15 @@ fn bandwidth(config: &Config, time: Duration) -> Result<Option<Advice>> {
             anyhow::Ok(())
         })
     })?;
-    let [quiet, off, auto] = &samples;
-    let (harm, price) = (Effect::of(&quiet.0, &off.0), Effect::of(&off.1, &auto.1));
-    let better = (price.is_slower() && !harm.is_slower() && !harm.is_unclear()).then(|| "off".to_owned());
+    let [_, off, auto] = &samples;
+    // From rates: how much longer uploads take without the governor, and writers with it.
+    let (without, price) = (Effect::of(&auto.0, &off.0), Effect::of(&off.1, &auto.1));
+    let is_unclear = price.is_slower() && without.is_unclear();
+    let better = (price.is_slower() && !without.is_slower() && !is_unclear).then(|| "off".to_owned());
     let [quiet, off, auto] = samples.map(|(mut uploads, _)| median(&mut uploads) / 1e9);
     let reason =
         format!("Uploads reach {quiet:.1} GB/s alone, {off:.1} beside writers, and {auto:.1} with the governor.");
-    Ok(Some(Advice { variable: "RINGPROVER_BANDWIDTH", default: "auto", better, reason }))
+    Ok(Some(Advice { variable: "RINGPROVER_BANDWIDTH", default: "auto", better, is_unclear, reason }))
 }
 
 /// Tries half as many of each kind of thread, which is better where SMT siblings or memory hold them back.
@@ -154,9 +160,13 @@ fn threads(config: &Config, workload: &Workload, time: Duration) -> Result<Vec<A
     let mut configs = vec![config.clone(); 1 + changes.len()];
     changes.iter().zip(&mut configs[1..]).try_for_each(|((name, _, value), config)| config.set(name, value))?;
     // The CPU backend's pool has its size from the start, so the last change needs an engine of its own.
-    if config.backend == BackendKind::Cpu {
+    if config.backend == BackendKind::Cpu && trials[0].fits_twice() {
         trials[0].rest();
         trials.push(Trial::start(configs[2].clone(), workload)?);
+    } else if config.backend == BackendKind::Cpu {
+        log::warn!("RINGPROVER_CPU_THREADS is not measured, since the cap on memory has no room for a second key");
+        changes.pop();
+        configs.pop();
     }
 
     let (mut seconds, mut idle, step) = ([(); 3].map(|()| Vec::new()), Vec::new(), time / (4 * ROUNDS));
@@ -176,26 +186,28 @@ fn threads(config: &Config, workload: &Workload, time: Duration) -> Result<Vec<A
         let reason = format!(
             "A partition of {name} takes {usual:.3} s, {busy:.0}% of it in arithmetic. With {value}: {effect}."
         );
-        Advice { variable, default, better: effect.is_faster().then_some(value), reason }
+        let is_unclear = Effect::of(&seconds[0], times).is_unclear();
+        Advice { variable, default, better: effect.is_faster().then_some(value), is_unclear, reason }
     };
     Ok(changes.into_iter().zip(&seconds[1..]).map(advice).collect())
 }
 
-/// The CPU time of other programs on this process's CPUs, in ticks, from some moment on.
-struct Others(Instant, f64);
+/// The CPU time of other programs on some CPUs, in ticks, from some moment on.
+struct Others(Instant, f64, Vec<usize>);
 
 impl Others {
-    fn watch() -> Option<Self> {
+    fn watch(cpus: Vec<usize>) -> Option<Self> {
         let (machine, own) =
             (procfs::KernelStats::current().ok()?, procfs::process::Process::myself().ok()?.stat().ok()?);
-        let times = process_cpus().into_iter().filter_map(|cpu| machine.cpu_time.get(cpu));
+        let times = cpus.iter().filter_map(|&cpu| machine.cpu_time.get(cpu));
         let busy: u64 = times.map(|time| time.user + time.nice + time.system).sum();
-        Some(Self(Instant::now(), busy as f64 - (own.utime + own.stime) as f64))
+        Some(Self(Instant::now(), busy as f64 - (own.utime + own.stime) as f64, cpus))
     }
 
     /// The share of those CPUs that they have taken since.
     fn share(self) -> Option<f64> {
         let ticks = self.0.elapsed().as_secs_f64() * procfs::ticks_per_second() as f64;
-        Some((Self::watch()?.1 - self.1) / ticks / process_cpus().len() as f64)
+        let count = self.2.len() as f64;
+        Some((Self::watch(self.2)?.1 - self.1) / ticks / count)
     }
 }

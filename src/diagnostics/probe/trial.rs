@@ -125,6 +125,11 @@ impl<'a> Trial<'a> {
         self.engine.0.plan().synth_threads
     }
 
+    /// Whether the cap on memory has room for a second such engine.
+    pub fn fits_twice(&self) -> bool {
+        2 * self.engine.status().memory_used_bytes <= self.engine.0.plan().memory_bytes
+    }
+
     /// Leaves the machine alone until the next measurement.
     pub fn rest(&mut self) {
         self.jobs.clear();

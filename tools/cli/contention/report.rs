@@ -167,7 +167,8 @@ fn advice(effects: &Verdict, place: &Place, series: &[Series]) -> Vec<String> {
         advice.push("To spare sealing, lower RINGPROVER_SYNTH_THREADS or give RINGPROVER_BANDWIDTH a rate.".to_owned());
     }
     if advice.is_empty() {
-        advice.push("No setting needs to change.".to_owned());
+        let is_unclear = effects.cores.is_unclear() || effects.memory.is_unclear();
+        advice.push(if is_unclear { "Try more --seconds." } else { "No setting needs to change." }.to_owned());
     }
     advice
 }
