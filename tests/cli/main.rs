@@ -277,7 +277,9 @@ fn bench_sweeps_on_one_load_with_urgent_work_beside() {
     let log = fs::read_to_string(place.path("log")).unwrap();
     assert_eq!(log.matches("step=parameters").count(), 1);
     // The first proof, and each control with its urgent work, have witnesses too.
-    assert!(log.matches(",SYNTH_START,").count() >= proofs + 1 + 2 * 3);
+    let jobs = log.matches(",JOB_START,").count();
+    assert!(jobs >= proofs + 1 + 2 * 3);
+    assert_eq!(log.matches(",SYNTH_START,").count(), jobs);
     for (file, start) in [("c.html", "<!doctype html>"), ("c.svg", "<svg"), ("c.json", "{")] {
         assert!(place.ok(&format!("waterfall log -o {file}")).contains("by kernel time"));
         assert!(fs::read_to_string(place.path(file)).unwrap().starts_with(start));
