@@ -21,8 +21,9 @@ pub use crate::filecoin::source::parameter_files;
 pub use crate::keys::check::{Condition, Finding, check_key_pair, check_parameters};
 pub use crate::keys::commands::{derive_key, import_key, is_test_folder, make_test_parameters, published_files};
 pub use crate::keys::inventory::{Item, has_parameters, inventory};
-pub use crate::sys::files::{Draft, Scratch, discard_drafts, make_folder, resolved};
+pub use crate::sys::files::{Draft, discard_drafts, make_folder, resolved};
 pub use crate::sys::heap::keep_no_reserve;
+pub use crate::sys::scratch::Scratch;
 
 /// Applies `config`'s bandwidth, synthesis threads and GPU workers to a running engine, which keeps its
 /// parameters. It cannot have more threads or workers than it started with.

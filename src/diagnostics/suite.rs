@@ -36,8 +36,8 @@ use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::{Codes, Compiled};
 use crate::r1cs::synth::{erase, write_witness};
 use crate::r1cs::witness::{Layout, OwnedWitness, Span};
-use crate::sys::files::Scratch;
 use crate::sys::progress::{Report, silent};
+use crate::sys::scratch::Scratch;
 
 /// A check, which is given an empty folder.
 type Check = fn(&dyn Device, &Path) -> Result<()>;

@@ -16,7 +16,9 @@ use crate::sys::progress::Report;
 const MAGIC: &[u8; 16] = b"ringcircuit v001";
 /// The magic, a hash of the entry's name, and the circuit's digest.
 const HEADER_BYTES: usize = 48;
-const ENDINGS: [&str; 4] = ["circuit", "derived", "deriving", "rejected"];
+/// The ending of a derived key that was set aside for giving wrong proofs.
+pub const REJECTED: &str = "rejected";
+const ENDINGS: [&str; 4] = ["circuit", "derived", "deriving", REJECTED];
 
 /// Reads a circuit that has a name of its own from the cache, or compiles it and leaves it there. Processes may
 /// share a cache.

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::check::circuit_of;
 use crate::config::Config;
 use crate::filecoin::{self, published};
+use crate::groth16::cache::REJECTED;
 use crate::groth16::cache::kind_of_entry;
 use crate::groth16::derived::name_prefix;
 use crate::groth16::params::ParamFile;
@@ -71,7 +72,7 @@ pub fn inventory(config: &Config) -> Vec<Item> {
         let kind = kind_of_entry(&path).unwrap_or("other");
         let is_outdated = kind == "derived" && path.with_file_name(name.replace(".derived", "-v2.derived")).exists();
         let user = claims.iter().find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
-        let user = user.filter(|_| kind != "rejected" && !is_outdated);
+        let user = user.filter(|_| kind != REJECTED && !is_outdated);
         let (circuit, in_use) = (user.and_then(|user| user.1.clone()), kind == "other" || user.is_some());
         Item { bytes: files::bytes_under(&path), path, kind, circuit, in_use }
     };

@@ -20,7 +20,7 @@ const SUFFIX: &str = ".partial";
 const STORED_MODE: u32 = 0o644;
 const OTHERS_WRITE: u32 = 0o022;
 /// The drafts that have a name, and the scratch folders. Whoever makes a name that is to go at once holds the lock meanwhile.
-static NAMED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+pub(super) static NAMED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 /// An empty file that is younger than this may be one that its writer is about to lock.
 const GRACE: Duration = Duration::from_secs(3600);
 
@@ -165,35 +165,6 @@ pub fn sweep(folder: &Path) {
         {
             let _ = fs::remove_file(entry.path());
         }
-    }
-}
-
-/// A temporary folder. It goes when it is dropped, or with the drafts.
-#[cfg(any(test, feature = "cli"))]
-pub struct Scratch(PathBuf);
-
-#[cfg(any(test, feature = "cli"))]
-impl Scratch {
-    /// Makes one under `TMPDIR`.
-    pub fn new() -> Result<Self> {
-        let mut named = NAMED.lock();
-        let failed = |error| Error::io(&std::env::temp_dir(), "use it as TMPDIR", &error);
-        let path = tempfile::tempdir().map_err(failed)?.keep();
-        named.insert(path.clone());
-        Ok(Self(path))
-    }
-
-    /// Where it is.
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
-
-#[cfg(any(test, feature = "cli"))]
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-        NAMED.lock().remove(&self.0);
     }
 }
 

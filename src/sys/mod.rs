@@ -6,4 +6,6 @@ pub mod heap;
 pub mod limit;
 pub mod progress;
 pub mod region;
+#[cfg(any(test, feature = "cli"))]
+pub mod scratch;
 pub mod traffic;

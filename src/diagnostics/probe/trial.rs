@@ -15,7 +15,7 @@ use crate::diagnostics::toy::{Mix, Toy, make_toy_parameters_on};
 use crate::engine::policy::priority::Priority;
 use crate::error::Result;
 use crate::filecoin::Input;
-use crate::sys::files::Scratch;
+use crate::sys::scratch::Scratch;
 use crate::telemetry::phase::Phase;
 use crate::telemetry::timeline::{Event, Subscription};
 

@@ -24,6 +24,7 @@ use crate::engine::sync::ring::Filled;
 use crate::engine::sync::threads::guarded;
 use crate::error::Error;
 use crate::groth16::assemble::{Blinding, assemble};
+use crate::groth16::cache::REJECTED;
 use crate::r1cs::encoding::digest;
 use crate::r1cs::satisfy::first_unsatisfied_row;
 use crate::r1cs::witness::Witness;
@@ -90,7 +91,7 @@ fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Op
 /// Sets a derived key aside. It took long to make, and a card with one bad memory cell can condemn a good one.
 /// A file that has taken its name since it was `tried` stays.
 fn reject(key: &Path, tried: Stamp) {
-    let aside = key.with_extension("rejected");
+    let aside = key.with_extension(REJECTED);
     if Stamp::of(key) != Some(tried) {
         return;
     }

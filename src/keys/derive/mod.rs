@@ -28,6 +28,7 @@ use self::run::{Run, Source};
 use crate::backend::arithmetic::Arithmetic;
 use crate::backend::cpu;
 use crate::error::{Error, Result};
+use crate::groth16::cache::REJECTED;
 use crate::groth16::check::fit;
 use crate::groth16::derived::{Binding, CHUNK_POINTS, DerivedFile, DerivedWriter, List};
 use crate::groth16::params::{G1_BYTES, ParamFile, Query};
@@ -95,7 +96,7 @@ pub fn derive_with(
     make_room(&binding, checkpoints.saturating_sub(Checkpoints::bytes(cache_dir, &binding)), cache_dir)?;
 
     // A key that has given wrong proofs may have had its wrong points from version 1.
-    let was_rejected = binding.path(cache_dir).with_extension("rejected").exists();
+    let was_rejected = binding.path(cache_dir).with_extension(REJECTED).exists();
     let first_version = Some(Binding::new(&parameters.vk_digest, circuit)).filter(|&it| it != binding && !was_rejected);
     if first_version.is_some_and(|first| Checkpoints::exist(cache_dir, &first)) {
         derive_with(terms, backend, parameters, (circuit, &Recipe::first(circuit)), cache_dir, report)?;
