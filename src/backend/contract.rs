@@ -79,13 +79,16 @@ pub struct Share {
     pub host_bytes: u64,
     /// The cards of one load have the same number, and so has a later load of the same files that builds on it.
     pub load: u64,
+    /// Whether the host still has such an earlier load's copy. It has no room for a second, so a derived key that turns
+    /// out unusable then fails the load with [`Fault::DerivedKey`](super::fault::Fault::DerivedKey).
+    pub is_kept: bool,
 }
 
 impl Share {
     /// For a new load.
     pub fn new(streamed_bytes: u64, host_bytes: u64) -> Self {
         static LOADS: AtomicU64 = AtomicU64::new(1);
-        Self { streamed_bytes, host_bytes, load: LOADS.fetch_add(1, Relaxed) }
+        Self { streamed_bytes, host_bytes, load: LOADS.fetch_add(1, Relaxed), is_kept: false }
     }
 }
 

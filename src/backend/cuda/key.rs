@@ -115,7 +115,9 @@ fn load_points(
     if let Some(path) = source.derived.filter(|path| path.exists()) {
         let file = DerivedFile::open(path, source.parameters, source.circuit).map_err(Fault::DerivedKey);
         match file.and_then(|file| load(Some(file))) {
-            Err(Fault::DerivedKey(error)) => log::warn!("proving without the derived key: {error}"),
+            Err(Fault::DerivedKey(error)) if !source.share.is_kept => {
+                log::warn!("proving without the derived key: {error}")
+            }
             // Another card, or an earlier load, has had to do without it.
             Ok(None) => {}
             Ok(Some(points)) => return Ok(points),

@@ -85,6 +85,8 @@ pub struct Warm {
     pub circuit: Arc<Compiled>,
     pub share: Share,
     pub points: HostCopy,
+    /// While somebody holds it, opening the file does not test its points again.
+    pub _vk: Arc<VerifyingKey<Bls12>>,
 }
 
 /// Keeps the backends' copy of a set's points on the host.
@@ -114,6 +116,7 @@ impl Keys {
             circuit: self.circuit.clone(),
             share: self.share,
             points: Arc::new(points),
+            _vk: self.vk.clone(),
         })
     }
 }

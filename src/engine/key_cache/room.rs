@@ -219,6 +219,12 @@ mod tests {
         (cache, sets)
     }
 
+    fn warm() -> Warm {
+        let parameters = bellperson::groth16::generate_random_parameters(toy(), &mut rand::thread_rng()).unwrap();
+        let circuit = Arc::new(toy().compiled().unwrap());
+        Warm { circuit, share: Share::default(), points: Arc::default(), _vk: Arc::new(parameters.vk) }
+    }
+
     fn host(gib: u64) -> Room {
         Room { host: gib * GIB, devices: Vec::new() }
     }
@@ -248,8 +254,8 @@ mod tests {
     #[test]
     fn a_set_that_stays_in_case_its_new_file_is_bad_can_be_evicted() {
         let (mut cache, [id, _]) = cache();
-        let (circuit, path) = (Arc::new(toy().compiled().unwrap()), cache[id].wanted.path.clone());
-        cache[id].warm = Some(Warm { circuit, share: Share::default(), points: Arc::default() });
+        let path = cache[id].wanted.path.clone();
+        cache[id].warm = Some(warm());
         (cache[id].standing, cache[id].users) = (Standing::Fallback, Default::default());
         assert!(cache.dismiss(&path).is_some() && cache[id].is_done());
     }
@@ -257,11 +263,9 @@ mod tests {
     #[test]
     fn of_two_warm_sets_that_wait_for_each_other_the_later_makes_way() {
         let (mut cache, sets @ [first, second]) = cache();
-        let warm =
-            Warm { circuit: Arc::new(toy().compiled().unwrap()), share: Share::default(), points: Arc::default() };
         for id in sets {
             let need = Need { room: host(60), devices: Vec::new(), limit: host(100) };
-            (cache[id].stage, cache[id].holds, cache[id].warm) = (Stage::Waiting(need), host(45), Some(warm.clone()));
+            (cache[id].stage, cache[id].holds, cache[id].warm) = (Stage::Waiting(need), host(45), Some(warm()));
         }
         assert_eq!(cache.make_room().unwrap().cooled, Some(second));
         cache[second].warm = None;

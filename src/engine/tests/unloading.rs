@@ -1,11 +1,13 @@
 //! The copy of a leaving key's points to the host.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::fake::{Act, At, POINT_BYTES, eventually};
 use super::rig::{Rig, Running};
 use crate::backend::fault::Fault;
 use crate::error::Error;
+use crate::groth16::params::ParamFile;
 
 const FIRST: &str = "warm+";
 
@@ -87,4 +89,22 @@ fn the_copy_comes_from_a_card_that_is_in_service() {
     });
     rig.start("newcomer", "other+", 1).proves();
     assert_eq!(["device0", "device1"].map(|device| rig.cues.count(At::Unload, device)), [0, 1]);
+}
+
+#[test]
+fn a_derived_key_that_fails_on_its_return_gives_up_its_copy_and_loads_again() {
+    let rig = Rig::new(1, &[]);
+    [FIRST, "other+"].into_iter().for_each(|circuit| rig.start("before", circuit, 1).proves());
+    rig.cues.times(1, At::Load, FIRST, Act::Fail(Fault::DerivedKey(Error::damaged(&rig.path(FIRST), "on cue"))));
+    rig.start("again", FIRST, 1).proves();
+    assert_eq!((rig.cues.count(At::Load, FIRST), rig.core.status().devices[0].faults), (3, 0));
+}
+
+#[test]
+fn a_key_that_has_left_keeps_its_tested_verifying_key() {
+    let rig = Rig::new(1, &[]);
+    rig.start("first", FIRST, 1).proves();
+    let vk = Arc::downgrade(&ParamFile::open(&rig.path(FIRST)).unwrap().vk);
+    rig.start("newcomer", "other+", 1).proves();
+    assert!(vk.upgrade().is_some());
 }

@@ -251,6 +251,11 @@ impl Loader<'_> {
                 }
                 Err(Fault::Device(reason))
             }
+            Err(Fault::DerivedKey(_)) if source.share.is_kept => {
+                self.stop.raise();
+                self.drop_host_copy();
+                Err(Fault::Cancelled)
+            }
             result => result,
         };
         let results: Vec<_> = std::thread::scope(|scope| {
@@ -283,14 +288,18 @@ impl Loader<'_> {
         };
         log::warn!("{} could not load {}: {reason}", self.shared.devices[device].backend.info(), self.wanted.name);
         if !is_crowded {
-            self.shared.change(|state| {
-                state.fault(device, &reason);
-                // The damage may lie in the host's copy, which may have come from a card.
-                let suspect = state.sets[self.id].take_host_copy();
-                state.after.trash.push(Box::new(suspect));
-            });
+            self.shared.change(|state| state.fault(device, &reason));
+            // The damage may lie in the host's copy, which may have come from a card.
+            self.drop_host_copy();
         }
         (is_crowded, reason)
+    }
+
+    fn drop_host_copy(&self) {
+        self.shared.change(|state| {
+            let copy = state.sets[self.id].take_host_copy();
+            state.after.trash.push(Box::new(copy));
+        });
     }
 
     fn tell_of_streaming(&self, &Share { streamed_bytes, host_bytes, .. }: &Share) {

@@ -99,6 +99,7 @@ impl Sizing {
     pub fn spare_the_host(&mut self, shared: &Shared, id: SetId) {
         let copied = |warm: &Warm| if warm.points.is_empty() { 0 } else { warm.share.host_bytes };
         let held = shared.step(|state| state.sets[id].warm.as_ref().map_or(0, copied));
+        self.share.is_kept = held > 0;
         let own: u64 = self.need.devices.iter().map(|&device| self.footprints[device].host_bytes).sum();
         let lacking = self
             .share
