@@ -232,6 +232,14 @@ mod cuda {
             assert!(used <= planned && planned <= used + used / 4, "{used} for {plan}");
             let (planned, used) = (plan["host_bytes"].as_u64().unwrap(), engine.status().memory_used_bytes);
             assert!(planned.abs_diff(used) <= used / 4, "{used} on the host for {plan}");
+            // Only a card that streams uploads more than the witness.
+            if cap.1 == "24MiB" {
+                let before = engine.status().devices[0].uploaded_bytes;
+                engine.prove(Input::parse(&sample_window(2, SectorSize::KiB2, 1, &|_, _, _| ())?, None, None)?)?;
+                let planned = plan["uploaded_bytes_per_proof"].as_u64().unwrap();
+                let used = engine.status().devices[0].uploaded_bytes - before;
+                assert!(planned.abs_diff(used) <= used / 4, "{used} uploaded for {plan}");
+            }
         }
         Ok(())
     }

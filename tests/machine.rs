@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::process::{Command, Output};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::Value;
 
@@ -131,6 +133,23 @@ fn tune_prints_settings_that_the_program_accepts() {
     for (name, value) in exports {
         assert!(rows(&report, "settings").iter().any(|setting| setting["name"] == name && setting["value"] == value));
     }
+}
+
+#[test]
+fn tune_beside_other_work_says_so_and_keeps_the_defaults() {
+    let is_done = AtomicBool::new(false);
+    let output = std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get().div_ceil(2) {
+            scope.spawn(|| std::iter::repeat_with(|| is_done.load(Relaxed)).any(|is_done| is_done));
+        }
+        let output = run(&["tune", "--seconds", "1"], &[("RINGPROVER_MEMORY", "1GiB")]);
+        is_done.store(true, Relaxed);
+        output
+    });
+    let text = String::from_utf8(output.stdout).unwrap();
+    let exports: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
+    assert!(text.contains("Other programs kept"), "{text}");
+    assert_eq!(exports, ["export RINGPROVER_GPU_WORKERS=2", "export RINGPROVER_CPU_THREADS=auto"]);
 }
 
 #[cfg(feature = "hwloc")]

@@ -28,9 +28,10 @@
 
 using Clock = std::chrono::steady_clock;
 
-enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_FAILED = 719 };
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_TIMEOUT = 702, LAUNCH_FAILED = 719 };
 static const size_t MEMORY = getenv("EMULATOR_MEMORY") ? strtoull(getenv("EMULATOR_MEMORY"), nullptr, 10) : size_t(16) << 30;
 constexpr size_t PAGE = 4096;
+constexpr u32 MULTIPROCESSORS = 2;
 // As in src/backend/cuda/plan/budget.rs: memory that shows as free, and that the driver takes for itself.
 constexpr size_t DRIVER = 256 << 20;
 constexpr int MOST_THREADS = 0, MULTIPROCESSOR_COUNT = 16, PCI_BUS = 33, CAPABILITY_MAJOR = 75, MOST_SHARED_MEMORY = 97;
@@ -87,6 +88,13 @@ static u32 most_shared() {
     return bytes ? atoi(bytes) : 227 << 10;
 }
 
+// Whether a launch multiplies more points by scalars than a real multiprocessor does in a fifth of a second. That is a tenth
+// of what a display's watchdog allows.
+static bool nears_watchdog(const emulator::Kernel* kernel, size_t threads) {
+    const auto is = [&](const char* name) { return kernel == emulator::find(name); };
+    return threads * (is("g1_quartets") ? 4 : is("g1_butterflies") || is("g1_scale")) > 24576 * MULTIPROCESSORS;
+}
+
 static int handle(void** out) { return *out = &card, OK; }
 
 #pragma GCC visibility push(default)
@@ -102,7 +110,7 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
     const char* old = getenv("EMULATOR_OLD");
     if (attribute == CAPABILITY_MAJOR) return *value = old && *old == visible()[device] ? 6 : 9, OK;
     if (attribute == PCI_BUS) return *value = visible()[device] - '0', OK;
-    return *value = attribute == MULTIPROCESSOR_COUNT ? 2 : attribute == MOST_SHARED_MEMORY ? most_shared() : 0, OK;
+    return *value = attribute == MULTIPROCESSOR_COUNT ? MULTIPROCESSORS : attribute == MOST_SHARED_MEMORY ? most_shared() : 0, OK;
 }
 int cuDevicePrimaryCtxRetain(void** out, int device) {
     const char* busy = getenv("EMULATOR_BUSY");
@@ -211,6 +219,7 @@ int cuLaunchKernel(const emulator::Kernel* kernel, u32 x, u32 y, u32, u32 thread
     if ((is_lost = getenv("EMULATOR_LOST"))) return LAUNCH_FAILED;
     if (threads != kernel->most_threads || !x || !y || y > 65535) return INVALID_VALUE;
     if (shared_bytes > most_shared()) return INVALID_VALUE;
+    if (nears_watchdog(kernel, size_t(x) * y * threads)) return LAUNCH_TIMEOUT;
     stream->queue.push_back([=, thread = kernel->bind(arguments)] { emulator::launch(thread, {x, y}, threads, shared_bytes); });
     return OK;
 }

@@ -164,3 +164,37 @@ impl Points for CardPoints<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use blstrs::G1Projective;
+    use group::Group;
+
+    use super::*;
+    use crate::backend::cuda::driver::{Card, count_cards};
+    use crate::backend::cuda::kernels::curve::Curve;
+
+    /// The emulator refuses a long launch. It is quick over identities, so only the last point is another.
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn a_long_step_takes_several_launches_and_reaches_the_last_point() -> Result<()> {
+        const COUNT: usize = 1 << 17;
+        count_cards()?;
+        let card = Card::open(0, None, &kernels::images())?;
+        let channels = Channels::new(&card, 1);
+        let mut native = vec![G1Projective::identity().native(); COUNT];
+        native[COUNT - 1] = G1Projective::generator().native();
+        let mut bytes = bytemuck::cast_slice(&native.concat()).to_vec();
+
+        let mut points = CardPoints::upload(&channels, Stream::new(&card, false)?, &bytes, usize::MAX)?;
+        points.multiply(Factor::Scalar(Scalar::from(5)))?;
+        points.butterflies(1, Decimation::Time, false)?;
+        assert!(points.two_stages(1, Decimation::Frequency, false)?);
+        points.download(&mut bytes)?;
+
+        // The last four points are 0, 0, 5 and -5 times the generator before the two stages.
+        let expected = (G1Projective::generator() * Scalar::from(10)).native();
+        assert_eq!(bytes[(COUNT - 3) * G1_BYTES..][..G1_BYTES], *bytemuck::cast_slice::<_, u8>(&expected));
+        Ok(())
+    }
+}
