@@ -1,8 +1,6 @@
 //! Runs of rows in a form that does not depend on where they stand, so that equal ones are stored once.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
-
+use foldhash::HashMap;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::compiled::{Block, Codes, Matrix};
@@ -12,27 +10,6 @@ use super::compiled::{Block, Codes, Matrix};
 pub const INPUT: u32 = 1 << 31;
 /// Marks a column as an import until the piece's number of own variables is known.
 const IMPORT: u32 = 1 << 31;
-
-/// A map whose keys come from a circuit's code, never from a request, so that a cheap hash will do.
-pub type FastMap<K, V> = HashMap<K, V, BuildHasherDefault<WordHasher>>;
-
-/// See [`FastMap`].
-#[derive(Default)]
-pub struct WordHasher(u64);
-
-impl Hasher for WordHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        for part in bytes.chunks(8) {
-            let mut word = [0; 8];
-            word[..part.len()].copy_from_slice(part);
-            self.0 = (self.0 ^ u64::from_le_bytes(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
-        }
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
 
 /// One occurrence of a block. It begins where the one before it ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +25,7 @@ pub struct Piece {
 pub struct Library {
     /// The blocks.
     pub blocks: Vec<Block>,
-    by_hash: FastMap<u64, Vec<u32>>,
+    by_hash: HashMap<u64, Vec<u32>>,
 }
 
 impl Library {
@@ -84,14 +61,14 @@ pub struct Draft {
     first_own: u32,
     matrices: [Matrix; 3],
     imports: Vec<u32>,
-    positions: FastMap<u32, u32>,
+    positions: HashMap<u32, u32>,
 }
 
 impl Draft {
     /// An empty piece that owns the private variables from `first_own` on.
     pub fn new(first_own: u32) -> Self {
         let empty = || Matrix { starts: vec![0], columns: Vec::new(), codes: Codes::Narrow(Vec::new()) };
-        Self { first_own, matrices: [empty(), empty(), empty()], imports: Vec::new(), positions: FastMap::default() }
+        Self { first_own, matrices: [empty(), empty(), empty()], imports: Vec::new(), positions: HashMap::default() }
     }
 
     /// Whether it has no row, and would own nothing if it ended before private variable `end`.

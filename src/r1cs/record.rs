@@ -7,9 +7,10 @@ use bellperson::{Index, LinearCombination};
 use blst::blst_fr;
 use blstrs::Scalar;
 use ff::Field;
+use foldhash::HashMap;
 
 use super::compiled::Block;
-use super::piece::{Draft, FastMap, INPUT, Library, Piece};
+use super::piece::{Draft, INPUT, Library, Piece};
 use crate::error::{Error, Result};
 
 /// The most rows, and the most variables, that 32-bit indices with a flag leave room for.
@@ -47,7 +48,7 @@ pub struct Recorder {
     library: Library,
     pieces: Vec<Piece>,
     coefficients: Vec<Scalar>,
-    codes: FastMap<[u64; 4], u32>,
+    codes: HashMap<[u64; 4], u32>,
     /// The first row that names a variable before it is allocated.
     stray_row: Option<usize>,
 }

@@ -12,7 +12,7 @@
 //! The constant one is a bit, every other input has a value, and a masked variable's bit is 0.
 //! The words are atomics so that several threads can fill one slot, each its own [`Span`].
 
-use std::hash::Hasher;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,7 +20,6 @@ use blst::blst_fr;
 use blstrs::Scalar;
 use ff::Field;
 
-use super::piece::WordHasher;
 use crate::error::{Error, Result};
 
 const HEADER_WORDS: usize = 4;
@@ -361,7 +360,7 @@ impl<'a> Witness<'a> {
 
     /// A number that changes with any variable, unless that is contrived.
     pub fn fingerprint(&self) -> u64 {
-        let mut hasher = WordHasher::default();
+        let mut hasher = foldhash::fast::FixedState::default().build_hasher();
         self.planes().iter().chain(self.value_words()).for_each(|word| hasher.write_u64(word.load(Relaxed)));
         hasher.finish()
     }

@@ -1,10 +1,10 @@
 //! A matrix's transpose times a vector of points. Runs on the current rayon pool.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use blstrs::{Fp, G1Projective, Scalar};
 use ff::Field;
+use foldhash::HashMap;
 use group::Group;
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -13,7 +13,6 @@ use crate::backend::cpu::point::{Base, Batch, Point};
 use crate::backend::cpu::vector::multiple;
 use crate::groth16::params::G1_BYTES;
 use crate::r1cs::compiled::{Compiled, Instance};
-use crate::r1cs::piece::FastMap;
 
 /// Rows in one task.
 const TASK_ROWS: usize = 1 << 15;
@@ -88,9 +87,9 @@ fn fold(
     range: Range<usize>,
     rows: &[u8],
     shifts: &[Option<(usize, bool)>],
-) -> FastMap<usize, G1Projective> {
+) -> HashMap<usize, G1Projective> {
     let block = &circuit.blocks[instance.block as usize];
-    let (mut sums, mut unscaled) = (FastMap::default(), FastMap::default());
+    let (mut sums, mut unscaled) = (HashMap::default(), HashMap::default());
     let mut doublings = Vec::new();
     for row in range {
         let point = Point::from_native(&rows[(instance.first_row as usize + row) * G1_BYTES..][..G1_BYTES]);
