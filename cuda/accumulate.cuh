@@ -14,28 +14,47 @@ static INLINE const Affine<F>* point_at(const Affine<F>* points, const Affine<F>
     return entry == NONE ? &NOTHING : (entry >> 1 < FIRST_MERGED ? points : merged) + (entry >> 1) % FIRST_MERGED;
 }
 
-// One thread a run, with the sum in registers: ten products an addition, and almost no memory traffic. All threads take
-// as many steps, and call `add(sum, point)` in each.
-template <class Add>
-static INLINE void add_in_xyzz(const Runs& runs, u32 run, const Affine<F>* points, const Affine<F>* merged, Point<F>* slots, Add add) {
-    const u32 end = (run + 1) * runs.length();
-    u32 position = run * runs.length();
-    uint2 cursor = position < runs.total() ? runs.cursor(position, runs.first_buckets[run]) : uint2{0, 0};
-    Point<F> sum = Point<F>::identity();
-    const u32 apart = runs.interleaved ? runs.count : 1;
-    u32 place = runs.interleaved ? run : position;
-    for (u32 next = cursor.y ? runs.entries[place] : NONE; position++ < end;) {
-        const Affine<F> point = point_at(points, merged, next)->negated_if(next & 1);
-        next = position < min(end, runs.total()) ? runs.entries[place += apart] : NONE;
-        add(sum, point);
-        if (position == cursor.y) slots[cursor.x] = sum, sum = Point<F>::identity(), cursor = runs.cursor(position, cursor.x + 1);
-        else if (position == end && cursor.y) slots[runs.buckets + run + 1] = sum;
+// One thread's way through its run, with a sum in XYZZ coordinates: ten products an addition, and almost no memory traffic.
+// `Sum` holds a Point<F>.
+template <class Sum> class Walk {
+    const Runs& runs;
+    const Affine<F>*points, *merged;
+    Point<F>* slots;
+    u32 run, position, end, place, next = NONE;
+    uint2 cursor = {};
+
+  public:
+    Sum sum;
+
+    INLINE Walk(const Runs& runs, u32 run, const Affine<F>* points, const Affine<F>* merged, Point<F>* slots)
+        : runs(runs), points(points), merged(merged), slots(slots), run(run), position(run * runs.length()),
+          end(min(position + runs.length(), runs.total())), place(runs.interleaved ? run : position) {
+        if (position < end) next = runs.entries[place], cursor = runs.cursor(position, runs.first_buckets[run]);
+        sum = Point<F>::identity();
     }
-}
+
+    INLINE bool has_more() const { return position < end; }
+
+    // The point that is to be added next.
+    INLINE Affine<F> take() {
+        const Affine<F> point = point_at(points, merged, next)->negated_if(next & 1);
+        if (position + 1 < end) next = runs.entries[place += runs.interleaved ? runs.count : 1];
+        return point;
+    }
+
+    // Leaves a point that is in the sum, and stores that at the end of a bucket or of the run.
+    INLINE void pass() {
+        if (++position != cursor.y && position != end) return;
+        slots[position == cursor.y ? cursor.x : runs.buckets + run + 1] = sum;
+        sum = Point<F>::identity();
+        if (position < end) cursor = runs.cursor(position, cursor.x + 1);
+    }
+};
 
 KERNEL(ADD_THREADS, XYZZ_BLOCKS, NAMED(add_runs), Runs runs, u32 first_run, const Affine<F>* points, const Affine<F>* merged,
        Point<F>* slots) {
-    add_in_xyzz(runs, first_run + thread_index(), points, merged, slots, [](Point<F>& sum, const Affine<F>& point) { sum += point; });
+    Walk<Point<F>> walk(runs, first_run + thread_index(), points, merged, slots);
+    while (walk.has_more()) walk.sum += walk.take(), walk.pass();
 }
 
 // An element whose 16-byte parts lie `stride` apart.

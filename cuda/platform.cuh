@@ -24,6 +24,8 @@ template <class T> INLINE T* dynamic_shared(size_t = sizeof(T)) {
     extern __shared__ uint4 shared_bytes[];
     return reinterpret_cast<T*>(shared_bytes);
 }
+// Whether this holds for some lane of the warp. All lanes must ask together.
+INLINE bool any_lane(bool holds) { return __any_sync(0xffffffff, holds); }
 #else
 #include "host/threads.h"
 #endif

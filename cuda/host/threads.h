@@ -97,6 +97,12 @@ inline u32 __shfl_up_sync(u32, u32 value, u32 step) {
     return threadIdx.x % 32 >= step ? lanes[threadIdx.x % 32 - step].w[0] : value;
 }
 
+// It answers for the whole block, since all of its threads must make the same calls here.
+inline bool any_lane(bool holds) {
+    const emulator::Offer* all = emulator::exchange({{holds}}) - threadIdx.x / 32 * 32;
+    return std::any_of(all, all + blockDim.x, [](const emulator::Offer& offer) { return offer.w[0]; });
+}
+
 using std::max;
 using std::min;
 inline u64 atomicAdd(unsigned long long* at, u64 value) { return std::exchange(*at, *at + value); }

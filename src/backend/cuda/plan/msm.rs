@@ -207,8 +207,9 @@ impl Tuning {
         let (own, room) = (entries * percent / 100, self.resident[1] / if percent < 50 { 2 } else { 1 });
         let threads = room.min(own.div_ceil(16)).max(1).next_multiple_of(ADD_BLOCK);
         // More runs in a thread share each inversion, and each run has to be folded. So their number is about the
-        // square root of its entries.
-        let runs = threads * (own / threads * 3 / 5).isqrt().max(1);
+        // square root of its entries. Beside XYZZ additions, whose blocks end with their runs, shorter ones are quicker.
+        let tenths = if percent == 100 { 6 } else { 15 };
+        let runs = threads * (own / threads * tenths / 10).isqrt().max(1);
         let (steps, beside) = if percent == 100 {
             (piece / runs, Beside::default())
         } else {
@@ -218,7 +219,7 @@ impl Tuning {
             (entries.div_ceil((runs + launches * each) * launches), Beside { launches, runs: each })
         };
         let (runs, steps) = (runs + beside.launches * beside.runs, steps.max(1).next_multiple_of(2));
-        // Only beside a single batch-affine block is there room for the registers of the tensor cores' kernel.
+        // Only beside a single batch-affine block is there room for the shared memory of the tensor cores' kernel.
         Adding {
             affine: true,
             tensor: self.tensor && percent < 50,
