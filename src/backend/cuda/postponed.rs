@@ -56,7 +56,7 @@ impl Postponer {
     /// `None` if enough are waiting, or nothing has been timed yet.
     pub fn postpone(&self) -> Option<Debt> {
         let best = self.best.lock();
-        let wanted = (self.bytes as f64 / best.0 / best.1?.as_secs_f64()).round() as usize;
+        let wanted = (self.bytes as f64 / best.0 / best.1?.as_secs_f64()).ceil() as usize;
         (Arc::strong_count(&self.waiting) <= wanted.min(MOST)).then(|| Debt { _counted: self.waiting.clone() })
     }
 
@@ -190,6 +190,6 @@ mod tests {
             debts.extend(postponer.postpone());
             debts.len()
         };
-        assert_eq!([48, 24, 12, 3].map(debts), [1, 3, 6, MOST]);
+        assert_eq!([48, 24, 12, 3].map(debts), [2, 3, 6, MOST]);
     }
 }
