@@ -85,6 +85,7 @@ pub struct Warm {
     pub circuit: Arc<Compiled>,
     pub share: Share,
     pub points: HostCopy,
+    pub derived: bool,
     /// While somebody holds it, opening the file does not test its points again.
     pub _vk: Arc<VerifyingKey<Bls12>>,
 }
@@ -116,6 +117,7 @@ impl Keys {
             circuit: self.circuit.clone(),
             share: self.share,
             points: Arc::new(points),
+            derived: self.derived,
             _vk: self.vk.clone(),
         })
     }

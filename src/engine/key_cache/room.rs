@@ -222,7 +222,7 @@ mod tests {
     fn warm() -> Warm {
         let parameters = bellperson::groth16::generate_random_parameters(toy(), &mut rand::thread_rng()).unwrap();
         let circuit = Arc::new(toy().compiled().unwrap());
-        Warm { circuit, share: Share::default(), points: Arc::default(), _vk: Arc::new(parameters.vk) }
+        Warm { circuit, share: Share::default(), points: Arc::default(), derived: false, _vk: Arc::new(parameters.vk) }
     }
 
     fn host(gib: u64) -> Room {
