@@ -15,6 +15,8 @@ const PIECE: usize = 100 << 20;
 const SORTED: usize = 6 * PIECE;
 /// The sort's first pass takes several windows at once while they have no more digits than this.
 const BINNED: usize = 1 << 25;
+/// The fewest windows of mixed additions. Those have no prefix sums, and the 54 M buckets of eleven cost more than a twelfth.
+const MIXED_WINDOWS: u32 = 12;
 
 /// What the parts of a pass take in G1 on an H100, in picoseconds.
 mod cost {
@@ -140,7 +142,8 @@ impl Tuning {
         // A bucket costs less with prefix sums, so that wider windows may pay.
         let narrow = self.narrow_windows(size.live);
         let fewest = if self.window.is_some() { narrow.count() } else { narrow.count() * 5 / 6 };
-        let counts = fewest.max(*Windows::COUNTS.start())..=narrow.count();
+        let least = if self.affine_percent < 100 { MIXED_WINDOWS } else { *Windows::COUNTS.start() };
+        let counts = fewest.max(least).min(narrow.count())..=narrow.count();
         let cuts = counts.filter_map(|count| self.fewest_passes(Windows::new(count), size, bytes));
         let plain = Self { affine: Some(false), ..*self };
         let single = || plain.in_passes(narrow, size, size.vectors as u32 * narrow.count());

@@ -202,6 +202,12 @@ fn an_h100_takes_a_poreps_quotient_in_eleven_windows() {
 }
 
 #[test]
+fn mixed_additions_take_twelve_windows_where_affine_ones_take_eleven() {
+    let windows = |affine_percent| Tuning { affine_percent, ..card()[0] }.cut(Size::of(1 << 27), usize::MAX).windows;
+    assert_eq!([100, 25].map(|percent| windows(percent).count()), [11, 12]);
+}
+
+#[test]
 fn a_card_with_slower_memory_makes_fewer_affine_additions() {
     let way = |bytes_per_cycle| {
         let tuning = Tuning::new(48, Addition::Mixed, Some(bytes_per_cycle), &CudaOptions::default());
