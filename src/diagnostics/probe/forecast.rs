@@ -25,7 +25,7 @@ pub struct Forecast {
     pub host_bytes: u64,
     /// The part of that which the cap on memory has no room for, and which would be read from disk each time.
     pub unloaded_bytes: u64,
-    /// At most. A PoSt is counted by the partition.
+    /// With the largest witness, and without small tables. A PoSt is counted by the partition.
     pub uploaded_bytes_per_proof: u64,
     pub derived_key: bool,
     /// Whether its parameter file is there.
