@@ -65,10 +65,10 @@ template <class F> struct Point {
         finish_sum(other_x - x, other_y - y);
     }
 
+  private:
     // Out of line, since a sum almost never meets its own point.
     static CALLED Point twice(Point p) { return p.doubled(); }
 
-  private:
     // As the batch-affine kernel leaves its sums.
     INLINE bool is_affine() const { return zz == F::one() && zzz == F::one(); }
 

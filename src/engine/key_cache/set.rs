@@ -308,7 +308,7 @@ impl Set {
             name: self.wanted.name.clone(),
             parameters: self.wanted.path.clone(),
             loaded: self.keys().is_some(),
-            derived: self.keys().map(|keys| keys.derived).or(self.warm.as_ref().map(|warm| warm.derived)) == Some(true),
+            derived: self.keys().map_or(self.warm.as_ref().is_some_and(|warm| warm.derived), |keys| keys.derived),
             host_bytes: self.holds.host,
             device_bytes: self.holds.devices.iter().sum(),
             streamed_bytes: share.streamed_bytes,
