@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
@@ -24,7 +25,7 @@ pub struct Checkpoints<'a> {
     header: Vec<u8>,
     pool: &'a ThreadPool,
     interval: Duration,
-    due: Instant,
+    due: Mutex<Instant>,
     _lock: File,
 }
 
@@ -45,7 +46,7 @@ impl<'a> Checkpoints<'a> {
         }
         files::sweep(&folder);
         let header = [&MAGIC[..], &binding.header()].concat();
-        Ok(Self { folder, header, pool, interval, due: Instant::now() + interval, _lock: lock })
+        Ok(Self { folder, header, pool, interval, due: Mutex::new(Instant::now() + interval), _lock: lock })
     }
 
     /// Whether a run has begun and not ended.
@@ -68,7 +69,7 @@ impl<'a> Checkpoints<'a> {
     }
 
     /// Notes what the work starts from, and drops checkpoints that started from something else.
-    pub fn continue_from(&mut self, origin: u64) -> Result<()> {
+    pub fn continue_from(&self, origin: u64) -> Result<()> {
         const NAME: &str = "origin";
         let (origin, noted) = (origin.to_le_bytes(), self.load(NAME, size_of::<u64>()));
         if noted.as_ref().is_some_and(|(_, noted)| *noted == origin) {
@@ -91,11 +92,11 @@ impl<'a> Checkpoints<'a> {
 
     /// Whether enough work has been done since the last save.
     pub fn is_due(&self) -> bool {
-        Instant::now() >= self.due
+        Instant::now() >= *self.due.lock()
     }
 
     /// Stores points, with the number of steps that they have been through.
-    pub fn save(&mut self, name: &str, steps: usize, points: &[u8]) -> Result<()> {
+    pub fn save(&self, name: &str, steps: usize, points: &[u8]) -> Result<()> {
         let (start, path) = (Instant::now(), self.folder.join(name));
         let front = [steps as u64, self.checksum(name, steps as u64, points)];
         let draft = Draft::new(&path)?;
@@ -105,7 +106,7 @@ impl<'a> Checkpoints<'a> {
         .map_err(|error| Error::io(&path, "write the checkpoint", &error))?;
         draft.replace()?;
         // On a slow disk, saves move apart so that they take about a tenth of the time.
-        self.due = Instant::now() + self.interval * (start.elapsed().as_secs() as u32 / 6).max(1);
+        *self.due.lock() = Instant::now() + self.interval * (start.elapsed().as_secs() as u32 / 6).max(1);
         Ok(())
     }
 

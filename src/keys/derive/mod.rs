@@ -101,7 +101,7 @@ pub fn derive_with(
     if first_version.is_some_and(|first| Checkpoints::exist(cache_dir, &first)) {
         derive_with(terms, backend, parameters, (circuit, &Recipe::first(circuit)), cache_dir, report)?;
     }
-    let mut checkpoints = Checkpoints::open(cache_dir, &binding, terms.interval, pool)?;
+    let checkpoints = Checkpoints::open(cache_dir, &binding, terms.interval, pool)?;
     report("reading the parameters", 0, 0);
     let shortcut = |first| {
         let unread = |error: &Error| log::warn!("{error}, so the key is derived from the parameter file");
@@ -112,7 +112,7 @@ pub fn derive_with(
         None => Source::Parameters(pool.install(|| Lists::new(parameters, &[Query::H, Query::L]))?),
     };
     checkpoints.continue_from(source.origin())?;
-    let mut run = Run { backend, source, circuit, offsets: &recipe.offsets, pool, checkpoints, report };
+    let run = Run { backend, source, circuit, offsets: &recipe.offsets, pool, checkpoints, report };
     let [g, l] = run.lists()?;
     let writer = DerivedWriter::create(cache_dir, binding, recipe)?;
     pool.install(|| write(&writer, List::G, g, &bits_between(0, domain)))?;

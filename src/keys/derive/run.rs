@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, ScopedJoinHandle};
 
 use blstrs::{Fp, Scalar};
 use ff::Field;
@@ -19,7 +20,7 @@ use crate::groth16::domain::{reversed, size_inverse};
 use crate::groth16::params::{G1_BYTES, Query};
 use crate::r1cs::compiled::{A, B, C, Compiled};
 use crate::r1cs::offsets::Offsets;
-use crate::sys::progress::Report;
+use crate::sys::progress::{Report, silent};
 
 const CHUNK_BYTES: usize = CHUNK_POINTS * G1_BYTES;
 
@@ -56,6 +57,21 @@ pub const B_ROWS: Part = ("b-rows", "deriving 4/5: two transforms for matrix B")
 const ALL_SUMS: Part = ("sums", "deriving 4/5: folding matrix B");
 const SCALED: Part = ("scaled", "deriving 5/5: scaling");
 
+/// Adding a matrix's part to the sums, or subtracting C's.
+struct Fold<'a> {
+    part: Part,
+    matrix: usize,
+    /// A transform's result.
+    rows: Vec<u8>,
+    sums: &'a mut [u8],
+    /// The checkpoints that it makes needless.
+    past: &'a [Part],
+}
+
+fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// What a derivation starts from.
 pub enum Source<'a> {
     Parameters(Lists<'a>),
@@ -85,7 +101,10 @@ pub struct Run<'a> {
 
 impl Run<'_> {
     /// G, and L' with a point for each variable.
-    pub fn lists(&mut self) -> Result<[Vec<u8>; 2]> {
+    ///
+    /// The CPU folds one transform's result while the backend runs the next. Three vectors are on the host at any time,
+    /// so the last transform takes G's place, and G is read again.
+    pub fn lists(&self) -> Result<[Vec<u8>; 2]> {
         let shape = self.circuit.shape;
         let (size, sums_bytes) = (shape.domain(), shape.variables() * G1_BYTES);
         let halves = || (0..size.ilog2()).map(|level| 1 << level);
@@ -94,85 +113,100 @@ impl Run<'_> {
         let inverse: Vec<_> = halves().map(|half| Step::Butterflies(half, Decimation::Time, true)).collect();
         let times = |scalar| [Step::Multiply(Factor::Scalar(scalar))];
         let (times_k, over_n2) = ([Step::Multiply(Factor::ReversedIndex)], size_inverse(size).square());
+        let for_c = [&times_k[..], &inverse].concat();
+        let for_g = [&times(over_n2)[..], &inverse].concat();
+        let for_offsets = [&forward[..], &times_k, &times(Scalar::from(size as u64)), &inverse].concat();
 
         // The sums gain the parts of C, A and B in that order.
         let saved = |(done, part): (usize, Part)| Some((done + 1, self.checkpoints.load(part.0, sums_bytes)?.1));
         let saved = [C_SUMS, A_SUMS, ALL_SUMS].into_iter().enumerate().rev().find_map(saved);
         let (folded, mut sums) = saved.unwrap_or_else(|| (0, vec![0; sums_bytes]));
-        let is_first_key = matches!(self.source, Source::Parameters(_));
-        if folded == 0 && is_first_key {
-            let rows = self.transform(C_ROWS, size, &[&times_k[..], &inverse].concat(), Self::first_list)?;
-            self.fold(C_SUMS, C, &rows, &mut sums, &[C_ROWS])?;
+        let mut unfolded = None;
+        if folded == 0 && matches!(self.source, Source::Parameters(_)) {
+            let rows = self.transform(C_ROWS, size, &for_c, || self.first_list(), None)?;
+            unfolded = Some(Fold { part: C_SUMS, matrix: C, rows, sums: &mut sums, past: &[C_ROWS] });
         }
+        let mut g = self.g(&for_g, unfolded)?;
 
-        let steps = [&times(over_n2)[..], &inverse].concat();
-        let g = match self.checkpoints.load(G.0, size * G1_BYTES) {
-            _ if !is_first_key => self.first_list()?,
-            Some((done, g)) if done == steps.len() => g,
-            saved => {
-                drop(saved);
-                let g = self.transform(G, size, &steps, Self::first_list)?;
-                self.checkpoints.save(G.0, steps.len(), &g)?;
-                g
-            }
-        };
-
-        let steps = [&forward[..], &times_k, &times(Scalar::from(size as u64)), &inverse].concat();
+        let mut unfolded = None;
         if folded < 2 && self.lacks_offsets(B) {
-            let rows = self.transform(A_ROWS, size, &steps, |run| Ok(run.times_offsets(B, &g)))?;
-            self.fold(A_SUMS, A, &rows, &mut sums, &[A_ROWS, C_SUMS])?;
+            let rows = self.transform(A_ROWS, size, &for_offsets, || Ok(self.times_offsets(B, g.clone())), None)?;
+            unfolded = Some(Fold { part: A_SUMS, matrix: A, rows, sums: &mut sums, past: &[A_ROWS, C_SUMS] });
         }
         if folded < 3 && self.lacks_offsets(A) {
-            let rows = self.transform(B_ROWS, size, &steps, |run| Ok(run.times_offsets(A, &g)))?;
-            self.fold(ALL_SUMS, B, &rows, &mut sums, &[B_ROWS, A_SUMS, C_SUMS])?;
+            let rows = self.transform(B_ROWS, size, &for_offsets, || Ok(self.times_offsets(A, g)), unfolded)?;
+            let past = &[B_ROWS, A_SUMS, C_SUMS];
+            self.fold(Fold { part: ALL_SUMS, matrix: B, rows, sums: &mut sums, past }, self.report)?;
+            g = self.g(&for_g, None)?;
+        } else if let Some(fold) = unfolded {
+            self.fold(fold, self.report)?;
         }
-        let mut l = self.transform(SCALED, shape.variables(), &times(over_n2), |_| Ok(sums))?;
+        let mut l = self.transform(SCALED, shape.variables(), &times(over_n2), || Ok(sums), None)?;
         self.add_l(&mut l)?;
         Ok([g, l])
     }
 
-    /// Takes `count` points through the steps that their checkpoint has not been through.
+    /// G, from the earlier key, from its checkpoint, or by its steps.
+    fn g(&self, steps: &[Step], beside: Option<Fold>) -> Result<Vec<u8>> {
+        let size = self.circuit.shape.domain();
+        let known = match self.source {
+            Source::Key(..) => Some((steps.len(), self.first_list()?)),
+            Source::Parameters(_) => self.checkpoints.load(G.0, size * G1_BYTES),
+        };
+        if let Some((_, g)) = known.filter(|&(done, _)| done == steps.len()) {
+            return beside.map_or(Ok(()), |fold| self.fold(fold, self.report)).map(|()| g);
+        }
+        let g = self.transform(G, size, steps, || self.first_list(), beside)?;
+        self.checkpoints.save(G.0, steps.len(), &g)?;
+        Ok(g)
+    }
+
+    /// Takes `count` points through the steps that their checkpoint has not been through, with a fold `beside` them.
     fn transform(
-        &mut self,
+        &self,
         (name, stage): Part,
         count: usize,
         steps: &[Step],
-        input: impl FnOnce(&Self) -> Result<Vec<u8>>,
+        input: impl FnOnce() -> Result<Vec<u8>>,
+        beside: Option<Fold>,
     ) -> Result<Vec<u8>> {
         let saved = self.checkpoints.load(name, count * G1_BYTES);
         (self.report)(stage, saved.as_ref().map_or(0, |&(done, _)| done as u64), steps.len() as u64);
-        let (mut done, mut bytes) = match saved {
-            Some(saved) => saved,
-            None => (0, input(self)?),
-        };
+        let (mut done, mut bytes) = saved.map_or_else(|| input().map(|bytes| (0, bytes)), Ok)?;
         let mut points = self.backend.upload_points(&bytes)?;
-        let mut is_unsaved = false;
-        while done < steps.len() {
-            // The disk takes about as long as a step, and so works beside the next.
-            let (checkpoints, saved) = (&mut self.checkpoints, &mut Ok(()));
-            let taken = self.pool.in_place_scope(|scope| {
+        thread::scope(|scope| {
+            let mut folding = beside.map(|fold| scope.spawn(|| self.fold(fold, &silent)));
+            let mut is_unsaved = false;
+            while done < steps.len() {
+                // The disk takes about as long as a step, and so works beside the next.
+                let mut saved = Ok(());
+                let taken = self.pool.in_place_scope(|scope| {
+                    if is_unsaved {
+                        scope.spawn(|_| saved = self.checkpoints.save(name, done, &bytes));
+                    }
+                    advance(&mut *points, &steps[done..])
+                });
+                done += saved.and(taken)?;
+                folding.take_if(|folding| folding.is_finished()).map_or(Ok(()), joined)?;
+                // The fold's checkpoint comes first, and frees the disk for these.
+                is_unsaved = done < steps.len() && folding.is_none() && self.checkpoints.is_due();
                 if is_unsaved {
-                    scope.spawn(|_| *saved = checkpoints.save(name, done, &bytes));
+                    points.download(&mut bytes)?;
                 }
-                advance(&mut *points, &steps[done..])
-            });
-            done += saved.clone().and(taken)?;
-            is_unsaved = done < steps.len() && self.checkpoints.is_due();
-            if is_unsaved {
-                points.download(&mut bytes)?;
+                (self.report)(stage, done as u64, steps.len() as u64);
             }
-            (self.report)(stage, done as u64, steps.len() as u64);
-        }
-        points.download(&mut bytes)?;
-        Ok(bytes)
+            points.download(&mut bytes)?;
+            folding.map_or(Ok(()), joined).map(|()| bytes)
+        })
     }
 
-    /// Adds a matrix's part to the sums, or subtracts C's, and saves them in place of the checkpoints that led to them.
-    fn fold(&mut self, (name, stage): Part, matrix: usize, rows: &[u8], sums: &mut [u8], past: &[Part]) -> Result<()> {
-        let (circuit, report, done) = (self.circuit, self.report, AtomicU64::new(0));
+    /// Saves the new sums in place of the checkpoints that led to them.
+    fn fold(&self, Fold { part: (name, stage), matrix, rows, sums, past }: Fold, report: Report) -> Result<()> {
+        let (circuit, done) = (self.circuit, AtomicU64::new(0));
         let on_rows =
             |rows| report(stage, done.fetch_add(rows as u64, Relaxed) + rows as u64, circuit.shape.rows as u64);
-        self.pool.install(|| fold::add_transposed(circuit, matrix, rows, matrix == C, sums, on_rows));
+        self.pool.install(|| fold::add_transposed(circuit, matrix, &rows, matrix == C, sums, on_rows));
+        drop(rows);
         self.checkpoints.save(name, 0, sums)?;
         past.iter().for_each(|(name, _)| self.checkpoints.remove(name));
         Ok(())
@@ -213,22 +247,21 @@ impl Run<'_> {
     }
 
     /// G times what the source lacks of a matrix's offsets.
-    fn times_offsets(&self, matrix: usize, g: &[u8]) -> Vec<u8> {
-        let (offsets, source, mut out) = (self.offsets, &self.source, vec![0; g.len()]);
-        let known = |row| if let Source::Key(known, _) = source { known.get(matrix, row) } else { 0 };
-        let multiply = |(chunk, (out, g)): (usize, (&mut [u8], &[u8]))| {
-            let rows = (chunk * CHUNK_POINTS..).take(g.len() / G1_BYTES);
-            let factors: Vec<_> = rows.map(|row| offsets.get(matrix, row) - known(row)).collect();
+    fn times_offsets(&self, matrix: usize, mut g: Vec<u8>) -> Vec<u8> {
+        let known = |row| if let Source::Key(known, _) = &self.source { known.get(matrix, row) } else { 0 };
+        let multiply = |(chunk, bytes): (usize, &mut [u8])| {
+            let points: Vec<_> = bytes.chunks_exact(G1_BYTES).map(Point::from_native).collect();
+            let rows = (chunk * CHUNK_POINTS..).take(points.len());
+            let factors: Vec<_> = rows.map(|row| self.offsets.get(matrix, row) - known(row)).collect();
+            bytes.fill(0);
             for added in 0..factors.iter().map(|factor| factor.abs()).max().unwrap_or(0) {
                 let places: Vec<_> = (0..factors.len()).filter(|&place| factors[place].abs() > added).collect();
-                let point =
-                    |&place: &usize| Point::from_native(&g[place * G1_BYTES..][..G1_BYTES]).signed(factors[place] < 0);
-                fold::add_at(out, &places, places.iter().map(point).collect());
+                let terms = places.iter().map(|&place| points[place].signed(factors[place] < 0));
+                fold::add_at(bytes, &places, terms.collect());
             }
         };
-        self.pool
-            .install(|| out.par_chunks_mut(CHUNK_BYTES).zip(g.par_chunks(CHUNK_BYTES)).enumerate().for_each(multiply));
-        out
+        self.pool.install(|| g.par_chunks_mut(CHUNK_BYTES).enumerate().for_each(multiply));
+        g
     }
 
     /// Adds the list L, which has no points for the inputs, or a key's L'.

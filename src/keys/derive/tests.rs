@@ -270,7 +270,7 @@ fn a_parameter_file_that_changes_during_the_run_leaves_no_key() {
         let Fixture { backend, parameters, circuit, .. } = &fixture;
         let good = std::sync::OnceLock::new();
         let change = |stage: &str, _, _| {
-            if stage == C_SUMS.1 {
+            if stage == G.1 {
                 good.get_or_init(|| change_a_point(parameters, query));
             }
         };
