@@ -16,7 +16,7 @@ struct Options {
     /// The sector's size.
     #[arg(default_value = "32GiB")]
     size: SectorSize,
-    /// How many sectors to prove, one after the other.
+    /// How many sectors to queue. Each is timed from the last partition of the one before it.
     #[arg(short = 'n', long, default_value_t = 1)]
     sectors: u8,
     /// Passed by `cargo bench`.
@@ -28,11 +28,13 @@ fn main() -> Result<()> {
     let Options { size, sectors, .. } = Options::parse();
     let engine = Engine::start(measuring_config()?)?;
     engine.preload(Kind::PoRep, size, &|_, _, _| ())?;
-    for _ in 0..sectors {
-        let input = non_interactive_stand_in(size, rand::random(), &|_, _, _| ());
-        let start = Instant::now();
+    let sector = |_| non_interactive_stand_in(size, rand::random(), &|_, _, _| ());
+    let inputs: Vec<_> = (0..sectors).map(sector).collect();
+    let mut start = Instant::now();
+    let jobs: Vec<_> = inputs.into_iter().map(|input| engine.submit(input)).collect::<Result<_, _>>()?;
+    for job in jobs {
         // The engine verifies each partition, and the aggregate.
-        let (proof, end) = (engine.prove(input)?, Instant::now());
+        let (proof, end) = (job.wait()?, Instant::now());
         let timings = proof.timings();
         let proved = timings.phases.iter().map(|phase| phase.start + phase.duration).max().context("no phase ran")?;
         println!(
@@ -43,6 +45,7 @@ fn main() -> Result<()> {
             proof.bytes().len(),
             end - proved
         );
+        start = proved;
     }
     let status = Process::myself()?.status()?;
     println!("peak RSS: {}", ByteSize::kib(status.vmhwm.or(status.vmrss).unwrap_or(0)));
