@@ -53,11 +53,9 @@ fn main() -> Result<()> {
                 theirs.push(timed(&|toy| Ok(create_random_proof(toy, parameters, &mut OsRng)?))?);
             }
         }
-        let ours = median(&mut ours[1..]);
-        let against = theirs
-            .get_mut(1..)
-            .map(median)
-            .map(|theirs| format!(", bellperson {theirs:.3} s: {:.2} times", theirs / ours));
+        let ours = median(&ours[1..]);
+        let against =
+            theirs.get(1..).map(median).map(|theirs| format!(", bellperson {theirs:.3} s: {:.2} times", theirs / ours));
         println!("{name}, 2^{} rows: {ours:.3} s{}", options.log_rows, against.unwrap_or_default());
     }
     Ok(())

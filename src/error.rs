@@ -105,12 +105,21 @@ impl Error {
         Self::Io { path: path.to_owned(), problem: format!("cannot {action}: {error}{remedy}") }
     }
 
+    pub(crate) fn config(variable: impl ToString, problem: impl ToString) -> Self {
+        Self::Config { variable: variable.to_string(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn parameters(path: &Path, problem: impl ToString) -> Self {
+        Self::Parameters { path: path.to_owned(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn memory(what: &str, needed: u64, available: u64, remedy: &str) -> Self {
+        Self::Memory { what: what.to_owned(), needed, available, remedy: remedy.to_owned() }
+    }
+
     /// A parameter file whose content is wrong.
     pub(crate) fn damaged(path: &Path, found: impl std::fmt::Display) -> Self {
-        Self::Parameters {
-            path: path.to_owned(),
-            problem: format!("{found}; download it again, or make it again if it is your own"),
-        }
+        Self::parameters(path, format!("{found}; download it again, or make it again if it is your own"))
     }
 
     /// Joins the failures of two pieces of one job: bad sectors add up and come before all else, and otherwise the first stands.

@@ -30,8 +30,8 @@ pub struct Sheet {
 /// The median, and the 10th and 90th percentiles.
 fn spread(samples: &[f64]) -> [f64; 3] {
     let mut sorted = samples.to_vec();
-    let middle = median(&mut sorted);
-    [middle, sorted[sorted.len() / 10], sorted[sorted.len() - 1 - sorted.len() / 10]]
+    sorted.sort_by(f64::total_cmp);
+    [median(samples), sorted[sorted.len() / 10], sorted[sorted.len() - 1 - sorted.len() / 10]]
 }
 
 fn figure(value: f64) -> String {

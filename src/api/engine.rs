@@ -55,7 +55,8 @@ impl Engine {
         let cpus = &config.cpu_mask()?;
         let (topology, backends) =
             wide(cpus, || (Topology::of_cpus(cpus, config.synthetic), crate::backend::open(&config)))?;
-        Core::start(config, topology, Box::new(Limits::of_process), backends?.into_iter().map(wrap).collect()).map(Self)
+        Core::start(config, topology, Box::new(Limits::of_process), backends?.into_iter().map(|it| wrap(it)).collect())
+            .map(Self)
     }
 
     /// Makes a proof and verifies it.

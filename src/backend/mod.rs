@@ -16,4 +16,4 @@ pub mod deferred;
 pub mod fault;
 mod open;
 
-pub use self::open::{Device, open, open_as, open_usable};
+pub use self::open::{Device, open, open_usable};

@@ -14,16 +14,11 @@ pub trait Device: Backend + Arithmetic {}
 
 impl<T: Backend + Arithmetic> Device for T {}
 
-/// The backends that the settings ask for: the CPU, or one for each card. There is at least one.
-pub fn open(config: &Config) -> Result<Vec<Arc<dyn Backend>>> {
-    open_as(config, |device| device as _)
-}
-
-/// The same devices, each as `view` gives it.
-pub fn open_as<T>(config: &Config, view: impl Fn(Arc<dyn Device>) -> T) -> Result<Vec<T>> {
+/// The devices that the settings ask for: the CPU, or one for each card. There is at least one.
+pub fn open(config: &Config) -> Result<Vec<Arc<dyn Device>>> {
     let (devices, left_out) = open_usable(config)?;
     left_out.iter().for_each(|failure| log::warn!("a card is left out: {failure}"));
-    Ok(devices.into_iter().map(view).collect())
+    Ok(devices)
 }
 
 /// The devices that can be used, and what is wrong with each other one.
@@ -39,9 +34,9 @@ pub fn open_usable(config: &Config) -> Result<Opened> {
             Ok((cards.into_iter().map(|card| card as _).collect(), left_out))
         }
         #[cfg(not(feature = "cuda"))]
-        BackendKind::Cuda => Err(crate::error::Error::Config {
-            variable: "RINGPROVER_BACKEND".to_owned(),
-            problem: "this build has no GPU support; build with `--features cuda`, or set it to cpu".to_owned(),
-        }),
+        BackendKind::Cuda => Err(crate::error::Error::config(
+            "RINGPROVER_BACKEND",
+            "this build has no GPU support; build with `--features cuda`, or set it to cpu",
+        )),
     }
 }

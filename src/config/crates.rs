@@ -22,7 +22,7 @@ fn read(variables: Map<String, String>) -> Result<config::Config, config::Config
 fn refusal(variable: &str, error: impl std::fmt::Display) -> Error {
     let problem =
         format!("Filecoin's crates cannot use it ({}); correct it, or remove it", error.to_string().escape_debug());
-    Error::Config { variable: variable.escape_debug().to_string(), problem }
+    Error::config(variable.escape_debug(), problem)
 }
 
 /// One of them. A blank variable counts as unset.

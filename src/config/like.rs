@@ -44,26 +44,15 @@ impl Like {
     }
 }
 
-/// `off`, or a model.
-pub(super) struct Model;
-
-impl Spelling for Model {
-    type Value = Option<Like>;
-
-    fn read(&self, text: &OsStr) -> Option<Self::Value> {
+/// A model, perhaps in a slow slot.
+pub(super) fn spelling() -> Spelling<Like> {
+    let read = |text: &OsStr| {
         let text = word(text)?.replace(' ', "");
         let (name, bus) = text.strip_suffix(SLOW_BUS.0).map_or((&*text, None), |name| (name, Some(SLOW_BUS.1)));
-        let found = MODELS.into_iter().find(|model| model.name == name);
-        let found = found.map(|model| Like { bus_gb_per_second: bus.unwrap_or(model.bus_gb_per_second), ..model });
-        (found.is_some() || text == "off").then_some(found)
-    }
-
-    fn show(&self, like: &Self::Value) -> String {
-        let bus = |like: Like| if like.bus_gb_per_second == SLOW_BUS.1 { SLOW_BUS.0 } else { "" };
-        like.map_or("off".to_owned(), |like| format!("{}{}", like.name, bus(like)))
-    }
-
-    fn wanted(&self) -> String {
-        format!("{}, each with or without `{}`, or off", MODELS.map(|model| model.name).join(" or "), SLOW_BUS.0)
-    }
+        let model = MODELS.into_iter().find(|model| model.name == name)?;
+        Some(Like { bus_gb_per_second: bus.unwrap_or(model.bus_gb_per_second), ..model })
+    };
+    let wanted = format!("{}, each with or without `{}`", MODELS.map(|model| model.name).join(" or "), SLOW_BUS.0);
+    let slot = |like: &Like| if like.bus_gb_per_second == SLOW_BUS.1 { SLOW_BUS.0 } else { "" };
+    Spelling::new(wanted, read, move |like| format!("{}{}", like.name, slot(like)))
 }

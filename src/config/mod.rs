@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use serde::Serialize;
+
 pub(crate) use self::like::Like;
 use self::table::TABLE;
 use crate::error::{Error, Result};
@@ -62,7 +64,9 @@ pub enum TimelineSink {
 }
 
 /// Where a setting's value comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Origin {
     /// Nothing set it.
@@ -74,7 +78,7 @@ pub enum Origin {
 }
 
 /// One row of [`Config::settings`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Setting {
     /// The environment variable.
@@ -84,6 +88,7 @@ pub struct Setting {
     /// Where the value comes from.
     pub origin: Origin,
     /// What the setting does.
+    #[serde(skip)]
     pub about: &'static str,
 }
 
@@ -231,11 +236,8 @@ impl Config {
                     config.given.insert(row.name, (row.get)(&config));
                 }
                 None if name.starts_with(PREFIX) && !name.starts_with(BUILD_PREFIX) => {
-                    config.unknown.push(format!(
-                        "{} is not a setting; did you mean {}?",
-                        name.escape_debug(),
-                        nearest(&name)
-                    ));
+                    let (given, meant) = (name.escape_debug(), nearest(&name));
+                    config.unknown.push(format!("{given} is not a setting; did you mean {meant}?"));
                 }
                 None => {}
             }
@@ -248,9 +250,8 @@ impl Config {
     /// # Errors
     /// [`Error::Config`] if there is no such setting or the value cannot be used.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let row = TABLE.iter().find(|row| row.name == name).ok_or_else(|| Error::Config {
-            variable: name.escape_debug().to_string(),
-            problem: format!("there is no such setting; did you mean {}?", nearest(name)),
+        let row = TABLE.iter().find(|row| row.name == name).ok_or_else(|| {
+            Error::config(name.escape_debug(), format!("there is no such setting; did you mean {}?", nearest(name)))
         })?;
         (row.set)(self, value.as_ref()).map_err(|wanted| refusal(row.name, value, &wanted))
     }
@@ -277,7 +278,7 @@ impl Config {
         let (mut allowed, _) = allowance();
         if let Some(cpu) = wanted.iter().find(|&&cpu| !allowed.contains(&(cpu as usize))) {
             let problem = format!("the process may not use CPU {cpu}; choose among {}", cpu_list(allowed));
-            return Err(Error::Config { variable: "RINGPROVER_CPUS".to_owned(), problem });
+            return Err(Error::config("RINGPROVER_CPUS", problem));
         }
         allowed.retain(|&cpu| wanted.contains(&(cpu as u32)));
         Ok(allowed)
@@ -291,7 +292,7 @@ impl Config {
 }
 
 fn refusal(variable: &str, found: &str, wanted: &str) -> Error {
-    Error::Config { variable: variable.to_owned(), problem: format!("{found:?} cannot be used; give {wanted}") }
+    Error::config(variable, format!("{found:?} cannot be used; give {wanted}"))
 }
 
 fn nearest(name: &str) -> &'static str {

@@ -105,8 +105,7 @@ impl Faults {
             }
             Mishap::Allocation => {
                 count(|injected| &mut injected.allocations);
-                let (what, remedy) = (INJECTED.to_owned(), "try again".to_owned());
-                Err(Error::Memory { what, needed: 1, available: 0, remedy }.into())
+                Err(Error::memory(INJECTED, 1, 0, "try again").into())
             }
             Mishap::Device => {
                 count(|injected| &mut injected.device_errors);

@@ -20,7 +20,7 @@ pub fn self_test(config: &Config, suite: &Suite) -> Result<Vec<String>> {
 /// Runs the backend suite on each configured device, and tells their names.
 pub fn check_backends(config: &Config, suite: &Suite) -> Result<Vec<String>> {
     let test = |backend: Arc<dyn Device>| suite.run(&*backend).map(|()| backend.info().name);
-    backend::open_as(config, test)?.into_iter().collect()
+    backend::open(config)?.into_iter().map(test).collect()
 }
 
 /// Checks every way of streaming and batching on the first card, with a circuit that would need none.

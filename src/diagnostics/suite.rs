@@ -29,7 +29,7 @@ use crate::groth16::derived;
 use crate::groth16::domain::{power, root};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, ParamFile};
 use crate::groth16::verify::Verifier;
-use crate::keys::derive::derive;
+use crate::keys::derive::{Terms, derive};
 use crate::keys::import::import;
 use crate::keys::setup::{self, Trapdoor};
 use crate::r1cs::compile::compile;
@@ -167,16 +167,8 @@ impl Case {
 
     /// With parameters from our setup on the backend, and the path of their derived key.
     fn own(backend: &dyn Device, circuit: Compiled, folder: &Path) -> Result<(Self, PathBuf)> {
-        let (path, vk) = (folder.join("own.params"), folder.join("own.vk"));
-        setup::generate_with(
-            &Trapdoor::random(rng(2)),
-            backend,
-            &circuit,
-            &path,
-            &vk,
-            Some((folder, &any_recipe(&circuit))),
-            &silent,
-        )?;
+        let (path, recipe) = (folder.join("own.params"), any_recipe(&circuit));
+        setup::generate(&Trapdoor::random(rng(2)), backend, &circuit, &path, Some((folder, &recipe)), &silent)?;
         let stock = File::open(&path).and_then(|file| Parameters::read(BufReader::new(file), false));
         let file = ParamFile::open(&path)?;
         let derived = derived::path(folder, &file, &circuit);
@@ -186,6 +178,11 @@ impl Case {
     fn span(&self) -> Span {
         let shape = self.circuit.shape;
         Span { inputs: shape.inputs - 1, aux: shape.aux, values: shape.aux }
+    }
+
+    fn source<'a>(&'a self, derived: Option<&'a Path>, stop: &'a Stop) -> KeySource<'a> {
+        let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
+        KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share: Share::default(), stop }
     }
 
     fn load(&self, backend: &dyn Device, derived: Option<&Path>) -> Result<Box<dyn Key>> {
@@ -200,17 +197,8 @@ impl Case {
         percent: u64,
     ) -> Result<(Box<dyn Key>, Footprint)> {
         fit(&self.file, &self.circuit)?;
-        let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
-        let source = KeySource {
-            circuit,
-            parameters,
-            derived,
-            layout,
-            lanes: 2,
-            room: u64::MAX,
-            share: Share::default(),
-            stop: &Stop::default(),
-        };
+        let stop = &Stop::default();
+        let source = self.source(derived, stop);
         let (footprint, before) = (backend.footprint(&source), backend.info());
         let streamed_bytes = footprint.streamed_bytes;
         let share = Share::new(streamed_bytes, streamed_bytes * percent / 100);
@@ -222,10 +210,8 @@ impl Case {
 
     /// A load that is told to stop at its first piece must end, and hold nothing.
     fn stops_loading(&self, backend: &dyn Device, derived: Option<&Path>) -> Result<()> {
-        let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
-        let (share, stop, before) = (Share::default(), &Stop::default(), backend.info().used_bytes);
-        let source = KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share, stop };
-        let error = backend.load(&source, &|_, _, _| stop.raise()).err();
+        let (stop, before) = (&Stop::default(), backend.info().used_bytes);
+        let error = backend.load(&self.source(derived, stop), &|_, _, _| stop.raise()).err();
         expect(error == Some(Fault::Cancelled), format_args!("a stopped load gives {error:?}"))?;
         expect(backend.info().used_bytes == before, "a stopped load keeps memory")
     }
@@ -233,10 +219,8 @@ impl Case {
     /// A derived key ends in its recipe, which is checked apart from its points.
     #[cfg(feature = "cuda")]
     fn damage_last_point(&self, derived: &Path) -> Result<()> {
-        flip_bit_before(
-            derived,
-            derived::DerivedFile::open(derived, &self.file, &self.circuit)?.binding().end_of_points(),
-        )
+        let key = derived::DerivedFile::open(derived, &self.file, &self.circuit)?;
+        flip_bit_before(derived, key.binding().end_of_points())
     }
 
     fn witness(&self, circuit: impl Circuit<Scalar> + Copy + Send) -> Result<OwnedWitness> {
@@ -364,9 +348,8 @@ pub fn batches(backend: &dyn Device, folder: &Path, percent: u64) -> Result<()> 
 pub fn returning(backend: &dyn Device, folder: &Path) -> Result<()> {
     let toy = Toy::new(Mix::Sums, 45, 16).repeated(2);
     let (case, derived) = Case::own(backend, toy.compiled()?, folder)?;
-    let (circuit, parameters, layout) = (&case.circuit, &case.file, Layout::of(&[case.span()]));
-    let (share, stop) = (Share::default(), &Stop::default());
-    let source = KeySource { circuit, parameters, derived: None, layout, lanes: 2, room: u64::MAX, share, stop };
+    let stop = &Stop::default();
+    let source = case.source(None, stop);
     let Footprint { streamed_bytes, point_bytes, .. } = backend.footprint(&source);
     let leave = |derived| {
         let first = KeySource { derived, share: Share::new(streamed_bytes, streamed_bytes), ..source };
@@ -489,15 +472,9 @@ fn failures(backend: &dyn Device, folder: &Path) -> Result<()> {
 pub fn derived_key(backend: &dyn Device, folder: &Path) -> Result<()> {
     let (case, shortcut) = Case::own(backend, Toy::new(Mix::Sums, 100, 12).repeated(2).compiled()?, folder)?;
     [None, Some(&*shortcut)].into_iter().try_for_each(|derived| case.stops_loading(backend, derived))?;
-    let public =
-        derive(backend, &case.file, (&case.circuit, &any_recipe(&case.circuit)), &folder.join("public"), &silent)?;
-    let imported = import(
-        backend,
-        &case.file,
-        (&case.circuit, &any_recipe(&case.circuit)),
-        (&public, &folder.join("fleet")),
-        &silent,
-    )?;
+    let recipe = (&*case.circuit, &any_recipe(&case.circuit));
+    let public = derive(Terms::USUAL, backend, &case.file, recipe, &folder.join("public"), &silent)?;
+    let imported = import(backend, &case.file, recipe, (&public, &folder.join("fleet")), &silent)?;
     let [shortcut, public] = [shortcut, imported].map(|path| std::fs::read(path).map_err(internal));
     expect(shortcut? == public?, "the public route and setup give different keys")
 }

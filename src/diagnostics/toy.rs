@@ -60,7 +60,7 @@ pub fn make_toy_parameters_on(config: &Config, toy: Toy, stem: &Path) -> Result<
 
 fn make_on(backend: &dyn Arithmetic, toy: Toy, stem: &Path) -> Result<[PathBuf; 2]> {
     let files = ["params", "vk"].map(|extension| stem.with_extension(extension));
-    setup::generate(backend, &toy.compiled()?, &files[0], &files[1], None, &silent)?;
+    setup::generate(&setup::Trapdoor::secret(), backend, &toy.compiled()?, &files[0], None, &silent)?;
     Ok(files)
 }
 

@@ -25,6 +25,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub use self::jobs::clock::covered;
 pub use self::jobs::work::Order;
 use self::jobs::work::{Ticket, Watcher, Work};
 use self::key_cache::keys::Wanted;
@@ -145,8 +146,7 @@ impl Core {
         let (bytes, available) =
             (heap_bytes.saturating_add(statement.bytes() as u64 + JOB_BYTES), shared.plan.memory_bytes);
         if bytes > available {
-            let (what, remedy) = ("the request's input".to_owned(), "raise RINGPROVER_MEMORY".to_owned());
-            return Err(Error::Memory { what, needed: bytes, available, remedy });
+            return Err(Error::memory("the request's input", bytes, available, "raise RINGPROVER_MEMORY"));
         }
         let (queued, waited) = self.queue(priority).reserve(bytes, priority as u8, deadline)?;
         if waited {
@@ -160,7 +160,7 @@ impl Core {
             (Wanted::new(statement.circuit(), kept, priority), statement.partitions(), statement.checks());
         shared
             .telemetry
-            .emit(&id, Record::JobStart { kind, circuit: &wanted.name, priority: priority.name(), partitions });
+            .emit(&id, Record::JobStart { kind, circuit: &wanted.name, priority: priority.into(), partitions });
         let ticket = Arc::new(Ticket::new(id, Rank::new(priority, serial), kind, partitions, submitted));
         let work =
             Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, queued, deadline };
@@ -253,7 +253,7 @@ impl Core {
         ] {
             if asked > started {
                 let problem = format!("the engine was started with {started}, and cannot grow to {asked}");
-                return Err(Error::Config { variable: variable.to_owned(), problem });
+                return Err(Error::config(variable, problem));
             }
         }
         self.shared.throttles.iter().for_each(|throttle| throttle.governor().set_mode(config.bandwidth));

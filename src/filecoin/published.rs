@@ -65,7 +65,7 @@ pub fn admit_test_key(path: &Path, size: SectorSize, is_allowed: bool) -> Result
              {}, or for a test, {test}",
             fetch_command(size)
         );
-        return Err(Error::Parameters { path: path.to_owned(), problem });
+        return Err(Error::parameters(path, problem));
     }
     if WARNED.lock().insert(path.to_owned()) {
         let path = path.display();
@@ -100,7 +100,7 @@ pub fn open(path: &Path, size: SectorSize) -> Result<File> {
             ),
             _ => format!("cannot be opened ({error}); check its permissions"),
         };
-        Error::Parameters { path: path.to_owned(), problem }
+        Error::parameters(path, problem)
     })
 }
 

@@ -28,17 +28,13 @@ pub fn fit(parameters: &ParamFile, circuit: &Compiled) -> Result<()> {
 /// The same for a circuit that has not been compiled.
 pub fn fit_sizes(parameters: &ParamFile, sizes: &Sizes) -> Result<()> {
     let lists = Query::ALL.into_iter().zip(lengths(sizes));
-    std::iter::once(("ic", parameters.vk.ic.len(), sizes.shape.inputs))
-        .chain(lists.map(|(query, needed)| (query.name(), parameters.count(query), needed)))
-        .find(|(_, found, needed)| found != needed)
-        .map_or(Ok(()), |(name, found, needed)| {
-            Err(Error::Parameters {
-                path: parameters.path().to_owned(),
-                problem: format!(
-                    "it is damaged or was made for another circuit: its {name} list has {found} points, and this circuit needs {needed}; download it again, or use this circuit's file"
-                ),
-            })
-        })
+    let lists = lists.map(|(query, needed)| (query.name(), parameters.count(query), needed));
+    let mut lists = std::iter::once(("ic", parameters.vk.ic.len(), sizes.shape.inputs)).chain(lists);
+    let Some((name, found, needed)) = lists.find(|(_, found, needed)| found != needed) else { return Ok(()) };
+    let problem = format!(
+        "it is damaged or was made for another circuit: its {name} list has {found} points, and this circuit needs {needed}; download it again, or use this circuit's file"
+    );
+    Err(Error::parameters(parameters.path(), problem))
 }
 
 /// Checks that the `.vk` file beside the parameters, if there is one to read, holds their key. The host's verifier

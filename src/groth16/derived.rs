@@ -261,7 +261,7 @@ fn encoded(recipe: &Recipe) -> Vec<u8> {
 }
 
 fn unusable(path: &Path, found: String) -> Error {
-    Error::Parameters { path: path.to_owned(), problem: format!("{found}; run `ringprover params derive` again") }
+    Error::parameters(path, format!("{found}; run `ringprover params derive` again"))
 }
 
 /// A derived key that is being written. Dropping it leaves no file.

@@ -70,9 +70,8 @@ pub struct ParamFile {
 impl ParamFile {
     /// Opens the file, and checks that it holds all its lists. The published files go on with the record of their ceremony.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| Error::Parameters {
-            path: path.to_owned(),
-            problem: format!("cannot be opened ({error}); check the path and its permissions"),
+        let file = File::open(path).map_err(|error| {
+            Error::parameters(path, format!("cannot be opened ({error}); check the path and its permissions"))
         })?;
         Self::of(file, path)
     }
@@ -184,9 +183,6 @@ fn key_digest(file: &File, path: &Path) -> Result<[u8; 64]> {
 fn read(file: &File, path: &Path, out: &mut [u8], at: u64) -> Result<()> {
     file.read_exact_at(out, at).map_err(|error| match error.kind() {
         ErrorKind::UnexpectedEof => Error::damaged(path, format!("it ends before byte {}", at + out.len() as u64)),
-        _ => Error::Parameters {
-            path: path.to_owned(),
-            problem: format!("cannot be read ({error}); check the disk and the path"),
-        },
+        _ => Error::parameters(path, format!("cannot be read ({error}); check the disk and the path")),
     })
 }

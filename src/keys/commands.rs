@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::setup::Trapdoor;
 use super::{compiled, derive_for, first_backend, import, setup};
 use crate::backend;
 use crate::config::Config;
@@ -39,14 +40,8 @@ pub fn make_test_parameters(
     let (circuit, recipe) = compiled(config, &*filecoin::circuit(kind, size, dir), report)?;
     // First, since a setup that fails can be run again only while the other two are missing.
     let aggregation_key = if kind == Kind::PoRep { filecoin::write_test_aggregation_key(dir)? } else { None };
-    setup::generate(
-        &*backend,
-        &circuit,
-        &files[0],
-        &files[1],
-        derived.then_some((&config.cache_dir, &recipe)),
-        report,
-    )?;
+    let cache = derived.then_some((&*config.cache_dir, &recipe));
+    setup::generate(&Trapdoor::secret(), &*backend, &circuit, &files[0], cache, report)?;
     Ok(files.into_iter().chain(aggregation_key).collect())
 }
 

@@ -35,8 +35,7 @@ pub fn import(
     report: Report,
 ) -> Result<PathBuf> {
     fit(parameters, circuit)?;
-    let wrong =
-        |why: &str| Error::Parameters { path: file.to_owned(), problem: format!("{why}; nothing was imported") };
+    let wrong = |why: &str| Error::parameters(file, format!("{why}; nothing was imported"));
     let key = DerivedFile::open_foreign(file, parameters, circuit)?;
     let (theirs, shape) = (key.recipe(circuit)?, circuit.shape);
     if theirs != *recipe && theirs != Recipe::first(circuit) {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use crate::backend;
 use crate::backend::arithmetic::Arithmetic;
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::groth16::cache::load_or_compile;
 use crate::groth16::job::CircuitSource;
 use crate::groth16::recipe::Recipe;
@@ -32,8 +32,8 @@ pub fn derive_for(config: &Config, source: &dyn CircuitSource, report: Report) -
     let parameters = source.open()?;
     let backend = first_backend(config)?;
     let (circuit, recipe) = compiled(config, source, report)?;
-    let terms = derive::Terms { memory: config.memory, ..derive::Terms::default() };
-    derive::derive_with(terms, &*backend, &parameters, (&circuit, &recipe), &config.cache_dir, report)
+    let terms = derive::Terms { memory: config.memory, ..derive::Terms::USUAL };
+    derive::derive(terms, &*backend, &parameters, (&circuit, &recipe), &config.cache_dir, report)
 }
 
 /// A circuit, and the recipe for its derived key.
@@ -46,8 +46,5 @@ fn compiled(config: &Config, source: &dyn CircuitSource, report: Report) -> Resu
 
 /// The first card, or the CPU.
 pub fn first_backend(config: &Config) -> Result<Arc<dyn Arithmetic>> {
-    backend::open_as(config, |device| device as _)?
-        .into_iter()
-        .next()
-        .ok_or_else(|| Error::Device("no card was found".to_owned()))
+    Ok(backend::open(config)?.swap_remove(0))
 }

@@ -77,8 +77,8 @@ impl Limits {
     /// Refuses work that would have the process killed for lack of memory.
     pub fn require(self, what: &str, needed: u64) -> Result<()> {
         self.free().filter(|&free| free < needed).map_or(Ok(()), |available| {
-            let remedy = "free some memory, raise the cgroup's limit, or use a larger machine".to_owned();
-            Err(Error::Memory { what: what.to_owned(), needed, available, remedy })
+            let remedy = "free some memory, raise the cgroup's limit, or use a larger machine";
+            Err(Error::memory(what, needed, available, remedy))
         })
     }
 

@@ -21,11 +21,9 @@ impl Region {
 
     /// The same with a choice of pages, so that benchmarks can compare them.
     pub fn on_pages(words: usize, huge: bool) -> Result<Self> {
-        let map = MmapOptions::new().len(8 * words.max(1)).map_anon().map_err(|error| Error::Memory {
-            what: "a mapping".to_owned(),
-            needed: 8 * words as u64,
-            available: 0,
-            remedy: format!("the system refused it ({error}), so free some memory or lower RINGPROVER_MEMORY"),
+        let map = MmapOptions::new().len(8 * words.max(1)).map_anon().map_err(|error| {
+            let remedy = format!("the system refused it ({error}), so free some memory or lower RINGPROVER_MEMORY");
+            Error::memory("a mapping", 8 * words as u64, 0, &remedy)
         })?;
         // Small pages only cost speed, so a refusal is no error.
         let _ = map.advise(if huge { Advice::HugePage } else { Advice::NoHugePage });

@@ -1,7 +1,8 @@
 //! The names under which time is accounted.
 
 /// One step in proving a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Phase {
     /// Copying the packed witness to the card.
@@ -37,22 +38,7 @@ pub enum Phase {
 impl Phase {
     /// The name in logs, metrics and JSON.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Upload => "upload",
-            Self::Rows => "rows",
-            Self::Ntt => "ntt",
-            Self::Sort => "sort",
-            Self::MsmH => "msm_h",
-            Self::BitsL => "bits_l",
-            Self::BitsA => "bits_a",
-            Self::BitsB => "bits_b",
-            Self::MsmL => "msm_l",
-            Self::MsmA => "msm_a",
-            Self::MsmB => "msm_b",
-            Self::Stream => "stream",
-            Self::Assemble => "assemble",
-            Self::Verify => "verify",
-        }
+        self.into()
     }
 
     /// Whether the phase is a backend's arithmetic, which runs under the interlock.

@@ -136,7 +136,7 @@ impl Record<'_> {
                 ("SWEEP", format!("worker={worker},device={device},partitions={partitions},{}", when(during))),
             Self::Load { circuit, step, bytes, during } =>
                 ("LOAD", format!("circuit={},step={step},bytes={bytes},{}", Text(circuit), when(during))),
-            Self::Wait { cause, thread, during } => ("WAIT", format!("cause={},thread={thread},{}", cause.name(), when(during))),
+            Self::Wait { cause, thread, during } => ("WAIT", format!("cause={cause},thread={thread},{}", when(during))),
         }
     }
 }

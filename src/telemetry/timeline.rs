@@ -75,7 +75,8 @@ impl Iterator for Subscription {
 }
 
 /// Why a thread could not go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     RingFull,
     RingEmpty,
@@ -83,15 +84,6 @@ pub enum Cause {
     Interlock,
     Parameters,
     Memory,
-}
-
-impl Cause {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::RingFull, Self::RingEmpty, Self::Governor, Self::Interlock, Self::Parameters, Self::Memory];
-
-    pub(crate) fn name(self) -> &'static str {
-        ["ring_full", "ring_empty", "governor", "interlock", "parameters", "memory"][self as usize]
-    }
 }
 
 /// Untrusted text as one field of a line: cut short, and percent-encoded wherever it could mean anything.
@@ -180,9 +172,11 @@ impl Timeline {
         let mut out: Box<dyn Write + Send> = match sink {
             TimelineSink::Stderr => Box::new(io::stderr()),
             TimelineSink::File(path) => {
-                Box::new(OpenOptions::new().create(true).append(true).open(path).map_err(|error| Error::Config {
-                    variable: "RINGPROVER_TIMELINE".to_owned(),
-                    problem: format!("cannot append to {} ({error}); give a writable file, or stderr", path.display()),
+                Box::new(OpenOptions::new().create(true).append(true).open(path).map_err(|error| {
+                    Error::config(
+                        "RINGPROVER_TIMELINE",
+                        format!("cannot append to {} ({error}); give a writable file, or stderr", path.display()),
+                    )
                 })?)
             }
         };

@@ -95,7 +95,7 @@ fn show_plan(survey: &Survey) -> Result<()> {
     say!("Settings")?;
     table(
         ["variable", "origin", "value"],
-        survey.settings.iter().map(|setting| [setting.name, setting.origin, &setting.value].map(str::to_owned)),
+        survey.settings.iter().map(|setting| [setting.name, setting.origin.into(), &setting.value].map(str::to_owned)),
     )
 }
 

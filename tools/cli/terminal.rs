@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use comfy_table::presets::ASCII_MARKDOWN;
+use comfy_table::{CellAlignment, Row, Table};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use log::{Level, Log, Metadata, Record};
 use parking_lot::{Mutex, RwLock};
@@ -121,6 +123,14 @@ pub fn with_progress<T>(stage: &str, work: impl FnOnce(ringprover::Report) -> T)
             );
         }
     })
+}
+
+/// Figures in Markdown, each row after its name.
+pub fn table(header: &[impl ToString], rows: impl Iterator<Item = impl Into<Row>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(ASCII_MARKDOWN).set_header(header.iter().map(ToString::to_string)).add_rows(rows);
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table.to_string()
 }
 
 /// Prints a line of results. Unlike `println!`, it fails without a panic when stdout is closed.

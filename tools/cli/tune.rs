@@ -140,7 +140,7 @@ fn bandwidth(config: &Config, time: Duration) -> Result<Option<Advice>> {
     let (without, price) = (Effect::of(&auto.0, &off.0), Effect::of(&off.1, &auto.1));
     let is_unclear = price.is_slower() && without.is_unclear();
     let better = (price.is_slower() && !without.is_slower() && !is_unclear).then(|| "off".to_owned());
-    let [quiet, off, auto] = samples.map(|(mut uploads, _)| median(&mut uploads) / 1e9);
+    let [quiet, off, auto] = samples.map(|(uploads, _)| median(&uploads) / 1e9);
     let reason =
         format!("Uploads reach {quiet:.1} GB/s alone, {off:.1} beside writers, and {auto:.1} with the governor.");
     Ok(Some(Advice { variable: "RINGPROVER_BANDWIDTH", default: "auto", better, is_unclear, reason }))
@@ -180,7 +180,7 @@ fn threads(config: &Config, workload: &Workload, time: Duration) -> Result<Vec<A
         }
         anyhow::Ok(())
     })?;
-    let (usual, busy) = (median(&mut seconds[0].clone()), 100.0 * (1.0 - median(&mut idle)));
+    let (usual, busy) = (median(&seconds[0]), 100.0 * (1.0 - median(&idle)));
     let advice = |((variable, default, value), times): ((_, _, String), &Vec<f64>)| {
         let (effect, name) = (Effect::of(times, &seconds[0]), workload.name());
         let reason = format!(

@@ -1,5 +1,6 @@
 //! cuzk's TOML file, as flags and settings.
 
+use itertools::Itertools;
 use ringprover::{Config, Origin};
 use toml::{Table, Value};
 
@@ -59,7 +60,7 @@ pub fn read(text: &str, config: &mut Config) -> Result<Flags, String> {
 fn spelt(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(spelt).collect::<Vec<_>>().join(","),
+        Value::Array(items) => items.iter().map(spelt).join(","),
         other => other.to_string(),
     }
 }

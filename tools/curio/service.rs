@@ -44,7 +44,7 @@ const METHODS: [(&str, Method); 9] = [
 
 pub struct Daemon {
     host: Arc<Host>,
-    pub door: OnceLock<Door>,
+    pub door: OnceLock<Arc<Door>>,
 }
 
 impl Service for Daemon {
@@ -109,7 +109,7 @@ impl Daemon {
     }
 
     fn status(&self) -> wire::GetStatusResponse {
-        let status = self.host.prover.engine().map(|engine| engine.status()).unwrap_or_default();
+        let status = self.host.prover.status();
         // The daemon's own list also has the jobs that wait for room in the engine's queue.
         let jobs = self.host.jobs.unfinished();
         let queue = |&kind: &Kind| {
@@ -226,7 +226,7 @@ impl Pending for Waiting {
 
 /// A call that a stopping daemon does not take. Curio would use up a Snap's three attempts at once, so it is only told
 /// when its next one would reach the successor.
-struct TurnedAway(Door, Arc<Host>);
+struct TurnedAway(Arc<Door>, Arc<Host>);
 
 impl Pending for TurnedAway {
     fn look(&mut self) -> Result<Answer, Option<Instant>> {

@@ -18,10 +18,10 @@ const LOG_EVERY: Duration = Duration::from_secs(60);
 
 /// Between its steps it waits for as long as any job is unfinished.
 pub fn in_idle_time(host: &Host, config: &Config, circuits: &[CircuitId]) {
-    let devices = host.prover.engine().map(|engine| engine.status().devices).unwrap_or_default();
-    let has_room = devices
-        .first()
-        .is_some_and(|it| it.ordinal.is_none() || it.total_bytes.saturating_sub(it.budget_bytes) >= SPARE_BYTES);
+    let status = host.prover.status();
+    let first = status.devices.first();
+    let has_room =
+        first.is_some_and(|it| it.ordinal.is_none() || it.total_bytes.saturating_sub(it.budget_bytes) >= SPARE_BYTES);
     let mut config = config.clone();
     config.vram = Some(VRAM_BYTES);
     let await_idle = || {
@@ -29,11 +29,8 @@ pub fn in_idle_time(host: &Host, config: &Config, circuits: &[CircuitId]) {
             sleep(LOOK);
         }
     };
-    let lacks_key = |id: &CircuitId| {
-        let status = host.prover.engine().map(|engine| engine.status()).unwrap_or_default();
-        !status.circuits.iter().any(|circuit| circuit.derived && circuit.name.parse() == Ok(*id))
-    };
-    for id @ CircuitId(kind, size) in circuits.iter().copied().filter(lacks_key).collect::<Vec<_>>() {
+    let lacks_key = |id: &CircuitId| !status.circuits.iter().any(|it| it.derived && it.name.parse() == Ok(*id));
+    for id @ CircuitId(kind, size) in circuits.iter().copied().filter(lacks_key) {
         if !has_room {
             log::warn!(
                 "the card has no room to derive the key of {id} beside proofs; run `ringprover params derive` while this is stopped"

@@ -88,15 +88,8 @@ impl Job {
     pub(super) fn new(label: &str, kind: Kind, priority: Priority, arrived: Instant) -> Arc<Self> {
         let stem = &label[..label.floor_char_boundary(LABEL_BYTES)];
         let id = format!("{}~{:016x}", if stem.is_empty() { "job" } else { stem }, rand::random::<u64>());
-        Arc::new(Self {
-            id,
-            kind,
-            priority,
-            arrived,
-            running: Mutex::default(),
-            outcome: OnceLock::new(),
-            watchers: Mutex::default(),
-        })
+        let (running, outcome, watchers) = Default::default();
+        Arc::new(Self { id, kind, priority, arrived, running, outcome, watchers })
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {

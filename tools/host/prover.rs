@@ -5,8 +5,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use log::Level;
 use parking_lot::{Condvar, Mutex};
+use ringprover::Status;
 use ringprover::filecoin::{Kind, SectorSize};
 use ringprover::{Config, Engine, internal};
 
@@ -51,17 +53,10 @@ impl Prover {
             }
         }
         for finding in internal::probe::of_files(&config) {
-            log::log!(
-                if finding.stops_proofs { Level::Error } else { Level::Warn },
-                "{}; {}",
-                finding.problem,
-                finding.remedy
-            );
+            log::log!(if finding.stops_proofs { Level::Error } else { Level::Warn }, "{finding}");
         }
         // Sealing's keys go first, since a WindowPoSt's makes do with the room that they leave.
-        let mut circuits = circuits.to_vec();
-        circuits.sort_by_key(|id| internal::priority_of(id.0));
-        for id in circuits {
+        for id in circuits.iter().sorted_by_key(|id| internal::priority_of(id.0)) {
             engine.preload(id.0, id.1, &|_, _, _| ()).with_context(|| format!("cannot preload {id}"))?;
         }
         self.advance(State::Running { engine, is_ready: true });
@@ -90,6 +85,11 @@ impl Prover {
         }
     }
 
+    /// An empty one unless the engine is running.
+    pub fn status(&self) -> Status {
+        self.engine().map(|engine| engine.status()).unwrap_or_default()
+    }
+
     /// The engine once it has started, or `None` if the daemon is stopping.
     pub fn wait_for_engine(&self) -> Option<Arc<Engine>> {
         self.changed.wait_while(&mut self.state.lock(), |state| matches!(state, State::Starting));
@@ -111,7 +111,7 @@ impl Prover {
         let lacking = engine.status().circuits.into_iter().filter(|circuit| circuit.loaded && !circuit.derived);
         let advice = |CircuitId(kind, size)| internal::probe::missing_key(config, kind, size);
         let findings = lacking.filter_map(|circuit| advice(circuit.name.parse().ok()?));
-        findings.map(|finding| format!("{}; {}", finding.problem, finding.remedy)).collect()
+        findings.map(|finding| finding.to_string()).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use ringprover::filecoin::Kind;
+use ringprover::{CircuitStatus, DeviceStatus};
 use serde::{Deserialize, Serialize};
 
 use super::{Host, log_queue};
@@ -55,27 +56,14 @@ pub struct Job {
 
 impl Host {
     pub fn report(&self) -> Report {
-        let status = self.prover.engine().map(|engine| engine.status()).unwrap_or_default();
-        let devices = status.devices.iter().map(|device| {
-            let ringprover::DeviceStatus { in_service, faults, used_bytes, budget_bytes, .. } = *device;
-            Device {
-                name: device.name.clone(),
-                pci_address: device.pci_address.clone(),
-                in_service,
-                faults,
-                used_bytes,
-                budget_bytes,
-            }
+        let status = self.prover.status();
+        let devices = status.devices.into_iter().map(|device| {
+            let DeviceStatus { name, pci_address, in_service, faults, used_bytes, budget_bytes, .. } = device;
+            Device { name, pci_address, in_service, faults, used_bytes, budget_bytes }
         });
-        let circuits = status.circuits.iter().map(|circuit| {
-            let ringprover::CircuitStatus { loaded, derived, host_bytes, device_bytes, .. } = *circuit;
-            Circuit {
-                circuit: circuit.name.clone(),
-                loaded,
-                derived_key: derived,
-                host_bytes,
-                vram_bytes: device_bytes,
-            }
+        let circuits = status.circuits.into_iter().map(|circuit| {
+            let CircuitStatus { name, loaded, derived, host_bytes, device_bytes, .. } = circuit;
+            Circuit { circuit: name, loaded, derived_key: derived, host_bytes, vram_bytes: device_bytes }
         });
         let jobs = self.jobs.unfinished().into_iter().map(|job| {
             let progress = job.in_engine().map(|(_, progress)| progress).unwrap_or_default();

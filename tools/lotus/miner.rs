@@ -5,6 +5,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use itertools::Itertools;
 use multiaddr::{Multiaddr, Protocol};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -124,7 +125,7 @@ impl Miner {
     /// Also hides any other token that has the usual form.
     pub fn without_token(&self, text: &str) -> String {
         let text = text.replace(&self.token, "(token)");
-        text.split(' ').map(|word| if word.contains("eyJ") { "(token)" } else { word }).collect::<Vec<_>>().join(" ")
+        text.split(' ').map(|word| if word.contains("eyJ") { "(token)" } else { word }).join(" ")
     }
 }
 

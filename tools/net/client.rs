@@ -22,7 +22,7 @@ pub fn call(address: &Address, path: &str, message: &[u8], silence: Option<Durat
         address.connect().with_context(|| format!("no daemon answers at {address}; start `ringprover serve`"))?;
     socket.set_read_timeout(silence)?;
     let mut exchange = || -> io::Result<(Head, Vec<u8>)> {
-        let mut session = Session::client(ANSWER_BYTES)?;
+        let mut session = Session::new(0, ANSWER_BYTES)?;
         let target = [(":method", "POST"), (":scheme", "http"), (":authority", "localhost"), (":path", path)];
         session.request(
             &[&target[..], &[("content-type", "application/grpc"), ("te", "trailers")]].concat(),

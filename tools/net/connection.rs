@@ -199,7 +199,7 @@ fn retry_later(error: io::Error) -> io::Result<()> {
 
 impl Connection {
     fn new(shared: Arc<Shared>, link: Arc<Link>) -> io::Result<Self> {
-        let session = Session::server(CALLS as u32, FREE_BYTES as u32)?;
+        let session = Session::new(CALLS as u32, FREE_BYTES as u32)?;
         Ok(Self { shared, link, session, streams: BTreeMap::new(), has_had_a_call: false, notice: None })
     }
 

@@ -66,17 +66,9 @@ pub struct Session {
 }
 
 impl Session {
-    /// A peer may open `streams` streams, and send `window` bytes on each before it needs a [`grant`](Self::grant).
-    pub fn server(streams: u32, window: u32) -> io::Result<Self> {
-        Self::new(true, streams, window)
-    }
-
-    /// It takes a response of up to `window` bytes.
-    pub fn client(window: u32) -> io::Result<Self> {
-        Self::new(false, 0, window)
-    }
-
-    fn new(is_server: bool, streams: u32, window: u32) -> io::Result<Self> {
+    /// The peer may open `streams` streams, which makes this end a server if there are any. It may send `window` bytes on
+    /// each before it needs a [`grant`](Self::grant).
+    pub fn new(streams: u32, window: u32) -> io::Result<Self> {
         let mut session = Self { raw: ptr::null_mut(), state: Box::into_raw(Box::default()) };
         let (mut callbacks, mut option) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: each object is used only if it was made, and the session copies both before they are
@@ -91,7 +83,7 @@ impl Session {
                 nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, Some(on_frame_sent));
                 nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, Some(on_close));
                 nghttp2_option_set_no_auto_window_update(option, 1);
-                let new = if is_server { nghttp2_session_server_new2 } else { nghttp2_session_client_new2 };
+                let new = if streams > 0 { nghttp2_session_server_new2 } else { nghttp2_session_client_new2 };
                 check(new(&mut session.raw, callbacks, session.state.cast(), option))
             });
             nghttp2_option_del(option);

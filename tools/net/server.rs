@@ -24,29 +24,26 @@ const LAST_CALLS: Duration = Duration::from_secs(1);
 
 /// A thread that hands each new connection to a function. Dropping it closes the listening socket.
 pub struct Acceptor {
-    signals: Arc<Signals>,
+    pub door: Arc<Door>,
     address: String,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Signals {
+/// Tells whether a new client would reach an [`Acceptor`] now.
+pub struct Door {
     offer: Mutex<Option<Offer>>,
     is_paused: AtomicBool,
     is_stopped: AtomicBool,
     waker: Waker,
 }
 
-/// Tells whether a new client would reach an [`Acceptor`] now.
-#[derive(Clone)]
-pub struct Door(Arc<Signals>);
-
 impl Door {
     pub fn is_shut(&self) -> bool {
-        self.0.is_stopped.load(SeqCst)
+        self.is_stopped.load(SeqCst)
     }
 
     pub fn is_paused(&self) -> bool {
-        self.0.is_paused.load(SeqCst)
+        self.is_paused.load(SeqCst)
     }
 }
 
@@ -55,13 +52,13 @@ impl Acceptor {
         listener: Listener,
         mut take: impl FnMut(Socket) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
-        let signals = Arc::new(Signals {
+        let door = Arc::new(Door {
             offer: Mutex::default(),
             is_paused: false.into(),
             is_stopped: false.into(),
             waker: Waker::new()?,
         });
-        let (own, address, shown) = (Arc::clone(&signals), listener.address().identity(), listener.address().clone());
+        let (own, address, shown) = (Arc::clone(&door), listener.address().identity(), listener.address().clone());
         let mut take = move |socket| {
             take(socket).unwrap_or_else(|error| log::warn!("turned a connection to {shown} away: {error}"))
         };
@@ -81,31 +78,27 @@ impl Acceptor {
             own.is_stopped.store(true, SeqCst);
             last.into_iter().for_each(take);
         })?;
-        Ok(Self { signals, address, thread: Some(thread) })
-    }
-
-    pub fn door(&self) -> Door {
-        Door(Arc::clone(&self.signals))
+        Ok(Self { door, address, thread: Some(thread) })
     }
 
     /// Goes on accepting until another daemon asks for the address. If it cannot be offered, it is given up now.
     pub fn offer(&self) {
         let offer = Offer::make(&self.address).ok();
-        self.signals.is_stopped.store(offer.is_none(), SeqCst);
-        *self.signals.offer.lock() = offer;
-        self.signals.waker.wake();
+        self.door.is_stopped.store(offer.is_none(), SeqCst);
+        *self.door.offer.lock() = offer;
+        self.door.waker.wake();
     }
 
     /// While an address that is on offer is paused, new clients wait in the socket's backlog.
     pub fn pause(&self, is_paused: bool) {
-        self.signals.is_paused.store(is_paused, SeqCst);
+        self.door.is_paused.store(is_paused, SeqCst);
     }
 }
 
 impl Drop for Acceptor {
     fn drop(&mut self) {
-        self.signals.is_stopped.store(true, SeqCst);
-        self.signals.waker.wake();
+        self.door.is_stopped.store(true, SeqCst);
+        self.door.waker.wake();
         // A panic has been reported where it happened.
         let _ = self.thread.take().map(JoinHandle::join);
     }

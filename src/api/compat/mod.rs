@@ -18,15 +18,15 @@
 
 /// Defines functions that call their namesakes in one of Filecoin's modules, if a check of their keys passes.
 macro_rules! guarded {
-    ($stock:ident, $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty, if $check:expr;)+) => {$(
+    ($stock:ident, $(fn $name:ident$(<$tree:ident>)?($($argument:ident: $type:ty),*) -> $result:ty, if $check:expr;)+) => {$(
         /// Filecoin's function of this name.
         ///
         /// # Errors
         /// As that, and for a real sector, if Filecoin has not published a key that it needs.
         #[allow(clippy::too_many_arguments, reason = "the signature is filecoin-proofs-api's")]
-        pub fn $name($($argument: $type),*) -> anyhow::Result<$result> {
+        pub fn $name$(<$tree: 'static + MerkleTreeTrait>)?($($argument: $type),*) -> anyhow::Result<$result> {
             $check?;
-            $stock::$name($($argument),*)
+            $stock::$name$(::<$tree>)?($($argument),*)
         }
     )+};
 }

@@ -75,18 +75,10 @@ pub fn generate_single_window_post_with_vanilla(
     vanilla_proofs: &[Vec<u8>],
     partition_index: usize,
 ) -> anyhow::Result<PartitionSnarkProof> {
-    let input = u32::try_from(partition_index)
-        .map_err(|_| Error::Input(format!("no WindowPoSt has a partition {partition_index}; count from 0")))
-        .and_then(|index| {
-            Input::post_for(
-                registered_post_proof_v1,
-                exact(randomness)?,
-                prover_id,
-                vanilla_proofs.to_vec(),
-                Some(index),
-            )
-        });
-    prove(input).map(PartitionSnarkProof)
+    let no_such = |_| Error::Input(format!("no WindowPoSt has a partition {partition_index}; count from 0"));
+    let (index, randomness) = (u32::try_from(partition_index).map_err(no_such)?, exact(randomness)?);
+    prove(Input::post_for(registered_post_proof_v1, randomness, prover_id, vanilla_proofs.to_vec(), Some(index)))
+        .map(PartitionSnarkProof)
 }
 
 fn whole(

@@ -72,42 +72,14 @@ guarded! {
         registered_proof: RegisteredSealProof, aggregation: RegisteredAggregationProof, aggregate: AggregateSnarkProof,
         comm_rs: &[Commitment], seeds: &[Ticket], commit_inputs: Vec<Vec<Scalar>>
     ) -> bool, if require_keys(registered_proof, true);
-}
 
-/// Filecoin's function of this name.
-///
-/// # Errors
-/// As that, and for a real sector, if Filecoin has not published a key that it needs.
-pub fn aggregate_seal_commit_proofs_inner<Tree: 'static + MerkleTreeTrait>(
-    registered_proof: RegisteredSealProof,
-    comm_rs: &[Commitment],
-    seeds: &[Ticket],
-    commit_outputs: &[SealCommitPhase2Output],
-    version: AggregateVersion,
-) -> anyhow::Result<AggregateSnarkProof> {
-    require_keys(registered_proof, true)?;
-    stock::aggregate_seal_commit_proofs_inner::<Tree>(registered_proof, comm_rs, seeds, commit_outputs, version)
-}
+    fn aggregate_seal_commit_proofs_inner<Tree>(
+        registered_proof: RegisteredSealProof, comm_rs: &[Commitment], seeds: &[Ticket],
+        commit_outputs: &[SealCommitPhase2Output], version: AggregateVersion
+    ) -> AggregateSnarkProof, if require_keys(registered_proof, true);
 
-/// Filecoin's function of this name.
-///
-/// # Errors
-/// As that, and for a real sector, if Filecoin has not published a key that it needs.
-pub fn verify_aggregate_seal_commit_proofs_inner<Tree: 'static + MerkleTreeTrait>(
-    registered_proof: RegisteredSealProof,
-    aggregate: AggregateSnarkProof,
-    comm_rs: &[Commitment],
-    seeds: &[Ticket],
-    inputs: Vec<Vec<Scalar>>,
-    version: AggregateVersion,
-) -> anyhow::Result<bool> {
-    require_keys(registered_proof, true)?;
-    stock::verify_aggregate_seal_commit_proofs_inner::<Tree>(
-        registered_proof,
-        aggregate,
-        comm_rs,
-        seeds,
-        inputs,
-        version,
-    )
+    fn verify_aggregate_seal_commit_proofs_inner<Tree>(
+        registered_proof: RegisteredSealProof, aggregate: AggregateSnarkProof, comm_rs: &[Commitment], seeds: &[Ticket],
+        inputs: Vec<Vec<Scalar>>, version: AggregateVersion
+    ) -> bool, if require_keys(registered_proof, true);
 }

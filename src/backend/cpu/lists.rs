@@ -57,12 +57,10 @@ impl<'a> Loader<'a> {
         bad_point: impl Fn(usize) -> Fault + Sync,
     ) -> Result<Vec<Point<F>>> {
         let mut points = Vec::new();
-        points.try_reserve_exact(count + padding).map_err(|_| Error::Memory {
-            what: "a list of parameters".to_owned(),
-            needed: (count * F::BYTES) as u64,
-            available: 0,
-            remedy: "the system refused it, so free some memory".to_owned(),
-        })?;
+        let (bytes, remedy) = ((count * F::BYTES) as u64, "the system refused it, so free some memory");
+        points
+            .try_reserve_exact(count + padding)
+            .map_err(|_| Error::memory("a list of parameters", bytes, 0, remedy))?;
         pages::advise(&mut points);
         points.par_extend(rayon::iter::repeat_n(Point::default(), count + padding));
         points[..count].par_chunks_mut(CHUNK_POINTS).enumerate().try_for_each_init(

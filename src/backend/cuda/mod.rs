@@ -43,7 +43,7 @@ pub fn open(options: &CudaOptions, left_out: &mut dyn FnMut(Fault)) -> Result<Ve
     let ordinals = options.gpus.clone().unwrap_or_else(|| (0..visible).collect());
     if let Some(missing) = ordinals.iter().find(|&&ordinal| ordinal >= visible) {
         let problem = format!("there is no card {missing}; the visible ones are 0 to {}", visible - 1);
-        return Err(Error::Config { variable: "RINGPROVER_GPUS".to_owned(), problem }.into());
+        return Err(Error::config("RINGPROVER_GPUS", problem).into());
     }
     let images = kernels::images();
     let stores = Arc::default();

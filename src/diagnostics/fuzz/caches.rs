@@ -19,7 +19,7 @@ use crate::groth16::derived::{self, Binding, DerivedWriter, List};
 use crate::groth16::job::CircuitSource;
 use crate::groth16::params::G1_BYTES;
 use crate::groth16::recipe::Recipe;
-use crate::keys::derive::derive;
+use crate::keys::derive::{Terms, derive};
 use crate::r1cs::compiled::Compiled;
 use crate::r1cs::encoding::{decode, encode};
 use crate::r1cs::satisfy::first_unsatisfied_row;
@@ -148,7 +148,7 @@ impl Caches {
         let folder = self.binding.path(cache.path()).with_extension("deriving");
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join(CHECKPOINTS[usize::from(which) % 6].0), file).unwrap();
-        derive(&**backend, parameters, (circuit, &Recipe::first(circuit)), cache.path(), &silent)
+        derive(Terms::USUAL, &**backend, parameters, (circuit, &Recipe::first(circuit)), cache.path(), &silent)
             .map(|path| fs::read(path).unwrap())
     }
 

@@ -64,15 +64,7 @@ impl Fixture {
 /// Always the same parameters for a circuit. Its derived key is left beside them.
 fn make_parameters(backend: &dyn Device, circuit: &Compiled, folder: &Path) -> Result<ParamFile> {
     let (trapdoor, path) = (Trapdoor::random(ChaCha8Rng::seed_from_u64(1)), folder.join("good.params"));
-    setup::generate_with(
-        &trapdoor,
-        backend,
-        circuit,
-        &path,
-        &path.with_extension("vk"),
-        Some((folder, &Recipe::first(circuit))),
-        &silent,
-    )?;
+    setup::generate(&trapdoor, backend, circuit, &path, Some((folder, &Recipe::first(circuit))), &silent)?;
     ParamFile::open(&path)
 }
 

@@ -100,6 +100,6 @@ impl Bus {
             rates.push(bytes as f64 / took.as_secs_f64());
             sleep(PAUSE * took);
         }
-        Ok(median(&mut rates))
+        Ok(median(&rates))
     }
 }

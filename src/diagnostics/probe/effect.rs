@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use serde::Serialize;
 
 /// Fewer rounds say nothing about their spread.
@@ -68,11 +69,14 @@ pub fn rounds<E>(time: Duration, mut round: impl FnMut() -> Result<(), E>) -> Re
     Ok(())
 }
 
-/// The middle one of some figures, or 0 if there are none.
-pub fn median(figures: &mut [f64]) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    match figures.len() {
-        0 => 0.0,
-        count => figures[(count - 1) / 2].midpoint(figures[count / 2]),
-    }
+/// The least, the middle and the greatest of some figures, or zeros if there are none.
+pub fn spread(figures: &[f64]) -> [f64; 3] {
+    let sorted = figures.iter().copied().sorted_by(f64::total_cmp).collect_vec();
+    let Some(last) = sorted.len().checked_sub(1) else { return [0.0; 3] };
+    [sorted[0], sorted[last / 2].midpoint(sorted[last.div_ceil(2)]), sorted[last]]
+}
+
+/// The middle one alone.
+pub fn median(figures: &[f64]) -> f64 {
+    spread(figures)[1]
 }

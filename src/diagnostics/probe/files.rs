@@ -22,11 +22,9 @@ pub fn of_files(config: &Config) -> Vec<Finding> {
     let dir = &config.parameter_dir;
     let mut findings: Vec<_> =
         config.unknown.iter().map(|name| Finding::of(name, "correct its name, or unset it")).collect();
-    findings.extend(
-        crates::require_usable()
-            .err()
-            .map(|error| Finding::of(error.to_string(), "Filecoin's own programs will not start with it")),
-    );
+    if let Err(error) = crates::require_usable() {
+        findings.push(Finding::of(error, "Filecoin's own programs will not start with it"));
+    }
     if std::fs::read_dir(dir).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
         findings.push(unreadable(dir));
     } else if !has_parameters(dir) {
@@ -34,9 +32,7 @@ pub fn of_files(config: &Config) -> Vec<Finding> {
         findings.push(Finding::stopping(format!("there is no parameter file in {}", dir.display()), remedy));
     }
     let refused = refused_keys(config);
-    findings.extend(
-        refused.iter().map(|refusal| Finding::stopping(refusal.to_string(), "replace it with the published file")),
-    );
+    findings.extend(refused.iter().map(|refusal| Finding::stopping(refusal, "replace it with the published file")));
     let cpus = config.cpu_mask().unwrap_or_else(|_| process_cpus());
     let examine = || {
         let (files, derived) =
@@ -44,8 +40,7 @@ pub fn of_files(config: &Config) -> Vec<Finding> {
         files.iter().flat_map(|file| of_parameter_file(config, file, &refused, &derived)).collect()
     };
     findings.extend(
-        wide(&cpus, examine)
-            .unwrap_or_else(|error| vec![Finding::stopping(error.to_string(), "raise the limit on processes")]),
+        wide(&cpus, examine).unwrap_or_else(|why| vec![Finding::stopping(why, "raise the limit on processes")]),
     );
 
     let existing = config.cache_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
@@ -67,10 +62,8 @@ fn of_parameter_file(config: &Config, file: &check::Finding, refused: &[Error], 
     match &file.condition {
         Condition::Damaged(problem) => {
             let circuit = file.circuit.map_or("KIND SIZE".to_owned(), |(kind, size)| format!("{kind} {size}"));
-            return vec![Finding::stopping(
-                format!("{path}: {problem}"),
-                &format!("run `ringprover params fetch {circuit}`"),
-            )];
+            let remedy = format!("run `ringprover params fetch {circuit}`");
+            return vec![Finding::stopping(format!("{path}: {problem}"), &remedy)];
         }
         Condition::Unreadable => return vec![unreadable(&file.path)],
         _ => {}

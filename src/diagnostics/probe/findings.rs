@@ -9,7 +9,7 @@ use crate::numa::topology::node_of_pci_device;
 use crate::sys::limit::Limits;
 
 impl Survey {
-    fn warn(&mut self, problem: impl Into<String>, remedy: &str) {
+    fn warn(&mut self, problem: impl ToString, remedy: &str) {
         self.problems.push(Finding::of(problem, remedy));
     }
 

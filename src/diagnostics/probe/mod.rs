@@ -11,7 +11,7 @@ mod trial;
 
 pub use self::bus::{Bus, BusFigures};
 pub use self::crowd::{Crowd, Neighbour, table};
-pub use self::effect::{Effect, median, rounds};
+pub use self::effect::{Effect, median, rounds, spread};
 pub use self::files::{missing_key, of_files};
 pub use self::survey::{Finding, Survey};
 pub use self::trial::{Trial, TrialFigures, Workload};

@@ -1,16 +1,17 @@
 //! What the machine has, what an engine would do with it, and what is wrong.
 
 use std::fs;
-use std::path::Path;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::forecast::{Forecast, forecasts};
 use crate::backend::contract::{DeviceInfo, Tuned};
 use crate::backend::cuda::plan::demand::imagine;
 use crate::backend::{Device, open_usable};
-use crate::config::{BackendKind, Config, Origin};
+use crate::config::Setting;
+use crate::config::{BackendKind, Config};
 use crate::engine::policy::order::Duty;
 use crate::engine::policy::plan::{Seat, ThreadPlan};
 use crate::engine::wide;
@@ -51,7 +52,7 @@ pub struct Survey {
     /// The system's mode for transparent huge pages.
     pub huge_pages: Option<String>,
     /// Every setting.
-    pub settings: Vec<SettingRow>,
+    pub settings: Vec<Setting>,
     /// What is wrong.
     pub problems: Vec<Finding>,
 }
@@ -102,16 +103,9 @@ pub struct GpuRow {
     pub tuned: Option<Tuned>,
 }
 
-/// A setting.
-#[derive(Debug, Serialize)]
-pub struct SettingRow {
-    pub name: &'static str,
-    pub value: String,
-    pub origin: &'static str,
-}
-
 /// Something wrong.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, thiserror::Error)]
+#[error("{problem}; {remedy}")]
 pub struct Finding {
     /// Whether an engine would not start.
     pub fatal: bool,
@@ -125,11 +119,11 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn of(problem: impl Into<String>, remedy: &str) -> Self {
-        Self { fatal: false, problem: problem.into(), remedy: remedy.to_owned(), stops_proofs: false }
+    pub(super) fn of(problem: impl ToString, remedy: &str) -> Self {
+        Self { fatal: false, problem: problem.to_string(), remedy: remedy.to_owned(), stops_proofs: false }
     }
 
-    pub(super) fn stopping(problem: String, remedy: &str) -> Self {
+    pub(super) fn stopping(problem: impl ToString, remedy: &str) -> Self {
         Self { stops_proofs: true, ..Self::of(problem, remedy) }
     }
 }
@@ -148,7 +142,7 @@ impl Survey {
         let imagined = config.like.map(|like| imagine(like, config.into()));
         let (backends, left_out) = wide(&mask, || open_usable(config))?.unwrap_or_else(|error| {
             let remedy = "put that right, or set RINGPROVER_BACKEND=cpu to prove without a card";
-            problems.push(Finding { fatal: imagined.is_none(), ..Finding::stopping(error.to_string(), remedy) });
+            problems.push(Finding { fatal: imagined.is_none(), ..Finding::stopping(error, remedy) });
             Default::default()
         });
         let remedy = "put that right, or name the other cards in RINGPROVER_GPUS";
@@ -159,8 +153,7 @@ impl Survey {
         let topology = synthetic.unwrap_or_else(|| Topology::of_cpus(&mask, false));
         let busy_cpus = mask.len().min(allowance().1);
         let plan = crate::engine::plan(topology, &devices, config, Limits::of_process())?;
-        let mut by_size: Vec<_> = backends.iter().collect();
-        by_size.sort_by_key(|backend| backend.info().budget_bytes);
+        let by_size = backends.iter().sorted_by_key(|backend| backend.info().budget_bytes).collect_vec();
         let on = |backend: &Arc<dyn Device>| {
             forecasts(config, &plan, (&backend.info(), backends.len()), &|sizes, room| backend.plan(sizes, room))
         };
@@ -178,29 +171,13 @@ impl Survey {
             (_, Some((info, planner))) => (info.to_string(), forecasts(config, &plan, (info, 1), planner)),
             _ => Default::default(),
         };
-        let limits = Limits::read(Path::new("/"));
+        let limits = Limits::of_process();
         let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
 
         let gpu = |(backend, &home): (&Arc<dyn Device>, &usize)| {
             let DeviceInfo { ordinal, name, pci_address, total_bytes, budget_bytes, .. } = backend.info();
-            let tuned = backend.tuned();
-            Some(GpuRow {
-                ordinal: ordinal?,
-                name,
-                pci_address,
-                node: plan.nodes[home].id,
-                total_bytes,
-                budget_bytes,
-                tuned,
-            })
-        };
-        let setting = |setting: crate::config::Setting| {
-            let origin = match setting.origin {
-                Origin::Default => "default",
-                Origin::Environment => "environment",
-                Origin::Code => "code",
-            };
-            SettingRow { name: setting.name, value: setting.value, origin }
+            let (node, tuned) = (plan.nodes[home].id, backend.tuned());
+            Some(GpuRow { ordinal: ordinal?, name, pci_address, node, total_bytes, budget_bytes, tuned })
         };
         let mut survey = Self {
             version: 1,
@@ -221,7 +198,7 @@ impl Survey {
             system_free_bytes: limits.system_free,
             cgroup_free_bytes: limits.cgroup_free,
             huge_pages: modes.split(['[', ']']).nth(1).map(str::to_owned),
-            settings: config.settings().into_iter().map(setting).collect(),
+            settings: config.settings(),
             problems,
         };
         survey.check_machine(config, limits);

@@ -162,7 +162,7 @@ impl<'a> Trial<'a> {
         Ok(TrialFigures {
             seconds_per_partition: span / count as f64,
             gpu_idle: (1.0 - kernels / (span * self.devices as f64)).max(0.0),
-            upload_seconds: median(&mut uploads),
+            upload_seconds: median(&uploads),
         })
     }
 

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 /// The stretches in which something was done for a job. They may overlap.
 #[derive(Default)]
 pub struct Clock {
@@ -18,12 +20,11 @@ impl Clock {
     }
 }
 
-fn covered<'a>(stretches: impl IntoIterator<Item = &'a Range<Instant>>, life: &Range<Instant>) -> Duration {
-    let mut stretches: Vec<_> = stretches.into_iter().collect();
-    stretches.sort_unstable_by_key(|stretch| stretch.start);
-    let (mut reached, mut total) = (life.start, Duration::ZERO);
-    for stretch in stretches {
-        let end = stretch.end.min(life.end);
+/// How much of `within` the stretches cover.
+pub fn covered<'a>(stretches: impl IntoIterator<Item = &'a Range<Instant>>, within: &Range<Instant>) -> Duration {
+    let (mut reached, mut total) = (within.start, Duration::ZERO);
+    for stretch in stretches.into_iter().sorted_unstable_by_key(|stretch| stretch.start) {
+        let end = stretch.end.min(within.end);
         total += end.saturating_duration_since(stretch.start.max(reached));
         reached = reached.max(end);
     }

@@ -1,6 +1,6 @@
 //! The unfinished jobs, and where each of their partitions is.
 
-mod clock;
+pub mod clock;
 pub mod synthesis;
 pub mod work;
 

@@ -108,7 +108,7 @@ impl ThreadPlan {
         for &node in by_need.iter().take(synth_threads) {
             for floor in Priority::URGENT {
                 let (name, mut cpus) =
-                    (format!("synth{}.{}", nodes[node].id, floor.name()), shares[node].synth.clone());
+                    (format!("synth{}.{}", nodes[node].id, <&str>::from(floor)), shares[node].synth.clone());
                 cpus.sort_unstable();
                 synth.push(Seat { name, number: synth.len(), node, device: 0, cpus, duty: Duty::Spare(floor) });
             }
@@ -130,7 +130,7 @@ impl ThreadPlan {
             let problem = format!(
                 "it is more than half of the {memory_bytes} bytes of memory; lower it, or raise RINGPROVER_MEMORY"
             );
-            return Err(Error::Config { variable: "RINGPROVER_QUEUE".to_owned(), problem });
+            return Err(Error::config("RINGPROVER_QUEUE", problem));
         }
         let (source, gpu_workers, ring_slots) = (topology.source, config.gpu_workers, config.ring_slots);
         Ok(Self {
@@ -209,7 +209,7 @@ fn chosen_nodes(mut nodes: Vec<Node>, wanted: Option<&[u32]>) -> Result<Vec<Node
     let usable: Vec<_> = nodes.iter().map(|node| node.id).collect();
     if let Some(missing) = wanted.iter().find(|id| !usable.contains(id)) {
         let problem = format!("the process has no CPU on node {missing}; choose among {usable:?}");
-        return Err(Error::Config { variable: "RINGPROVER_NODES".to_owned(), problem });
+        return Err(Error::config("RINGPROVER_NODES", problem));
     }
     nodes.retain(|node| wanted.contains(&node.id));
     Ok(nodes)

@@ -4,7 +4,8 @@
 ///
 /// `High` and `Critical` are urgent: they have queue space, a ring slot and threads kept for them, and
 /// take the card from a lesser partition of another circuit between its kernel phases.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Priority {
     /// Runs when nothing else can.
@@ -24,9 +25,5 @@ impl Priority {
 
     pub(crate) fn is_urgent(self) -> bool {
         self >= Self::High
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        ["low", "normal", "high", "critical"][self as usize]
     }
 }

@@ -159,7 +159,7 @@ impl State {
         self.jobs.describe(status);
         let job = |(rank, entry): (Rank, &Entry)| {
             let Ticket { id, kind, submitted, .. } = &*entry.work.ticket;
-            let (priority, age, progress) = (rank.priority().name(), submitted.elapsed(), self.progress(rank)?);
+            let (priority, age, progress) = (rank.priority().into(), submitted.elapsed(), self.progress(rank)?);
             Some(JobStatus { id: id.clone(), kind, priority, age, progress })
         };
         status.jobs = self.jobs.iter().filter_map(job).collect();

@@ -187,5 +187,5 @@ fn bad_parameters(path: &Path, partition: usize) -> Error {
          load, so the file is damaged or made for another circuit; download it again, or if `ringprover params check \
          --digests` finds it published and whole, try another card"
     );
-    Error::Parameters { path: path.to_owned(), problem }
+    Error::parameters(path, problem)
 }

@@ -78,7 +78,7 @@ pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T> {
 /// The error for a thread that could not be started.
 pub fn refused(error: impl std::fmt::Display) -> Error {
     let problem = format!("the system refused a thread ({error}); lower this, or raise the limit on processes");
-    Error::Config { variable: "RINGPROVER_SYNTH_THREADS".to_owned(), problem }
+    Error::config("RINGPROVER_SYNTH_THREADS", problem)
 }
 
 fn settle(cpus: &[usize]) {

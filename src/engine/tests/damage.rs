@@ -14,7 +14,7 @@ use crate::diagnostics::toy::{Mix, Toy};
 use crate::error::Error;
 use crate::groth16::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::groth16::recipe::Recipe;
-use crate::keys::derive::derive;
+use crate::keys::derive::{Terms, derive};
 use crate::sys::progress::silent;
 
 /// Where an entry of the list H or L is in circuit `a`'s file.
@@ -34,8 +34,15 @@ fn negate(rig: &Rig, query: Query, index: usize) -> Vec<u8> {
 
 fn derive_key(rig: &Rig) -> PathBuf {
     let (file, circuit) = (ParamFile::open(&rig.path("a")).unwrap(), toy().compiled().unwrap());
-    derive(&*cpu::open(1).unwrap(), &file, (&circuit, &Recipe::first(&circuit)), &rig.core.config().cache_dir, &silent)
-        .unwrap()
+    derive(
+        Terms::USUAL,
+        &*cpu::open(1).unwrap(),
+        &file,
+        (&circuit, &Recipe::first(&circuit)),
+        &rig.core.config().cache_dir,
+        &silent,
+    )
+    .unwrap()
 }
 
 fn is_derived(rig: &Rig) -> bool {

@@ -15,7 +15,7 @@ fn survives_a_wrong_result(kind: Kind) {
     config.parameter_dir = rig.path("any").parent().unwrap().to_owned();
     let source = filecoin::circuit(kind, SectorSize::KiB2, &config.parameter_dir);
     let (path, cpu) = (source.parameters(), crate::backend::cpu::open(0).unwrap());
-    setup::generate(&*cpu, &source.compile(&silent).unwrap(), &path, &path.with_extension("vk"), None, &silent)
+    setup::generate(&setup::Trapdoor::secret(), &*cpu, &source.compile(&silent).unwrap(), &path, None, &silent)
         .unwrap();
     let input = Input::parse(&filecoin::sample(kind, SectorSize::KiB2, 1, &silent).unwrap(), None, None).unwrap();
 

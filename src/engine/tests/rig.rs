@@ -211,7 +211,8 @@ impl Rig {
     pub fn job_of(&self, toy: Toy, label: &str, circuit: &str, partitions: usize) -> Script {
         let (path, key) = (self.path(circuit), self.path(circuit).with_extension("vk"));
         if !key.exists() {
-            setup::generate(&*self.cpu, &toy.compiled().unwrap(), &path, &key, None, &silent).unwrap();
+            setup::generate(&setup::Trapdoor::secret(), &*self.cpu, &toy.compiled().unwrap(), &path, None, &silent)
+                .unwrap();
         }
         Script {
             label: label.to_owned(),

@@ -39,7 +39,7 @@ impl Circuit<Scalar> for Product {
 fn rig_with_key(name: &str) -> Rig {
     let rig = Rig::new(1, &[]);
     let (path, rows) = (rig.path(name), custom::source(RIGHT, rig.path(name)).compile(&silent).unwrap());
-    setup::generate(&*cpu::open(1).unwrap(), &rows, &path, &path.with_extension("vk"), None, &silent).unwrap();
+    setup::generate(&setup::Trapdoor::secret(), &*cpu::open(1).unwrap(), &rows, &path, None, &silent).unwrap();
     rig
 }
 

@@ -39,10 +39,8 @@ impl<'a> Checkpoints<'a> {
         // A process that has just ended its run has removed the file, whose lock then keeps nobody out.
         let is_held = matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock));
         if is_held || lock.metadata().is_ok_and(|file| file.nlink() == 0) {
-            return Err(Error::Io {
-                path: folder,
-                problem: "another process is deriving this key; wait for it".into(),
-            });
+            let problem = "another process is deriving this key; wait for it".to_owned();
+            return Err(Error::Io { path: folder, problem });
         }
         files::sweep(&folder);
         let header = [&MAGIC[..], &binding.header()].concat();

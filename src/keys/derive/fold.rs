@@ -137,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_sparse_form_adds_up_to_its_scalar_in_few_terms() {
-        let term = |&(bit, negative): &(usize, bool)| power(2.into(), bit) * if negative { -Scalar::ONE } else { Scalar::ONE };
+        let term =
+            |&(bit, negative): &(usize, bool)| power(2.into(), bit) * if negative { -Scalar::ONE } else { Scalar::ONE };
         let pairs = [0, 1, 2, 63, 64, 130, 252].into_iter().cartesian_product([false, true]).tuple_combinations();
         for scalar in pairs.map(|(low, high)| term(&low) + term(&high)) {
             let powers = sparse_form(&scalar).unwrap();

@@ -72,5 +72,5 @@ impl<'a> Lists<'a> {
 
 fn changed(file: &ParamFile) -> Error {
     let problem = "it changed while its key was being derived; run `ringprover params derive` again once it is whole";
-    Error::Parameters { path: file.path().to_owned(), problem: problem.to_owned() }
+    Error::parameters(file.path(), problem)
 }

@@ -47,25 +47,13 @@ pub struct Terms {
     pub memory: Option<u64>,
 }
 
-impl Default for Terms {
-    fn default() -> Self {
-        Self { interval: Duration::from_secs(60), memory: None }
-    }
+impl Terms {
+    pub const USUAL: Self = Self { interval: Duration::from_secs(60), memory: None };
 }
 
 /// Leaves the derived key in the cache, unless an intact one is there, and returns its path. A run that
 /// is interrupted goes on from its last checkpoint.
 pub fn derive(
-    backend: &dyn Arithmetic,
-    parameters: &ParamFile,
-    (circuit, recipe): (&Compiled, &Recipe),
-    cache_dir: &Path,
-    report: Report,
-) -> Result<PathBuf> {
-    derive_with(Terms::default(), backend, parameters, (circuit, recipe), cache_dir, report)
-}
-
-pub fn derive_with(
     terms: Terms,
     backend: &dyn Arithmetic,
     parameters: &ParamFile,
@@ -86,8 +74,8 @@ pub fn derive_with(
     let vectors = 2 + usize::from(backend.copies_on_host(domain));
     let needed = ((vectors * domain + circuit.shape.variables()) * G1_BYTES) as u64;
     if let Some(available) = terms.memory.filter(|&cap| cap < needed) {
-        let remedy = "raise RINGPROVER_MEMORY, or derive it on another machine and use `params import`".to_owned();
-        return Err(Error::Memory { what: what.to_owned(), needed, available, remedy });
+        let remedy = "raise RINGPROVER_MEMORY, or derive it on another machine and use `params import`";
+        return Err(Error::memory(what, needed, available, remedy));
     }
     Limits::of_process().require(what, needed)?;
 
@@ -99,7 +87,7 @@ pub fn derive_with(
     let was_rejected = binding.path(cache_dir).with_extension(REJECTED).exists();
     let first_version = Some(Binding::new(&parameters.vk_digest, circuit)).filter(|&it| it != binding && !was_rejected);
     if first_version.is_some_and(|first| Checkpoints::exist(cache_dir, &first)) {
-        derive_with(terms, backend, parameters, (circuit, &Recipe::first(circuit)), cache_dir, report)?;
+        derive(terms, backend, parameters, (circuit, &Recipe::first(circuit)), cache_dir, report)?;
     }
     let checkpoints = Checkpoints::open(cache_dir, &binding, terms.interval, pool)?;
     report("reading the parameters", 0, 0);

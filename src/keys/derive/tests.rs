@@ -101,8 +101,9 @@ impl Fixture {
         let (folder, inner) = (tempfile::tempdir().unwrap(), cpu::open(2).unwrap());
         let circuit = Toy::new(Mix::Sums, 40, 3).repeated(3).compiled().unwrap();
         let recipe = recipe(&circuit);
-        let [params, vk, shortcut] = ["toy.params", "toy.vk", "shortcut"].map(|name| folder.path().join(name));
-        setup::generate(&*inner, &circuit, &params, &vk, Some((&shortcut, &recipe)), &silent).unwrap();
+        let [params, shortcut] = ["toy.params", "shortcut"].map(|name| folder.path().join(name));
+        setup::generate(&setup::Trapdoor::secret(), &*inner, &circuit, &params, Some((&shortcut, &recipe)), &silent)
+            .unwrap();
         let parameters = ParamFile::open(&params).unwrap();
         let expected = std::fs::read(derived::path(&shortcut, &parameters, &circuit)).unwrap();
         Self {
@@ -125,7 +126,7 @@ impl Fixture {
 
     fn run(&self, steps: usize) -> Result<Vec<u8>> {
         self.backend.steps_left.store(steps, Relaxed);
-        let path = derive_with(
+        let path = derive(
             Terms { interval: Duration::ZERO, memory: None },
             &self.backend,
             &self.parameters,
@@ -275,7 +276,8 @@ fn a_parameter_file_that_changes_during_the_run_leaves_no_key() {
             }
         };
         let error =
-            derive(&*backend.inner, parameters, (circuit, &fixture.recipe), &fixture.cache(), &change).unwrap_err();
+            derive(Terms::USUAL, &*backend.inner, parameters, (circuit, &fixture.recipe), &fixture.cache(), &change)
+                .unwrap_err();
         assert!(error.to_string().contains("changed while") && !fixture.key().exists(), "{error}");
         std::fs::write(parameters.path(), good.get().unwrap()).unwrap();
         assert!(fixture.run(STEPS).unwrap() == fixture.expected);
@@ -367,7 +369,9 @@ fn the_released_circuit_checkpoints_and_derived_key_still_open() {
     names_in(&from).iter().for_each(|name| _ = std::fs::copy(from.join(name), to.join(name)).unwrap());
     // The run was stopped after 17 of its 25 steps, so a checkpoint that is not taken up costs too many.
     let backend = Mortal { inner: cpu::open(1).unwrap(), steps_left: AtomicUsize::new(8) };
-    let resumed = derive(&backend, &parameters, (&circuit, &Recipe::first(&circuit)), cache.path(), &silent).unwrap();
+    let resumed =
+        derive(Terms::USUAL, &backend, &parameters, (&circuit, &Recipe::first(&circuit)), cache.path(), &silent)
+            .unwrap();
     assert!(std::fs::read(resumed).unwrap() == std::fs::read(key).unwrap());
 }
 
@@ -381,7 +385,8 @@ fn the_released_key_upgrades_to_the_stored_one_of_version_2() {
     assert!(recipe.folds() && recipe.offsets != Offsets::boolean(&circuit));
 
     std::fs::copy(&first, cache.path().join(first.file_name().unwrap())).unwrap();
-    let upgraded = derive(&*cpu::open(1).unwrap(), &parameters, (&circuit, &recipe), cache.path(), &silent).unwrap();
+    let upgraded =
+        derive(Terms::USUAL, &*cpu::open(1).unwrap(), &parameters, (&circuit, &recipe), cache.path(), &silent).unwrap();
     assert!(std::fs::read(upgraded).unwrap() == std::fs::read(second).unwrap());
 }
 

@@ -3,6 +3,7 @@
 use blstrs::Scalar;
 use ff::{BatchInverter, Field};
 use rand::RngCore;
+use rand::rngs::OsRng;
 use rayon::prelude::*;
 
 use crate::backend::cpu::pages;
@@ -23,6 +24,11 @@ pub struct Trapdoor {
 }
 
 impl Trapdoor {
+    /// One that nobody knows.
+    pub fn secret() -> Self {
+        Self::random(OsRng)
+    }
+
     /// Draws one in which nothing is zero, and tau is in no domain.
     pub fn random(mut rng: impl RngCore) -> Self {
         loop {

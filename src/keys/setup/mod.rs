@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use blstrs::{G1Affine, G2Affine, Scalar};
 use ff::Field;
 use group::prime::PrimeCurveAffine;
-use rand::rngs::OsRng;
 use rayon::prelude::*;
 
 pub use self::exponents::Trapdoor;
@@ -36,29 +35,17 @@ const CHUNK: usize = 1 << 20;
 const MAX_WRITERS: usize = 16;
 const STAGE: &str = "making parameters";
 
-/// Writes a parameter file and its verifying key, neither of which may exist. With `derived_cache`, it also
+/// Writes a parameter file and beside it its verifying key, neither of which may exist. With `derived_cache`, it also
 /// leaves their derived key for that recipe there, if that can be written.
 pub fn generate(
-    backend: &dyn Arithmetic,
-    circuit: &Compiled,
-    params_path: &Path,
-    vk_path: &Path,
-    derived_cache: Option<(&Path, &Recipe)>,
-    report: Report,
-) -> Result<()> {
-    generate_with(&Trapdoor::random(OsRng), backend, circuit, params_path, vk_path, derived_cache, report)
-}
-
-/// [`generate`] with a known trapdoor, for tests.
-pub fn generate_with(
     trapdoor: &Trapdoor,
     backend: &dyn Arithmetic,
     circuit: &Compiled,
     params_path: &Path,
-    vk_path: &Path,
     derived_cache: Option<(&Path, &Recipe)>,
     report: Report,
 ) -> Result<()> {
+    let vk_path = &params_path.with_extension("vk");
     if let Some(path) = [params_path, vk_path].into_iter().find(|path| path.symlink_metadata().is_ok()) {
         return Err(exists(path));
     }

@@ -23,8 +23,8 @@ fn paths(folder: &Path) -> [PathBuf; 2] {
 }
 
 fn set_up(circuit: &Compiled, folder: &Path) -> Result<ParamFile> {
-    let [params, vk] = paths(folder);
-    generate(&*cpu::open(2)?, circuit, &params, &vk, Some((folder, &Recipe::first(circuit))), &silent)?;
+    let [params, _] = paths(folder);
+    generate(&Trapdoor::secret(), &*cpu::open(2)?, circuit, &params, Some((folder, &Recipe::first(circuit))), &silent)?;
     ParamFile::open(&params)
 }
 
@@ -36,7 +36,7 @@ fn the_files_are_those_of_bellpersons_generator() {
     for toy in [Toy::new(Mix::Bits, 0, 1), Toy::new(Mix::Fields, 60, 2), Toy::new(Mix::Mixed, 170, 3).repeated(3)] {
         let folder = tempfile::tempdir().unwrap();
         let [params, vk] = paths(folder.path());
-        generate_with(&trapdoor, &*backend, &toy.compiled().unwrap(), &params, &vk, None, &silent).unwrap();
+        generate(&trapdoor, &*backend, &toy.compiled().unwrap(), &params, None, &silent).unwrap();
         let stock = generate_parameters::<Bls12, _>(toy, g1, g2, alpha, beta, gamma, delta, tau).unwrap();
         let (mut stock_params, mut stock_vk) = (Vec::new(), Vec::new());
         stock.write(&mut stock_params).and_then(|()| stock.vk.write(&mut stock_vk)).unwrap();
@@ -112,9 +112,10 @@ fn a_full_disk_leaves_no_file_and_a_full_or_unwritable_cache_costs_only_the_deri
     let (backend, circuit) = (cpu::open(2).unwrap(), Toy::new(Mix::Mixed, 20, 8).compiled().unwrap());
     let root = tempfile::tempdir().unwrap();
     let [folder, cache, no_folder] = ["parameters", "cache", "file"].map(|name| root.path().join(name));
-    let [params, vk] = paths(&folder);
-    let run =
-        |cache: &Path| generate(&*backend, &circuit, &params, &vk, Some((cache, &Recipe::first(&circuit))), &silent);
+    let [params, _] = paths(&folder);
+    let run = |cache: &Path| {
+        generate(&Trapdoor::secret(), &*backend, &circuit, &params, Some((cache, &Recipe::first(&circuit))), &silent)
+    };
     let take = |folder: &Path| {
         let bytes = names_in(folder).iter().map(|name| std::fs::read(folder.join(name)).unwrap().len()).sum::<usize>();
         std::fs::remove_dir_all(folder).map(|()| bytes).unwrap()

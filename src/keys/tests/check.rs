@@ -23,7 +23,7 @@ fn two_setups() -> [[Vec<u8>; 2]; 2] {
     [(); 2].map(|()| {
         let folder = tempfile::tempdir().unwrap();
         let paths = ["toy.params", "toy.vk"].map(|name| folder.path().join(name));
-        setup::generate(&*backend, &circuit, &paths[0], &paths[1], None, &silent).unwrap();
+        setup::generate(&setup::Trapdoor::secret(), &*backend, &circuit, &paths[0], None, &silent).unwrap();
         paths.map(|path| fs::read(path).unwrap())
     })
 }

@@ -9,7 +9,7 @@ use crate::diagnostics::toy::{Mix, Toy, any_recipe, make_toy_parameters};
 use crate::groth16::derived::{DerivedFile, DerivedWriter, List};
 use crate::groth16::params::{G1_BYTES, ParamFile};
 use crate::groth16::recipe::Recipe;
-use crate::keys::derive::derive;
+use crate::keys::derive::{Terms, derive};
 use crate::keys::import::import;
 use crate::sys::progress::silent;
 
@@ -30,7 +30,8 @@ fn a_sound_key_is_imported_and_no_forged_one() {
         |key: &std::path::Path, to: &str| import(&*backend, &parameters, (&circuit, &own), (key, &place(to)), &silent);
 
     for recipe in [&Recipe::first(&circuit), &own] {
-        let sound = derive(&*backend, &parameters, (&circuit, recipe), &place("theirs"), &silent).unwrap();
+        let sound =
+            derive(Terms::USUAL, &*backend, &parameters, (&circuit, recipe), &place("theirs"), &silent).unwrap();
         let taken = take(&sound, "ours").unwrap();
         assert_eq!(
             (taken.file_name(), std::fs::read(&taken).unwrap()),

@@ -16,7 +16,7 @@ use crate::groth16::cache::Entry;
 use crate::groth16::custom;
 use crate::groth16::params::ParamFile;
 use crate::groth16::recipe::Recipe;
-use crate::keys::derive::derive;
+use crate::keys::derive::{Terms, derive};
 use crate::keys::setup;
 use crate::sys::progress::silent;
 
@@ -32,7 +32,7 @@ fn fill(backend: &dyn Device, root: &Path, cache: &Path) -> Result<PathBuf> {
     let source = custom::source(toy(), parameters.path().to_owned());
     let entry = Entry::of_key(cache, &parameters.vk_digest);
     let circuit = entry.read().map_or_else(|| source.compile(&silent).inspect(|circuit| entry.keep(circuit)), Ok)?;
-    derive(backend, &parameters, (&circuit, &Recipe::first(&circuit)), cache, &silent)
+    derive(Terms::USUAL, backend, &parameters, (&circuit, &Recipe::first(&circuit)), cache, &silent)
 }
 
 /// Goes from one empty cache to the next until it is killed, or nobody has for a minute.
@@ -70,8 +70,8 @@ fn survives(rounds: usize) {
         None => {}
     }
     let (root, backend) = (tempfile::tempdir().unwrap(), cpu::open(1).unwrap());
-    let [params, vk, timed] = ["toy.params", "toy.vk", "timed"].map(|name| root.path().join(name));
-    setup::generate(&*backend, &toy().compiled().unwrap(), &params, &vk, None, &silent).unwrap();
+    let [params, timed] = ["toy.params", "timed"].map(|name| root.path().join(name));
+    setup::generate(&setup::Trapdoor::secret(), &*backend, &toy().compiled().unwrap(), &params, None, &silent).unwrap();
     let start = Instant::now();
     fill(&*backend, root.path(), &timed).unwrap();
     let (one_run, root) = (start.elapsed(), root.path().display());

@@ -1,9 +1,12 @@
 //! What a benchmark found, as its JSON has it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ringprover::{Phase, Status};
+use itertools::Itertools;
+use ringprover::Status;
+use ringprover::internal::covered;
 use serde::{Deserialize, Serialize};
 
 use super::load::{Role, Sample};
@@ -38,7 +41,7 @@ pub struct Summary {
 }
 
 /// The counted proofs under one set of settings.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Run {
     pub settings: String,
     pub proofs: usize,
@@ -112,34 +115,29 @@ impl Run {
         let per_proof = |time: Duration| time.as_secs_f64() / counted.len() as f64;
         let per_partition = |time: Duration| time.as_secs_f64() / partitions as f64;
 
-        let mut phases = BTreeMap::<Phase, Duration>::new();
+        let mut phase_seconds = BTreeMap::new();
         for interval in timings().flat_map(|timings| &timings.phases) {
-            *phases.entry(interval.phase).or_default() += interval.duration;
+            *phase_seconds.entry(interval.phase.name().to_owned()).or_default() += per_partition(interval.duration);
         }
-        let calls = counted.iter().map(|sample| (0, sample.start, sample.start + sample.latency));
-        let all_kernels = kernels(samples);
+        let (_, calls) = busy_time(counted.iter().map(|sample| (0, sample.start..sample.start + sample.latency)));
+        let (busy, window) = busy_time(kernels(samples));
         Self {
             settings: settings.to_owned(),
             proofs: counted.len(),
             verified: counted.len(),
             partitions,
-            seconds_per_proof: per_proof(extent(&calls.collect::<Vec<_>>())),
+            seconds_per_proof: per_proof(calls),
             latency_seconds: latencies(samples, Role::Counted),
             parse_seconds_per_proof: per_proof(counted.iter().map(|sample| sample.parsing).sum()),
             cpu_seconds_per_proof: per_proof(cpu),
             synthesis_core_seconds: per_partition(timings().map(|timings| timings.synthesis_cpu).sum()),
-            gpu_seconds: per_partition(covered(kernels(counted))),
-            phase_seconds: phases
-                .into_iter()
-                .map(|(phase, time)| (phase.name().to_owned(), per_partition(time)))
-                .collect(),
-            gpu_busy: covered(all_kernels.clone()).div_duration_f64(extent(&all_kernels) * devices as u32),
+            gpu_seconds: per_partition(busy_time(kernels(counted)).0),
+            phase_seconds,
+            gpu_busy: busy.div_duration_f64(window * devices as u32),
             uploaded_bytes_per_proof: uploaded / counted.len() as u64,
             urgent_latency_seconds: latencies(samples, Role::Urgent),
             deadline_latency_seconds: latencies(samples, Role::Deadline),
-            seconds_lost_per_deadline: None,
-            neighbour_bytes_per_second: None,
-            seconds_per_proof_beside_compute: None,
+            ..Self::default()
         }
     }
 }
@@ -148,36 +146,18 @@ fn latencies(samples: &[Sample], role: Role) -> Vec<f64> {
     samples.iter().filter(|sample| sample.role == role).map(|sample| sample.latency.as_secs_f64()).collect()
 }
 
-/// A device, a start and an end.
-type Stretch = (usize, Instant, Instant);
-
-fn kernels(samples: &[Sample]) -> Vec<Stretch> {
+/// Each with its device.
+fn kernels(samples: &[Sample]) -> impl Iterator<Item = (usize, Range<Instant>)> {
     let phases = samples.iter().flat_map(|sample| &sample.proof.timings().phases);
-    (phases.filter(|interval| interval.phase.is_kernel()))
-        .map(|interval| (interval.device, interval.start, interval.start + interval.duration))
-        .collect()
+    phases.filter(|it| it.phase.is_kernel()).map(|it| (it.device, it.start..it.start + it.duration))
 }
 
-/// From the first start to the last end.
-fn extent(stretches: &[Stretch]) -> Duration {
-    let (first, last) =
-        (stretches.iter().map(|stretch| stretch.1).min(), stretches.iter().map(|stretch| stretch.2).max());
-    first.zip(last).map_or(Duration::ZERO, |(first, last)| last - first)
-}
-
-/// The time in which each device had something running, summed over the devices.
-fn covered(mut stretches: Vec<Stretch>) -> Duration {
-    stretches.sort_unstable();
-    let of_device = |stretches: &[Stretch]| {
-        let mut reached = stretches[0].1;
-        let fresh = stretches.iter().map(|&(_, start, end)| {
-            let from = start.max(reached);
-            reached = reached.max(end);
-            end.saturating_duration_since(from)
-        });
-        fresh.sum::<Duration>()
-    };
-    stretches.chunk_by(|a, b| a.0 == b.0).map(of_device).sum()
+/// The time in which each device had something running, summed over the devices, and that from the first start to the last end.
+fn busy_time(stretches: impl Iterator<Item = (usize, Range<Instant>)>) -> (Duration, Duration) {
+    let by_device = stretches.into_group_map();
+    let whole = by_device.values().flatten().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    let whole = whole.expect("a run has a proof");
+    (by_device.values().map(|stretches| covered(stretches, &whole)).sum(), whole.end - whole.start)
 }
 
 #[cfg(test)]
@@ -189,7 +169,7 @@ mod tests {
         let origin = Instant::now();
         let at = |seconds| origin + Duration::from_secs(seconds);
         let stretches =
-            [(0, 8, 9), (0, 1, 5), (0, 2, 3), (0, 4, 6), (1, 2, 4)].map(|(d, from, to)| (d, at(from), at(to)));
-        assert_eq!((covered(stretches.to_vec()).as_secs(), extent(&stretches).as_secs()), (8, 8));
+            [(0, 8, 9), (0, 1, 5), (0, 2, 3), (0, 4, 6), (1, 2, 5)].map(|(d, from, to)| (d, at(from)..at(to)));
+        assert_eq!(busy_time(stretches.into_iter()), (Duration::from_secs(9), Duration::from_secs(8)));
     }
 }

@@ -7,6 +7,7 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use ringprover::{Engine, Proof};
 
@@ -143,10 +144,9 @@ impl<'a> Load<'a> {
             awaits_others.store(false, SeqCst);
 
             let counted: Vec<_> = callers.into_iter().map(join).collect::<Result<_>>()?;
-            let mut counted: Vec<_> = counted.into_iter().flatten().collect();
-            counted.sort_by_key(|(index, _)| *index);
+            let counted = counted.into_iter().flatten().sorted_by_key(|(index, _)| *index);
             let others = [urgent?, deadlines?].into_iter().flatten().flatten();
-            Ok(counted.into_iter().map(|(_, sample)| sample).chain(others).collect())
+            Ok(counted.map(|(_, sample)| sample).chain(others).collect())
         })
     }
 }

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use ringprover::{Engine, internal};
 
 use self::figures::{Run, Summary};
-use self::load::{Deadlines, Load, Role, Sample, Urgent};
+use self::load::{Deadlines, Load, Sample, Urgent};
 use self::neighbour::Neighbour;
 use self::sweep::{Point, Sweep};
 use super::failure::BadUsage;
@@ -118,14 +118,10 @@ pub fn run(args: &Args, started: Instant) -> Result<()> {
     let load = Load { inputs: &inputs, proofs: args.proofs.get(), urgent, deadlines, finished: &finished };
 
     let measured = with_engine(args.sweep.widest(&config), |engine| measure(engine, &load, &points, started));
-    if let (Some(dir), Err(_)) = (&args.out, &measured) {
+    if let Some(dir) = &args.out {
         finished.lock().iter().try_for_each(|(&n, proof)| proof_file(dir, n, &spared)?.write(proof))?;
     }
     let (mut summary, samples) = measured?;
-    if let Some(dir) = &args.out {
-        let mut counted = samples.iter().filter(|sample| sample.role == Role::Counted).enumerate();
-        counted.try_for_each(|(n, sample)| proof_file(dir, n, &spared)?.write(sample.proof.bytes()))?;
-    }
     // The figures are printed even if the verifier fails, since they may have been costly.
     let accepted = args.verify.then(|| count_accepted(&samples)).transpose();
     summary.accepted_by_filecoin = accepted.as_ref().ok().copied().flatten();

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use bytesize::ByteSize;
-use comfy_table::{CellAlignment, Table};
+use itertools::Itertools;
+use ringprover::internal::probe::{median, spread};
 
 use super::figures::{Comparison, Run, Summary};
+use crate::cli::terminal::table;
 
 /// A phase has regressed when it has lost this share of its own time, and this share of all phases' time.
 const NOISE: (f64, f64) = (0.03, 0.005);
@@ -85,7 +87,7 @@ fn runs(runs: &[Run]) -> String {
             format!("{}: {}", index + 1, run.settings),
             run.proofs.to_string(),
             format!("{:.3}", run.seconds_per_proof),
-            format!("{:.3}", spread(&run.latency_seconds)[1]),
+            format!("{:.3}", median(&run.latency_seconds)),
             format!("{:.1}%", 100.0 * run.gpu_busy),
             format!("{:.3}", run.gpu_seconds),
             format!("{:.3}", run.synthesis_core_seconds),
@@ -98,12 +100,11 @@ fn runs(runs: &[Run]) -> String {
 }
 
 fn phases(runs: &[Run]) -> String {
-    let mut names: Vec<_> = runs[0].phase_seconds.iter().collect();
-    names.sort_by(|a, b| b.1.total_cmp(a.1));
+    let names = runs[0].phase_seconds.iter().sorted_by(|a, b| b.1.total_cmp(a.1));
     let header = (1..=runs.len()).map(|number| format!("Run {number}"));
-    let rows = names.into_iter().map(|(name, _)| {
+    let rows = names.map(|(name, _)| {
         let times = runs.iter().map(|run| format!("{:.2}", 1e3 * run.phase_seconds.get(name).unwrap_or(&0.0)));
-        [name.clone()].into_iter().chain(times).collect()
+        [name.clone()].into_iter().chain(times).collect_vec()
     });
     table(&["ms a partition".to_owned()].into_iter().chain(header).collect::<Vec<_>>(), rows)
 }
@@ -112,7 +113,7 @@ fn latencies(what: &str, idle: &[f64], runs: &[Run], of_run: fn(&Run) -> &[f64])
     let lists = [("idle engine", idle)].into_iter().chain(runs.iter().map(|run| (run.settings.as_str(), of_run(run))));
     let rows = lists.filter(|(_, list)| !list.is_empty()).map(|(name, list)| {
         let times = spread(list).map(|time| format!("{time:.3}"));
-        [name.to_owned(), list.len().to_string()].into_iter().chain(times).collect()
+        [name.to_owned(), list.len().to_string()].into_iter().chain(times).collect_vec()
     });
     (!idle.is_empty()).then(|| table(&[&format!("{what} latency, s"), "Proofs", "Best", "Median", "Worst"], rows))
 }
@@ -140,24 +141,6 @@ fn comparison(comparison: &Comparison) -> String {
         .as_ref()
         .map_or("No phase has regressed.".to_owned(), |name| format!("Largest regression: {name}."));
     format!("{}\n{finding}", table(&["ms", &saved, &now, "Change"], rows))
-}
-
-/// The least, the median and the greatest of a list that is not empty.
-fn spread(list: &[f64]) -> [f64; 3] {
-    let mut sorted = list.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let last = sorted.len() - 1;
-    [sorted[0], sorted[last / 2].midpoint(sorted[last.div_ceil(2)]), sorted[last]]
-}
-
-fn table(header: &[impl ToString], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table
-        .load_preset(comfy_table::presets::ASCII_MARKDOWN)
-        .set_header(header.iter().map(ToString::to_string))
-        .add_rows(rows);
-    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    table.to_string()
 }
 
 #[cfg(test)]

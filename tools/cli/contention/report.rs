@@ -1,11 +1,13 @@
 //! What `contention` prints.
 
-use comfy_table::{Table, presets};
+use itertools::Itertools;
+use ringprover::internal::probe::spread;
 use ringprover::internal::probe::{Effect, Neighbour, cpu_list, median};
 use serde::Serialize;
 
 use super::place::Place;
 use super::verdict::{Series, Verdict, judge};
+use crate::cli::terminal::table;
 
 /// The characters in the plot's longest bar.
 const BAR: f64 = 40.0;
@@ -46,7 +48,7 @@ struct Row {
 
 impl Row {
     fn of(series: &Series) -> Self {
-        let middle = |samples: &[f64]| median(&mut samples.to_vec());
+        let [least_seconds, seconds_per_partition, most_seconds] = spread(&series.seconds);
         let kind = match series.kind {
             None => "quiet",
             Some(Neighbour::Compute) => "computing",
@@ -56,14 +58,14 @@ impl Row {
         let nodes = series.nodes.map(|[cpus, memory]| format!(", node {cpus} to {memory}")).unwrap_or_default();
         Self {
             case: format!("{kind}{nodes}{}", if series.governor { "" } else { ", governor off" }),
-            seconds_per_partition: middle(&series.seconds),
-            least_seconds: series.seconds.iter().copied().fold(f64::MAX, f64::min),
-            most_seconds: series.seconds.iter().copied().fold(0.0, f64::max),
-            upload_seconds: middle(&series.uploads),
-            gpu_idle: middle(&series.idle),
+            seconds_per_partition,
+            least_seconds,
+            most_seconds,
+            upload_seconds: median(&series.uploads),
+            gpu_idle: median(&series.idle),
             neighbour_slowdown: series.kind.map(|_| Effect::of(&series.alone, &series.beside)),
             latency_nanoseconds: (series.kind == Some(Neighbour::Chase))
-                .then(|| [&series.alone, &series.beside].map(|rates| 1e9 / middle(rates))),
+                .then(|| [&series.alone, &series.beside].map(|rates| 1e9 / median(rates))),
         }
     }
 }
@@ -107,7 +109,7 @@ impl Report {
         )
     }
 
-    fn table(&self) -> Table {
+    fn table(&self) -> String {
         let row = |row: &Row| {
             let ms = |seconds: f64| format!("{:.1}", 1e3 * seconds);
             [
@@ -121,9 +123,7 @@ impl Report {
         };
         let header =
             ["Neighbours", "ms a partition", "Upload, ms", "Idle", "Their own time", "Latency, ns: alone; beside"];
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(self.cases.iter().map(row));
-        table
+        table(&header, self.cases.iter().map(row))
     }
 
     fn plot(&self) -> String {
@@ -132,15 +132,10 @@ impl Report {
         let bar = |row: &Row| {
             let ends = [row.least_seconds, row.seconds_per_partition, row.most_seconds];
             let [least, middle, most] = ends.map(|seconds| (BAR * seconds / most).round() as usize);
-            format!(
-                "{:width$} {}{}{}",
-                row.case,
-                "#".repeat(least),
-                "=".repeat(middle - least),
-                "-".repeat(most - middle)
-            )
+            let parts = ["#".repeat(least), "=".repeat(middle - least), "-".repeat(most - middle)];
+            format!("{:width$} {}", row.case, parts.concat())
         };
-        self.cases.iter().map(bar).collect::<Vec<_>>().join("\n")
+        self.cases.iter().map(bar).join("\n")
     }
 }
 
@@ -155,7 +150,7 @@ fn advice(effects: &Verdict, place: &Place, series: &[Series]) -> Vec<String> {
         advice.push("The governor costs time here: export RINGPROVER_BANDWIDTH=off".to_owned());
     }
     if effects.memory.is_slower() {
-        let pairs = series.iter().filter_map(|pair| Some((pair.nodes?[1], median(&mut pair.seconds.clone()))));
+        let pairs = series.iter().filter_map(|pair| Some((pair.nodes?[1], median(&pair.seconds))));
         advice.push(match pairs.max_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((node, _)) => format!(
                 "Traffic to node {node} hurts most: export RINGPROVER_NODES={node}, and keep sealing on other nodes."

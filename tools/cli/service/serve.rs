@@ -110,7 +110,7 @@ pub fn run(mut args: Args) -> Result<()> {
         let connections = Arc::clone(&connections);
         Acceptor::start(listener, move |socket| connections.add(socket, &shared))?
     };
-    daemon.door.get_or_init(|| acceptor.door());
+    daemon.door.get_or_init(|| Arc::clone(&acceptor.door));
     args.engine.start(&host, config, stops.on_failure())?;
 
     let reason = stops.first();

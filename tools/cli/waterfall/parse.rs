@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
+use itertools::Itertools;
 
 use super::line::{Line, MAX_TIME, printable};
 use super::trace::{Bar, Class, Job, Lane, Passage, Role, Trace};
@@ -323,10 +324,9 @@ impl Parser {
             let (start, end) = (passage.synth_start?, passage.queued.unwrap_or(run_end));
             Some(Bar { start, end, class, name, job: Some(job), partition })
         });
-        let mut bars: Vec<_> = bars.collect();
-        bars.sort_by_key(|bar| bar.start);
+
         let mut busy_until = [0; MAX_SYNTH_LANES];
-        for bar in bars {
+        for bar in bars.sorted_by_key(|bar| bar.start) {
             let free = busy_until.iter().position(|&end| end <= bar.start).unwrap_or(MAX_SYNTH_LANES - 1);
             busy_until[free] = bar.end;
             if let Some(lane) = self.lane(Role::Synth, &format!("synth {free}")) {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
@@ -34,11 +35,9 @@ struct Owner<'a> {
 
 /// A track's slices must nest, so a bar that straddles another's end moves to a further track.
 fn tracks(lane: &Lane) -> Vec<Vec<&Bar>> {
-    let mut bars: Vec<_> = lane.bars.iter().collect();
-    bars.sort_by_key(|bar| (bar.start, Reverse(bar.end)));
     // Each track's bars, and the ends of those that are still open.
     let mut tracks: Vec<(Vec<&Bar>, Vec<u64>)> = Vec::new();
-    for bar in bars {
+    for bar in lane.bars.iter().sorted_by_key(|bar| (bar.start, Reverse(bar.end))) {
         let fitting = tracks.iter_mut().position(|(_, open)| {
             while open.pop_if(|end| *end <= bar.start).is_some() {}
             open.last().is_none_or(|&end| bar.end <= end)
@@ -60,7 +59,7 @@ pub fn write(mut out: &mut dyn Write, trace: &Trace, verdict: &Verdict) -> io::R
         write!(out, ",\n{thread}")?;
         for bar in bars {
             let job = bar.job.map(|job| trace.jobs[job as usize].id.as_str());
-            let (ts, dur, name, cat) = (bar.start, bar.end - bar.start, trace.name(bar), bar.class.name());
+            let (ts, dur, name, cat) = (bar.start, bar.end - bar.start, trace.name(bar), bar.class.into());
             let slice =
                 Slice { ph: "X", pid: 1, tid, ts, dur, name, cat, args: Owner { job, partition: bar.partition } };
             out.write_all(b",\n")?;

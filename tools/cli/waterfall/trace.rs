@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 /// What a bar stands for. A lane's bars are drawn in this order, later ones on top.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Class {
     /// A worker has a partition in hand.
     Held,
@@ -17,10 +18,6 @@ pub enum Class {
 
 impl Class {
     pub const ALL: [Self; 4] = [Self::Held, Self::Wait, Self::Work, Self::Kernel];
-
-    pub fn name(self) -> &'static str {
-        ["held", "wait", "work", "kernel"][self as usize]
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

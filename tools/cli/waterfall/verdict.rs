@@ -5,6 +5,9 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
+use self::Cause::*;
 use super::trace::{Bar, Class, Role, Trace, duration};
 
 /// From this share of busy time on, only the GPU itself is worth changing.
@@ -69,10 +72,8 @@ struct Cover {
 
 impl Cover {
     fn of<'a>(bars: impl Iterator<Item = &'a Bar>) -> Self {
-        let mut all: Vec<_> = bars.map(|bar| (bar.start, bar.end)).collect();
-        all.sort_unstable();
         let mut cover = Self::default();
-        for (start, end) in all {
+        for (start, end) in bars.map(|bar| (bar.start, bar.end)).sorted_unstable() {
             match cover.intervals.last_mut() {
                 Some(last) if start <= last.1 => last.1 = last.1.max(end),
                 _ => {
@@ -96,14 +97,7 @@ impl Cover {
 }
 
 /// When anything was held up by each cause that the log names.
-struct Holdups {
-    memory: Cover,
-    parameters: Cover,
-    ring_full: Cover,
-    checking: Cover,
-    governor: Cover,
-    streaming: Cover,
-}
+struct Holdups(BTreeMap<Cause, Cover>);
 
 /// Idle time by its cause.
 type Shares = BTreeMap<Cause, u64>;
@@ -111,10 +105,9 @@ type Shares = BTreeMap<Cause, u64>;
 impl Holdups {
     fn of(trace: &Trace) -> Self {
         let bars = || trace.lanes.iter().flat_map(|lane| &lane.bars);
-        let [memory, parameters, ring_full, checking, governor, streaming] =
-            ["memory", "parameters", "ring_full", "check", "governor", "stream"]
-                .map(|name| Cover::of(bars().filter(|bar| trace.name(bar) == name)));
-        Self { memory, parameters, ring_full, checking, governor, streaming }
+        let names = ["parameters", "memory", "check", "ring_full", "governor", "stream"];
+        let covers = names.map(|name| Cover::of(bars().filter(|bar| trace.name(bar) == name)));
+        Self([Parameters, Memory, Checking, RingFull, Governor, Streaming].into_iter().zip(covers).collect())
     }
 
     /// Shares the idle time from `from` to the start of `next` among causes.
@@ -122,8 +115,8 @@ impl Holdups {
         let to = next.start;
         let passage = next.job.and_then(|job| trace.passages.get(&(job, next.partition)));
         let Some(passage) = passage.filter(|_| !is_under_way) else {
-            let streaming = self.streaming.within(from, to);
-            return Shares::from([(Cause::Streaming, streaming), (Cause::Launches, to - from - streaming)]);
+            let streaming = self.0[&Streaming].within(from, to);
+            return Shares::from([(Streaming, streaming), (Launches, to - from - streaming)]);
         };
         // A station that the log lacks takes no time.
         let queued = passage.queued.or(passage.picked_up).unwrap_or(to).clamp(from, to);
@@ -131,21 +124,18 @@ impl Holdups {
         let submitted = next.job.and_then(|job| trace.jobs[job as usize].submitted);
         let submitted = submitted.unwrap_or(started).clamp(from, started);
 
-        let (memory, parameters) = ((Cause::Memory, &self.memory), (Cause::Parameters, &self.parameters));
-        let (ring_full, governor) = ((Cause::RingFull, &self.ring_full), (Cause::Governor, &self.governor));
-        let (checking, streaming) = ((Cause::Checking, &self.checking), (Cause::Streaming, &self.streaming));
         // Each stage's time goes to the waits that can prolong it, and the rest to its own work.
         let stages: [(u64, u64, &[_], Cause); 4] = [
-            (from, submitted, &[memory], Cause::NoJob),
-            (submitted, started, &[memory, parameters, ring_full, checking, governor], Cause::Synthesis),
-            (started, queued, &[governor], Cause::Synthesis),
-            (queued, to, &[streaming, memory, parameters], Cause::Workers),
+            (from, submitted, &[Memory], NoJob),
+            (submitted, started, &[Memory, Parameters, RingFull, Checking, Governor], Synthesis),
+            (started, queued, &[Governor], Synthesis),
+            (queued, to, &[Streaming, Memory, Parameters], Workers),
         ];
         let mut shares = Shares::new();
         for (start, end, waits, work) in stages.into_iter().filter(|(start, end, ..)| start < end) {
             let mut rest = end - start;
-            for (cause, cover) in waits {
-                let share = cover.within(start, end).min(rest);
+            for cause in waits {
+                let share = self.0[cause].within(start, end).min(rest);
                 rest -= share;
                 *shares.entry(*cause).or_default() += share;
             }
@@ -268,13 +258,10 @@ impl Verdict {
         if let Some(gap) = self.lead_in.filter(|gap| gap.length > 0) {
             lines.push(("First kernel", format!("after {}, mostly {}", duration(gap.length), gap.cause.name())));
         }
-        let mut idle: Vec<_> = self.idle.iter().filter(|(_, share)| **share > self.window / 2000).collect();
-        idle.sort_by_key(|(_, share)| std::cmp::Reverse(**share));
-        if !idle.is_empty() {
-            let causes =
-                idle.iter().take(GAPS_SHOWN).map(|(cause, share)| format!("{} {}", cause.name(), percent(**share)));
-            lines.push(("Idle", causes.collect::<Vec<_>>().join(", ")));
-        }
+        let idle = self.idle.iter().filter(|(_, share)| **share > self.window / 2000);
+        let idle = idle.k_largest_by_key(GAPS_SHOWN, |(_, share)| **share);
+        let causes = idle.map(|(cause, share)| format!("{} {}", cause.name(), percent(*share))).join(", ");
+        lines.extend((!causes.is_empty()).then_some(("Idle", causes)));
         lines.extend(self.gaps.is_empty().then(|| ("Longest gaps", "none reaches 1 ms".to_owned())));
         for (index, gap) in self.gaps.iter().enumerate() {
             let text = format!("{} at {}: {}", duration(gap.length), duration(gap.start), gap.cause.name());
@@ -290,6 +277,6 @@ impl Verdict {
 }
 
 fn gap(start: u64, shares: &Shares) -> Gap {
-    let cause = shares.iter().max_by_key(|(_, share)| **share).map_or(Cause::NoJob, |(&cause, _)| cause);
+    let cause = shares.iter().max_by_key(|(_, share)| **share).map_or(NoJob, |(&cause, _)| cause);
     Gap { start, length: shares.values().sum(), cause }
 }

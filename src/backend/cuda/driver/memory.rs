@@ -97,9 +97,11 @@ impl Drop for Buffer {
 
 /// Zeroed host memory, on huge pages where they are offered.
 pub fn host_memory(bytes: usize) -> Result<MmapMut> {
-    let memory = MmapMut::map_anon(bytes).map_err(|error| Error::Config {
-        variable: "RINGPROVER_MEMORY".to_owned(),
-        problem: format!("the system refused {bytes} bytes ({error}); set this to what it can give"),
+    let memory = MmapMut::map_anon(bytes).map_err(|error| {
+        Error::config(
+            "RINGPROVER_MEMORY",
+            format!("the system refused {bytes} bytes ({error}); set this to what it can give"),
+        )
     })?;
     let _ = memory.advise(memmap2::Advice::HugePage);
     Ok(memory)

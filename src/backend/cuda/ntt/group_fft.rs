@@ -49,13 +49,7 @@ impl<'a> CardPoints<'a> {
         if count > MOST_TILES * fitting {
             let needed = (TWIDDLE_BYTES + MOST_CHANNELS * CHANNEL_BYTES + count.div_ceil(MOST_TILES) * G1_BYTES) as u64;
             let (what, remedy) = ("deriving this key on the card", "free some of its memory, or raise RINGPROVER_VRAM");
-            return Err(Error::Memory {
-                what: what.to_owned(),
-                needed,
-                available: room as u64,
-                remedy: remedy.to_owned(),
-            }
-            .into());
+            return Err(Error::memory(what, needed, room as u64, remedy).into());
         }
         let (tile, on_host) =
             if count <= fitting { (count, None) } else { (1 << fitting.ilog2(), Some(native.to_vec())) };
