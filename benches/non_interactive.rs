@@ -1,11 +1,13 @@
 //! Proves non-interactive PoReps, and times their partitions and their aggregation apart: `non_interactive 32GiB`.
 //! The parameters come from `ringprover setup porep`.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Parser;
+use itertools::Itertools;
 use procfs::process::Process;
 use ringprover::Engine;
 use ringprover::filecoin::{Kind, SectorSize};
@@ -45,6 +47,9 @@ fn main() -> Result<()> {
             proof.bytes().len(),
             end - proved
         );
+        let phases = timings.phases.iter().map(|it| (it.phase, it.duration / timings.partitions as u32));
+        let phases: BTreeMap<_, _> = phases.into_grouping_map().reduce(|sum, _, time| sum + time).into_iter().collect();
+        println!("  a partition: {phases:.1?}");
         start = proved;
     }
     let status = Process::myself()?.status()?;
