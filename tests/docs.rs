@@ -1,8 +1,8 @@
-//! What the docs show keeps working: their Rust runs here, the program knows their commands and variables, and their
+//! What the docs show keeps working: their Rust and their commands run here, the program knows their variables, and their
 //! links lead somewhere.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ringprover::filecoin::{self, Kind, SectorSize};
@@ -19,22 +19,19 @@ fn pages() -> Vec<(PathBuf, String)> {
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-/// The lines of the fenced blocks in one language, without their comments.
-fn lines_in(language: &str, comment: &str) -> Vec<String> {
+/// The fenced blocks in one language, as lines without their comments.
+fn blocks_in(language: &str, comment: &str) -> Vec<Vec<String>> {
+    let lines = |block: &str| block.lines().map(|line| line.split(comment).next().unwrap().trim().to_owned()).collect();
     let in_page = |(_, text): (_, String)| {
-        let blocks =
-            text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
-        blocks
-            .flat_map(str::lines)
-            .map(|line| line.split(comment).next().unwrap().trim().to_owned())
-            .collect::<Vec<_>>()
+        let blocks = text.split("```").skip(1).step_by(2);
+        blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(lines).collect::<Vec<_>>()
     };
     pages().into_iter().flat_map(in_page).collect()
 }
 
 #[test]
 fn the_rust_examples_run() -> anyhow::Result<()> {
-    for line in lines_in("rust", "//") {
+    for line in blocks_in("rust", "//").concat() {
         assert!(include_str!("docs.rs").contains(&line), "this test lacks {line}");
     }
     common::config(Kind::Window);
@@ -68,10 +65,80 @@ fn the_rust_examples_run() -> anyhow::Result<()> {
     Ok(std::env::set_current_dir(env!("CARGO_MANIFEST_DIR"))?)
 }
 
-/// With `--help` last, the program stops after it has read the other words.
+/// What makes the docs' commands quick, and keeps them within their folder.
+const STAND_INS: [(&str, &str); 20] = [
+    ("porep 32GiB", "window 2KiB"),
+    ("porep 2KiB", "window 2KiB"),
+    ("porep-32g", "window-2k"),
+    ("-n 6", "-n 1"),
+    ("-n 4", "-n 1"),
+    ("--neighbour 0,8", "--neighbour 0,1"),
+    ("--urgent winning.json", "--urgent winning.json --urgent-count 1"),
+    ("--seconds 300", "--seconds 1"),
+    ("ringprover soak\n", "ringprover soak -n 5\n"),
+    ("contention c1.json", "contention"),
+    ("ringprover contention", "ringprover contention --seconds 1"),
+    ("/dev/shm/", ""),
+    ("sudo -u ringprover RINGPROVER_CACHE=/var/cache/ringprover ", ""),
+    ("FILE", "../cache/*.derived"),
+    ("journalctl -u ringprover", "cat run.log"),
+    ("sudo systemctl enable --now ringprover\n", "ringprover serve --listen unix:socket &\n"),
+    ("unix:///run/curio/cuzk.sock --preload window-2k", "unix:socket --preload window-2k &"),
+    ("ringprover status", "ringprover status --connect unix:socket"),
+    ("127.0.0.1:9830", "unix:socket"),
+    ("127.0.0.1:9831", "127.0.0.1:0"),
+];
+
+/// The commands that need a gateway or a miner. tests/daemon runs them against stand-ins for those.
+const NEED_A_PEER: [&str; 2] = ["ringprover params fetch ", "ringprover lotus-worker "];
+
+/// What each block finds in its folder.
+const PREPARATION: &str = "
+    mkdir -p backlog .zfunc .local/share/bash-completion/completions .config/fish/completions
+    for name in c1 a window winning backlog/a; do cp ../1.json $name.json; done
+    cp ../2.json b.json; cp ../2.json backlog; xz -k c1.json
+    cp -r ../cache .
+";
+const AWAIT_DAEMON: &str = "until ringprover status --connect unix:socket 2>/dev/null; do kill -0 $!; sleep 0.1; done";
+
+/// The lines of a block that run the program or set its variables. The others build or install it, as .ci/run does.
+fn script_of(block: &[String]) -> Option<String> {
+    let runs_it = |line: &&String| line.contains("ringprover ") && !line.starts_with("cargo ");
+    let is_kept = |line: &&String| {
+        (runs_it(line) || line.starts_with("export FIL_PROOFS") || line.contains("systemctl"))
+            && !NEED_A_PEER.iter().any(|start| line.starts_with(start))
+    };
+    let script: String = block.iter().filter(is_kept).map(|line| format!("{line}\n")).collect();
+    let script = STAND_INS.iter().fold(script, |script, (shown, stand_in)| script.replace(shown, stand_in));
+    (!script.is_empty()).then(|| script.replace(" &\n", &format!(" &\n{AWAIT_DAEMON}\n")))
+}
+
+#[test]
+fn the_commands_that_are_shown_run() {
+    let (root, program) = (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_BIN_EXE_ringprover")));
+    let path = format!("{}:{}", program.parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let run = |folder: &Path, script: &str| {
+        fs::create_dir_all(folder).unwrap();
+        let mut shell = Command::new("bash");
+        shell.args(["-xeuo", "pipefail", "-c", &format!("trap 'jobs -p | xargs -r kill; wait' EXIT\n{script}")]);
+        shell.current_dir(folder).env("HOME", folder).env("PATH", &path).env("RINGPROVER_BACKEND", "cpu");
+        shell.env("FIL_PROOFS_PARAMETER_CACHE", root.path().join("keys")).env("RINGPROVER_CACHE", folder.join("cache"));
+        let output = shell.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    };
+    run(root.path(), "ringprover setup window 2KiB --dir keys --derived");
+    run(root.path(), "for seed in 1 2; do ringprover sample window 2KiB --seed $seed -o $seed.json; done");
+    let scripts: Vec<_> = blocks_in("sh", " #").iter().filter_map(|block| script_of(block)).collect();
+    assert!(scripts.len() > 15);
+    for (number, script) in scripts.iter().enumerate() {
+        run(&root.path().join(number.to_string()), &format!("{PREPARATION}{script}"));
+    }
+}
+
+/// At their true sizes. With `--help` last, the program stops after it has read the other words.
 #[test]
 fn the_program_takes_every_command_that_is_shown() {
-    let lines = lines_in("sh", " #");
+    let lines = blocks_in("sh", " #").concat();
     let commands =
         lines.iter().flat_map(|line| line.split([';', '|', '&'])).filter_map(|part| part.rsplit_once("ringprover "));
     let commands: Vec<_> = commands
