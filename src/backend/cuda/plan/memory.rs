@@ -3,7 +3,7 @@
 use super::lists::{Counts, List};
 use super::msm::{Tuning, vector_bytes};
 use super::pass::take;
-use super::sweep::{PATTERN_BITS, SweepSpace};
+use super::sweep::SweepSpace;
 use super::tables::subset_bytes;
 use crate::groth16::params::G1_BYTES;
 
@@ -119,16 +119,9 @@ impl Demand {
         let smallest = || tiers.into_iter().chain([whole]).min_by_key(|&choice| self.total(choice)).unwrap_or(whole);
         let fitting = tiers.into_iter().find(|&choice| self.total(choice) <= room);
         let swept = fitting.map(|least| self.grow(least, wanted, room));
-        // Where nothing crosses the bus, a second group of patterns would cost as much as a second sweep.
-        let one_group = |swept: Choice| match swept.batch {
-            Some(batch) if self.batch.is_none() && swept.resident == self.points => {
-                Choice { batch: Some(batch.min(PATTERN_BITS)), ..swept }
-            }
-            _ => swept,
-        };
         let pays = |swept: Choice| self.domain >= LEAST_SWEPT && swept.vectors == 3 && swept.resident == self.points;
         let batches = wanted > 1 && (self.batch.is_some() || swept.is_some_and(pays));
-        self.lay_out(if !batches && self.total(whole) <= room { whole } else { swept.map_or_else(smallest, one_group) })
+        self.lay_out(if !batches && self.total(whole) <= room { whole } else { swept.unwrap_or_else(smallest) })
     }
 
     /// A plan with these choices whatever the room, so that tests reach each path with a small circuit.

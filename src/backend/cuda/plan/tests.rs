@@ -174,7 +174,6 @@ fn a_full_size_porep_batches_a_whole_proof_on_every_card() {
         |cap| matches!(under(&porep, cap).lists, ListSpace::Swept(space) if space.postponed_chunk.is_some());
     assert_eq!([10, 16, 21, 23, 31, 78].map(postpones), [false, false, true, true, true, false]);
     assert_eq!(under(&Demand { batch: Some(1), ..porep }, 78).choice.batch, None);
-    assert_eq!(under(&porep, 78).choice.batch, Some(PATTERN_BITS));
 }
 
 #[test]
