@@ -20,7 +20,7 @@ use crate::groth16::domain::{reversed, size_inverse};
 use crate::groth16::params::{G1_BYTES, Query};
 use crate::r1cs::compiled::{A, B, C, Compiled};
 use crate::r1cs::offsets::Offsets;
-use crate::sys::progress::{Report, silent};
+use crate::sys::progress::Report;
 
 const CHUNK_BYTES: usize = CHUNK_POINTS * G1_BYTES;
 
@@ -174,8 +174,11 @@ impl Run<'_> {
         (self.report)(stage, saved.as_ref().map_or(0, |&(done, _)| done as u64), steps.len() as u64);
         let (mut done, mut bytes) = saved.map_or_else(|| input().map(|bytes| (0, bytes)), Ok)?;
         let mut points = self.backend.upload_points(&bytes)?;
+        // A caller may pause the work by blocking in its report, so the fold repeats the transform's.
+        let shown = AtomicU64::new(done as u64);
+        let report = |_: &str, _, _| (self.report)(stage, shown.load(Relaxed), steps.len() as u64);
         thread::scope(|scope| {
-            let mut folding = beside.map(|fold| scope.spawn(|| self.fold(fold, &silent)));
+            let mut folding = beside.map(|fold| scope.spawn(|| self.fold(fold, &report)));
             let mut is_unsaved = false;
             while done < steps.len() {
                 // The disk takes about as long as a step, and so works beside the next.
@@ -193,6 +196,7 @@ impl Run<'_> {
                 if is_unsaved {
                     points.download(&mut bytes)?;
                 }
+                shown.store(done as u64, Relaxed);
                 (self.report)(stage, done as u64, steps.len() as u64);
             }
             points.download(&mut bytes)?;

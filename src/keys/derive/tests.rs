@@ -173,6 +173,20 @@ fn an_interruption_after_any_step_repeats_no_work() {
     assert!(fixture.run(1).unwrap() == fixture.expected);
 }
 
+/// `serve --derive` makes way for jobs by blocking in the report, so a fold that made none would keep every core.
+#[test]
+fn a_fold_runs_beside_the_next_transform_and_a_report_can_hold_it() {
+    let Fixture { backend, parameters, circuit, recipe, folder, expected } = &Fixture::new();
+    let ((has_stepped, stepped), held) = (crossbeam::channel::unbounded(), AtomicUsize::new(0));
+    let report = |stage: &str, done, total| match rayon::current_thread_index() {
+        Some(_) if stage == G.1 && held.fetch_add(1, Relaxed) == 0 => stepped.recv().unwrap(),
+        None if stage == G.1 && done == total => has_stepped.send(()).unwrap(),
+        _ => {}
+    };
+    let key = derive(Terms::USUAL, &*backend.inner, parameters, (circuit, recipe), folder.path(), &report).unwrap();
+    assert!(held.into_inner() > 0 && std::fs::read(key).unwrap() == *expected);
+}
+
 /// The further steps for offsets in B: two transforms and two multiplications.
 const STEPS_FOR_A: usize = 2 * 7 + 2;
 
