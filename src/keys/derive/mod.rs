@@ -69,10 +69,11 @@ pub fn derive(
         Checkpoints::clear(cache_dir, &binding, pool);
         return Ok(binding.path(cache_dir));
     }
-    // G, the sums, the vector that is being transformed, and perhaps the backend's copy of that.
+    // The sums, the vector that is being transformed, perhaps the backend's copy of that, and G or the vector that is being
+    // folded. Before the sums are touched, H in both its orders takes their place.
     let (domain, what) = (circuit.shape.domain(), "deriving this key");
     let vectors = 2 + usize::from(backend.copies_on_host(domain));
-    let needed = ((vectors * domain + circuit.shape.variables()) * G1_BYTES) as u64;
+    let needed = ((vectors * domain + circuit.shape.variables()).max(3 * domain) * G1_BYTES) as u64;
     if let Some(available) = terms.memory.filter(|&cap| cap < needed) {
         let remedy = "raise RINGPROVER_MEMORY, or derive it on another machine and use `params import`";
         return Err(Error::memory(what, needed, available, remedy));

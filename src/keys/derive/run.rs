@@ -52,7 +52,7 @@ const C_ROWS: Part = ("c-rows", "deriving 1/5: transform for matrix C");
 pub const C_SUMS: Part = ("c-sums", "deriving 1/5: folding matrix C");
 pub const G: Part = ("g", "deriving 2/5: transform of H");
 const A_ROWS: Part = ("a-rows", "deriving 3/5: two transforms for matrix A");
-const A_SUMS: Part = ("a-sums", "deriving 3/5: folding matrix A");
+pub const A_SUMS: Part = ("a-sums", "deriving 3/5: folding matrix A");
 pub const B_ROWS: Part = ("b-rows", "deriving 4/5: two transforms for matrix B");
 const ALL_SUMS: Part = ("sums", "deriving 4/5: folding matrix B");
 const SCALED: Part = ("scaled", "deriving 5/5: scaling");
@@ -130,6 +130,8 @@ impl Run<'_> {
 
         let mut unfolded = None;
         if folded < 2 && self.lacks_offsets(B) {
+            // That is only there if A's sums are damaged, and would be a fourth vector.
+            self.checkpoints.remove(B_ROWS.0);
             let rows = self.transform(A_ROWS, size, &for_offsets, || Ok(self.times_offsets(B, g.clone())), None)?;
             unfolded = Some(Fold { part: A_SUMS, matrix: A, rows, sums: &mut sums, past: &[A_ROWS, C_SUMS] });
         }
@@ -156,9 +158,7 @@ impl Run<'_> {
         if let Some((_, g)) = known.filter(|&(done, _)| done == steps.len()) {
             return beside.map_or(Ok(()), |fold| self.fold(fold, self.report)).map(|()| g);
         }
-        let g = self.transform(G, size, steps, || self.first_list(), beside)?;
-        self.checkpoints.save(G.0, steps.len(), &g)?;
-        Ok(g)
+        self.transform(G, size, steps, || self.first_list(), beside)
     }
 
     /// Takes `count` points through the steps that their checkpoint has not been through, with a fold `beside` them.
@@ -174,9 +174,12 @@ impl Run<'_> {
         (self.report)(stage, saved.as_ref().map_or(0, |&(done, _)| done as u64), steps.len() as u64);
         let (mut done, mut bytes) = saved.map_or_else(|| input().map(|bytes| (0, bytes)), Ok)?;
         let mut points = self.backend.upload_points(&bytes)?;
-        // A caller may pause the work by blocking in its report, so the fold repeats the transform's.
+        // A caller may pause the work by blocking in its report, so the fold makes them too: the transform's, while that lasts.
         let shown = AtomicU64::new(done as u64);
-        let report = |_: &str, _, _| (self.report)(stage, shown.load(Relaxed), steps.len() as u64);
+        let report = |own: &str, rows, all| match shown.load(Relaxed) {
+            done if done < steps.len() as u64 => (self.report)(stage, done, steps.len() as u64),
+            _ => (self.report)(own, rows, all),
+        };
         thread::scope(|scope| {
             let mut folding = beside.map(|fold| scope.spawn(|| self.fold(fold, &report)));
             let mut is_unsaved = false;
@@ -200,7 +203,11 @@ impl Run<'_> {
                 (self.report)(stage, done as u64, steps.len() as u64);
             }
             points.download(&mut bytes)?;
-            folding.map_or(Ok(()), joined).map(|()| bytes)
+            // A fold that outlasts the steps has kept them all from being saved. G is read again later.
+            if folding.map(joined).transpose()?.is_some() || name == G.0 {
+                self.checkpoints.save(name, done, &bytes)?;
+            }
+            Ok(bytes)
         })
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use blstrs::Scalar;
 use ff::Field;
 
-use super::run::{B_ROWS, C_SUMS, G};
+use super::run::{A_SUMS, B_ROWS, C_SUMS, G};
 use super::*;
 use crate::backend::Device;
 use crate::backend::arithmetic::{Decimation, Encoding, Factor, Points};
@@ -177,14 +177,19 @@ fn an_interruption_after_any_step_repeats_no_work() {
 #[test]
 fn a_fold_runs_beside_the_next_transform_and_a_report_can_hold_it() {
     let Fixture { backend, parameters, circuit, recipe, folder, expected } = &Fixture::new();
-    let ((has_stepped, stepped), held) = (crossbeam::channel::unbounded(), AtomicUsize::new(0));
+    let [(is_folding, folding), (has_stepped, stepped)] = [(); 2].map(|()| crossbeam::channel::unbounded());
+    let (held, patience) = (AtomicUsize::new(0), Duration::from_secs(60));
     let report = |stage: &str, done, total| match rayon::current_thread_index() {
-        Some(_) if stage == G.1 && held.fetch_add(1, Relaxed) == 0 => stepped.recv().unwrap(),
+        Some(_) if held.fetch_add(1, Relaxed) == 0 => {
+            is_folding.send(()).unwrap();
+            stepped.recv_timeout(patience).unwrap();
+        }
+        None if stage == G.1 && done == 1 => folding.recv_timeout(patience).unwrap(),
         None if stage == G.1 && done == total => has_stepped.send(()).unwrap(),
         _ => {}
     };
     let key = derive(Terms::USUAL, &*backend.inner, parameters, (circuit, recipe), folder.path(), &report).unwrap();
-    assert!(held.into_inner() > 0 && std::fs::read(key).unwrap() == *expected);
+    assert!(std::fs::read(key).unwrap() == *expected);
 }
 
 /// The further steps for offsets in B: two transforms and two multiplications.
@@ -266,6 +271,16 @@ fn damaged_checkpoints_are_redone() {
         flip_last_byte(&fixture.key().with_extension("deriving").join(name));
         assert!(fixture.run(STEPS).unwrap() == fixture.expected, "{name}");
     }
+}
+
+#[test]
+fn damaged_sums_of_matrix_a_are_redone_with_all_that_followed_them() {
+    let fixture = Fixture::with(with_offsets);
+    (0..STEPS + 2).for_each(|_| assert_eq!(fixture.run(1), Err(Error::Cancelled)));
+    let checkpoints = fixture.cache().join(&names_in(&fixture.cache())[0]);
+    assert!(checkpoints.join(B_ROWS.0).exists());
+    flip_last_byte(&checkpoints.join(A_SUMS.0));
+    assert!(fixture.run(STEPS + STEPS_FOR_A).unwrap() == fixture.expected);
 }
 
 /// Puts the last point of a list in the place of its first, in the open file. Gives the file as it was.
