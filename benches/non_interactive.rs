@@ -18,7 +18,7 @@ struct Options {
     /// The sector's size.
     #[arg(default_value = "32GiB")]
     size: SectorSize,
-    /// How many sectors to queue. Each is timed from the last partition of the one before it.
+    /// How many sectors to prove, two at a time. Each is timed from the last partition of the one before it.
     #[arg(short = 'n', long, default_value_t = 1)]
     sectors: u8,
     /// Passed by `cargo bench`.
@@ -33,8 +33,9 @@ fn main() -> Result<()> {
     let sector = |_| non_interactive_stand_in(size, rand::random(), &|_, _, _| ());
     let inputs: Vec<_> = (0..sectors).map(sector).collect();
     let mut start = Instant::now();
-    let jobs: Vec<_> = inputs.into_iter().map(|input| engine.submit(input)).collect::<Result<_, _>>()?;
-    for job in jobs {
+    let mut jobs = inputs.into_iter().map(|input| engine.submit(input)).peekable();
+    while let Some(job) = jobs.next().transpose()? {
+        let _queued = jobs.peek();
         // The engine verifies each partition, and the aggregate.
         let (proof, end) = (job.wait()?, Instant::now());
         let timings = proof.timings();

@@ -66,7 +66,7 @@ fn the_rust_examples_run() -> anyhow::Result<()> {
 }
 
 /// What makes the docs' commands quick, and keeps them within their folder.
-const STAND_INS: [(&str, &str); 20] = [
+const STAND_INS: [(&str, &str); 21] = [
     ("porep 32GiB", "window 2KiB"),
     ("porep 2KiB", "window 2KiB"),
     ("porep-32g", "window-2k"),
@@ -78,6 +78,7 @@ const STAND_INS: [(&str, &str); 20] = [
     ("ringprover soak\n", "ringprover soak -n 5\n"),
     ("contention c1.json", "contention"),
     ("ringprover contention", "ringprover contention --seconds 1"),
+    ("ringprover params derive", "rm cache/*.derived; ringprover params derive"),
     ("/dev/shm/", ""),
     ("sudo -u ringprover RINGPROVER_CACHE=/var/cache/ringprover ", ""),
     ("FILE", "../cache/*.derived"),
@@ -110,6 +111,8 @@ fn script_of(block: &[String]) -> Option<String> {
     };
     let script: String = block.iter().filter(is_kept).map(|line| format!("{line}\n")).collect();
     let script = STAND_INS.iter().fold(script, |script, (shown, stand_in)| script.replace(shown, stand_in));
+    let reaches_out = ["sudo", "systemctl", "/dev/", "/etc/", "/run/", "/usr/", "/var/", "127.0.0.1:9"];
+    assert!(!reaches_out.iter().any(|word| script.contains(word)), "this needs a stand-in: {script}");
     (!script.is_empty()).then(|| script.replace(" &\n", &format!(" &\n{AWAIT_DAEMON}\n")))
 }
 
