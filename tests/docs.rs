@@ -66,7 +66,7 @@ fn the_rust_examples_run() -> anyhow::Result<()> {
 }
 
 /// What makes the docs' commands quick, and keeps them within their folder.
-const STAND_INS: [(&str, &str); 21] = [
+const STAND_INS: [(&str, &str); 20] = [
     ("porep 32GiB", "window 2KiB"),
     ("porep 2KiB", "window 2KiB"),
     ("porep-32g", "window-2k"),
@@ -78,7 +78,6 @@ const STAND_INS: [(&str, &str); 21] = [
     ("ringprover soak\n", "ringprover soak -n 5\n"),
     ("contention c1.json", "contention"),
     ("ringprover contention", "ringprover contention --seconds 1"),
-    ("ringprover params derive", "rm cache/*.derived; ringprover params derive"),
     ("/dev/shm/", ""),
     ("sudo -u ringprover RINGPROVER_CACHE=/var/cache/ringprover ", ""),
     ("FILE", "../cache/*.derived"),
