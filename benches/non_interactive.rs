@@ -9,9 +9,9 @@ use bytesize::ByteSize;
 use clap::Parser;
 use itertools::Itertools;
 use procfs::process::Process;
-use ringprover::Engine;
 use ringprover::filecoin::{Kind, SectorSize};
 use ringprover::internal::{measuring_config, non_interactive_stand_in};
+use ringprover::{Engine, Interval};
 
 #[derive(Parser)]
 struct Options {
@@ -48,8 +48,8 @@ fn main() -> Result<()> {
             proof.bytes().len(),
             end - proved
         );
-        let phases = timings.phases.iter().map(|it| (it.phase, it.duration / timings.partitions as u32));
-        let phases: BTreeMap<_, _> = phases.into_grouping_map().reduce(|sum, _, time| sum + time).into_iter().collect();
+        let each = |it: &Interval| (it.phase, timings.phase(it.phase) / timings.partitions as u32);
+        let phases: BTreeMap<_, _> = timings.phases.iter().unique_by(|it| it.phase).map(each).collect();
         println!("  a partition: {phases:.1?}");
         start = proved;
     }

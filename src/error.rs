@@ -141,6 +141,11 @@ impl Error {
     }
 }
 
+/// What a thread's `join` gave. Its panic goes on in the caller.
+pub fn joined<T>(result: std::thread::Result<T>) -> T {
+    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// Runs `work`, and gives its panic's text as one line.
 pub fn unwinding<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {

@@ -19,7 +19,10 @@ macro_rules! row {
         Row {
             name: $name,
             about: $about,
-            set: |config, text| ($spelling.read)(text).map(|value| config.$field = value).ok_or($spelling.wanted),
+            set: |config, text| {
+                let spelling = $spelling;
+                (spelling.read)(text).map(|value| config.$field = value).ok_or(spelling.wanted)
+            },
             get: |config| ($spelling.show)(&config.$field),
         }
     };

@@ -17,7 +17,7 @@ pub use crate::api::request::priority_of;
 #[cfg(feature = "cuda")]
 pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
 pub use crate::engine::covered;
-pub use crate::error::unwinding;
+pub use crate::error::{joined, unwinding};
 pub use crate::filecoin::kind::{cuzk_name, miner_of};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::filecoin::published::digest_of;

@@ -4,7 +4,7 @@ use super::compiled::{A, Block, Compiled, Instance, Shape};
 use super::piece::{Draft, INPUT, Library, Piece};
 use super::record::{MAX_SIZE, Recorder, Recording};
 use super::synth::{self, Synthesis};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, joined};
 use crate::sys::progress::Report;
 
 const STAGE: &str = "compiling the circuit";
@@ -38,7 +38,7 @@ pub fn compile_repeated(
     let (one, two) = std::thread::scope(|scope| {
         let one = scope.spawn(|| record(with_blocks(1), &|_| ()));
         let two = record(with_blocks(2), &|rows| report(STAGE, rows as u64, 0));
-        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), two)
+        (joined(one.join()), two)
     });
     let mut recording = two?;
     let mut pattern = Pattern::find(&one?, &recording);

@@ -7,6 +7,7 @@ use std::thread;
 
 use anyhow::Result;
 use crossbeam::channel::{Sender, unbounded};
+use ringprover::internal::joined;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -54,7 +55,7 @@ impl Processor<'_> {
             io::Result::Ok(())
         })?;
         drop(answers);
-        Ok(writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+        Ok(joined(writer.join())?)
     }
 
     fn take(&self, line: Vec<u8>, is_whole: bool, room: Lease, answers: Sender<Value>) {

@@ -152,7 +152,8 @@ impl Survey {
         let synthetic = config.synthetic.then(|| Topology::discover(Source::Synthetic)).flatten();
         let topology = synthetic.unwrap_or_else(|| Topology::of_cpus(&mask, false));
         let busy_cpus = mask.len().min(allowance().1);
-        let plan = crate::engine::plan(topology, &devices, config, Limits::of_process())?;
+        let limits = Limits::of_process();
+        let plan = crate::engine::plan(topology, &devices, config, limits)?;
         let by_size = backends.iter().sorted_by_key(|backend| backend.info().budget_bytes).collect_vec();
         let on = |backend: &Arc<dyn Device>| {
             forecasts(config, &plan, (&backend.info(), backends.len()), &|sizes, room| backend.plan(sizes, room))
@@ -171,7 +172,6 @@ impl Survey {
             (_, Some((info, planner))) => (info.to_string(), forecasts(config, &plan, (info, 1), planner)),
             _ => Default::default(),
         };
-        let limits = Limits::of_process();
         let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
 
         let gpu = |(backend, &home): (&Arc<dyn Device>, &usize)| {

@@ -4,13 +4,12 @@
 //! in `prove`, and if a pinned thread started that pool, it would have one CPU for ever. So each thread here
 //! belongs to a pool of its own, and the global one is never used.
 
-use std::panic::resume_unwind;
 use std::sync::Once;
 use std::thread::{self, Builder, JoinHandle};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::{Error, Result, unwinding};
+use crate::error::{Error, Result, joined, unwinding};
 use crate::numa::pin::{allowance, pin};
 
 /// Filecoin's circuits and proofs are large values, and pass through the stack.
@@ -59,7 +58,7 @@ fn in_pool<T: Send>(cpus: &[usize], threads: usize, work: impl FnOnce() -> T + S
     let run = |pool: &ThreadPool| {
         thread::scope(|scope| {
             let waiter = Builder::new().name("rp-wait".to_owned()).spawn_scoped(scope, || pool.install(work));
-            Ok(waiter.map_err(refused)?.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            Ok(joined(waiter.map_err(refused)?.join()))
         })
     };
     guarded(|| pool.build_scoped(member, run).map_err(refused)?)

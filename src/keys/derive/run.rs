@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self};
 
 use blstrs::{Fp, Scalar};
 use ff::Field;
@@ -14,7 +14,7 @@ use super::fold;
 use super::lists::Lists;
 use crate::backend::arithmetic::{Arithmetic, Decimation, Factor, Points};
 use crate::backend::cpu::point::Point;
-use crate::error::Result;
+use crate::error::{Result, joined};
 use crate::groth16::derived::{CHUNK_POINTS, DerivedFile, List};
 use crate::groth16::domain::{reversed, size_inverse};
 use crate::groth16::params::{G1_BYTES, Query};
@@ -66,10 +66,6 @@ struct Fold<'a> {
     sums: &'a mut [u8],
     /// The checkpoints that it makes needless.
     past: &'a [Part],
-}
-
-fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// What a derivation starts from.
@@ -193,7 +189,7 @@ impl Run<'_> {
                     advance(&mut *points, &steps[done..])
                 });
                 done += saved.and(taken)?;
-                folding.take_if(|folding| folding.is_finished()).map_or(Ok(()), joined)?;
+                folding.take_if(|folding| folding.is_finished()).map_or(Ok(()), |folding| joined(folding.join()))?;
                 // The fold's checkpoint comes first, and frees the disk for these.
                 is_unsaved = done < steps.len() && folding.is_none() && self.checkpoints.is_due();
                 if is_unsaved {
@@ -204,7 +200,7 @@ impl Run<'_> {
             }
             points.download(&mut bytes)?;
             // A fold that outlasts the steps has kept them all from being saved. G is read again later.
-            if folding.map(joined).transpose()?.is_some() || name == G.0 {
+            if folding.map(|folding| joined(folding.join())).transpose()?.is_some() || name == G.0 {
                 self.checkpoints.save(name, done, &bytes)?;
             }
             Ok(bytes)

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use ringprover::internal::joined;
 use ringprover::{Engine, Proof};
 
 use crate::cli::input::InputFile;
@@ -65,7 +66,7 @@ impl<'a> Urgent<'a> {
                 scope.spawn(move || Sample::take(engine, self.input, Role::Urgent))
             };
             let calls: Vec<_> = (0..self.count).map(submit).collect();
-            calls.into_iter().map(join).collect()
+            calls.into_iter().map(|thread| joined(thread.join())).collect()
         })
     }
 }
@@ -85,7 +86,7 @@ impl<'a> Deadlines<'a> {
         thread::scope(|scope| {
             let submit = |_| scope.spawn(move || Sample::take(engine, self.input, Role::Deadline));
             let calls: Vec<_> = (0..self.partitions).map(submit).collect();
-            calls.into_iter().map(join).collect()
+            calls.into_iter().map(|thread| joined(thread.join())).collect()
         })
     }
 
@@ -140,17 +141,13 @@ impl<'a> Load<'a> {
             }
             let deadlines = self.deadlines.map(|deadlines| scope.spawn(move || deadlines.all(engine)));
             let urgent = self.urgent.map(|urgent| urgent.at_random(engine)).transpose();
-            let deadlines = deadlines.map(join).transpose();
+            let deadlines = deadlines.map(|thread| joined(thread.join())).transpose();
             awaits_others.store(false, SeqCst);
 
-            let counted: Vec<_> = callers.into_iter().map(join).collect::<Result<_>>()?;
+            let counted: Vec<_> = callers.into_iter().map(|thread| joined(thread.join())).collect::<Result<_>>()?;
             let counted = counted.into_iter().flatten().sorted_by_key(|(index, _)| *index);
             let others = [urgent?, deadlines?].into_iter().flatten().flatten();
             Ok(counted.map(|(_, sample)| sample).chain(others).collect())
         })
     }
-}
-
-fn join<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

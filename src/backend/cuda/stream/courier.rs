@@ -14,6 +14,7 @@ use crate::backend::cuda::driver::{Card, DevicePtr, Pinned, Stream};
 use crate::backend::cuda::plan::lists::{Counts, List};
 use crate::backend::cuda::plan::tables;
 use crate::backend::fault::{Fault, Result};
+use crate::error::joined;
 use crate::numa::pin::{cpus_of, pin};
 
 pub struct Courier {
@@ -63,9 +64,7 @@ impl Courier {
         let readers = self.readers.iter_mut().take(pieces(list, in_file..points.end).count());
         std::thread::scope(|scope| {
             let threads: Vec<_> = readers.map(|reader| spawn(scope, "rp-read", || read(reader))).collect();
-            threads
-                .into_iter()
-                .try_for_each(|thread| thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            threads.into_iter().try_for_each(|thread| joined(thread?.join()))
         })
     }
 }
