@@ -48,7 +48,8 @@ impl Node {
 }
 
 /// Where a [`Topology`] comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Source {
     /// The process's CPU mask, taken as one node.
     Mask,

@@ -21,12 +21,13 @@ mod telemetry;
 
 pub use api::compat;
 pub use api::derive::derive_key;
-pub use api::engine::{Engine, Job};
+pub use api::engine::Engine;
 pub use api::request::Request;
 pub use config::{BackendKind, Bandwidth, Config, Origin, Setting, TimelineSink, WitnessSource};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use diagnostics::internal;
+pub use engine::Job;
 pub use engine::policy::priority::Priority;
 pub use error::{Error, Result};
 pub use sys::progress::Report;

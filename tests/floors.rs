@@ -11,9 +11,9 @@ const FLOORS: [(&str, &str); 4] = [
     ),
     (
         "src/backend/cuda",
-        "plan < driver < kernels < stream < msm ntt < rows second < quotient lists postponed < sweep padding < holdings < key choice < staged < device < measure",
+        "plan < driver < kernels < queue < stream < msm ntt < rows second < quotient lists postponed < sweep padding < holdings < key choice < staged < device < measure",
     ),
-    ("src/engine", "policy < sync < key_cache < jobs < devices < state < shared < workers"),
+    ("src/engine", "policy < sync < key_cache < jobs < devices < state < shared < workers handle"),
     ("tools", "net < host < curio < route < damocles lotus < cli"),
 ];
 

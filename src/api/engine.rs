@@ -1,6 +1,5 @@
 //! The blocking API.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use super::request::{Request, priority_of};
 use crate::backend::contract::Backend;
 use crate::config::Config;
 use crate::engine::policy::priority::Priority;
-use crate::engine::{Core, Handle, wide};
+use crate::engine::{Core, Job, wide};
 use crate::error::Result;
 use crate::filecoin::{self, Kind, SectorSize};
 use crate::groth16::custom;
@@ -20,7 +19,7 @@ use crate::numa::topology::Topology;
 use crate::r1cs::witness::Layout;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
-use crate::telemetry::outcome::{Progress, Proof};
+use crate::telemetry::outcome::Proof;
 use crate::telemetry::status::Status;
 use crate::telemetry::timeline::{Event, Subscription};
 
@@ -37,6 +36,8 @@ use crate::telemetry::timeline::{Event, Subscription};
 /// std::fs::write("c2.proof", engine.prove(input)?.bytes())?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Engine {{ config: {:?}, .. }}", _0.config())]
 pub struct Engine(pub(crate) Core);
 
 impl Engine {
@@ -75,7 +76,7 @@ impl Engine {
         let request = request.into();
         let kind = request.kind();
         let order = request.into_order(self.0.config()).inspect_err(|error| self.0.count_refusal(kind, error))?;
-        self.0.submit(order).map(Job)
+        self.0.submit(order)
     }
 
     /// Loads a circuit's parameters ahead of its first job, and tells whether they were loaded already.
@@ -139,53 +140,6 @@ impl Engine {
     }
 }
 
-impl fmt::Debug for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Engine").field("config", self.0.config()).finish_non_exhaustive()
-    }
-}
-
-/// A submitted request. Any number of threads may wait for it. Dropping it cancels it.
-#[must_use = "dropping a job cancels it"]
-pub struct Job(pub(crate) Handle);
-
-impl Job {
-    /// Its name in the timeline: its label or kind, `#`, and a number that is unique in its engine.
-    pub fn id(&self) -> &str {
-        self.0.id()
-    }
-
-    /// Blocks until the result is there. It may be asked for again.
-    ///
-    /// # Errors
-    /// If the input is false, the parameters or the cards fail, or the job is cancelled or expires.
-    pub fn wait(&self) -> Result<Proof> {
-        self.0.wait()
-    }
-
-    /// As [`wait`](Self::wait), but `None` if the result does not come in time. The job goes on.
-    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Proof>> {
-        self.0.wait_timeout(timeout)
-    }
-
-    /// Ends the job with [`Error::Cancelled`](crate::Error::Cancelled), and tells whether it was still
-    /// unfinished. What it holds is freed within one partition's time.
-    pub fn cancel(&self) -> bool {
-        self.0.cancel()
-    }
-
-    /// How far it has come.
-    pub fn progress(&self) -> Progress {
-        self.0.progress()
-    }
-}
-
-impl fmt::Debug for Job {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_tuple("Job").field(&self.id()).finish()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -194,9 +148,7 @@ mod tests {
 
     #[test]
     fn each_refused_request_is_counted_once() {
-        let mut config = Config::default();
-        config.backend = BackendKind::Cpu;
-        let engine = Engine::start(config).unwrap();
+        let engine = Engine::start(Config { backend: BackendKind::Cpu, ..Config::default() }).unwrap();
         let request = |count| Request::circuits(vec![Toy::new(Mix::Bits, 1, 1); count], "absent");
         assert!(engine.submit(request(0)).is_err() && engine.submit(request(1).heap_bytes(1 << 60)).is_err());
         engine.shutdown(Duration::ZERO);

@@ -1,6 +1,5 @@
 //! What a caller asks an engine for.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,7 +16,9 @@ use crate::groth16::custom;
 use crate::groth16::job::Statement;
 
 /// A proof to be made: a Filecoin [`Input`] of any kind, or the caller's own circuits.
+#[derive(derive_more::Debug)]
 #[must_use = "a request does nothing until an engine is given it"]
+#[debug("Request {{ priority: {priority:?}, id: {label:?}, .. }}")]
 pub struct Request {
     subject: Subject,
     priority: Priority,
@@ -43,8 +44,7 @@ pub fn priority_of(kind: Kind) -> Priority {
 
 impl From<Input> for Request {
     fn from(input: Input) -> Self {
-        let priority = priority_of(input.kind());
-        Self { subject: Subject::Filecoin(Box::new(input)), priority, label: None, heap_bytes: 0, deadline: None }
+        Self::of(priority_of(input.kind()), Subject::Filecoin(Box::new(input)))
     }
 }
 
@@ -57,13 +57,11 @@ impl Request {
     where
         C: Circuit<Scalar> + Clone + Send + 'static,
     {
-        Self {
-            subject: Subject::Circuits(custom::statement(circuits, parameters.into())),
-            priority: Priority::Normal,
-            label: None,
-            heap_bytes: 0,
-            deadline: None,
-        }
+        Self::of(Priority::Normal, Subject::Circuits(custom::statement(circuits, parameters.into())))
+    }
+
+    fn of(priority: Priority, subject: Subject) -> Self {
+        Self { subject, priority, label: None, heap_bytes: 0, deadline: None }
     }
 
     /// Counts this many bytes more against the queue's bound. Give what your own circuits hold behind pointers, such
@@ -101,11 +99,5 @@ impl Request {
         };
         let Self { priority, label, heap_bytes, deadline, .. } = self;
         Ok(Order { statement, priority, kind, label, kept, heap_bytes, deadline })
-    }
-}
-
-impl fmt::Debug for Request {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Request").field("priority", &self.priority).field("id", &self.label).finish_non_exhaustive()
     }
 }

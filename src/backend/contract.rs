@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use super::deferred::Deferred;
@@ -129,11 +129,34 @@ pub struct KeySource<'a> {
     pub stop: &'a Stop,
 }
 
-impl KeySource<'_> {
+impl<'a> KeySource<'a> {
+    /// For a load of `total` bytes.
+    pub fn meter(&self, report: Report<'a>, total: usize) -> Meter<'a> {
+        Meter { report, stop: self.stop, done: AtomicUsize::new(0), total }
+    }
+
     pub fn sizes(&self) -> KeySizes {
         let [in_a, in_b] = [Query::A, Query::BG2].map(|query| self.parameters.count(query));
         let circuit = Sizes { shape: self.circuit.shape, in_a, in_b, matrix_bytes: self.circuit.matrix_bytes() };
         KeySizes { circuit, layout: self.layout, lanes: self.lanes }
+    }
+}
+
+/// Reports how far a load has come, and stops it on request.
+pub struct Meter<'a> {
+    report: Report<'a>,
+    stop: &'a Stop,
+    done: AtomicUsize,
+    pub total: usize,
+}
+
+impl Meter<'_> {
+    /// Counts bytes as read. `usize::MAX` ends the stage.
+    pub fn advance(&self, bytes: usize) -> Result<()> {
+        let bytes = self.total.min(bytes);
+        let done = self.total.min(self.done.fetch_add(bytes, Relaxed) + bytes);
+        (self.report)("loading parameters", done as u64, self.total as u64);
+        self.stop.check()
     }
 }
 

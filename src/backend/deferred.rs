@@ -19,13 +19,8 @@ impl Drop for Deferred {
 }
 
 /// A key's side of its claims.
+#[derive(smart_default::SmartDefault)]
 pub struct Shelf<T>(Arc<Mutex<BTreeMap<u64, T>>>);
-
-impl<T> Default for Shelf<T> {
-    fn default() -> Self {
-        Self(Arc::default())
-    }
-}
 
 impl<T: Send + 'static> Shelf<T> {
     pub fn put(&self, witness: T) -> Deferred {

@@ -5,7 +5,8 @@ use crate::error::Error;
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// A failure, and what follows from it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{}", Error::from(self.clone()))]
 pub enum Fault {
     /// Nobody wants the result any more.
     Cancelled,
@@ -25,12 +26,6 @@ impl Fault {
     /// A fault of this crate.
     pub fn internal(found: impl Into<String>) -> Self {
         Self::Job(Error::Internal(found.into()))
-    }
-}
-
-impl std::fmt::Display for Fault {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        Error::from(self.clone()).fmt(out)
     }
 }
 

@@ -14,6 +14,7 @@ pub mod cuda {
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only cards defer witnesses"))]
 pub mod deferred;
 pub mod fault;
+mod lanes;
 mod open;
 
 pub use self::open::{Device, open, open_usable};

@@ -30,7 +30,7 @@ pub fn open_usable(config: &Config) -> Result<Opened> {
         #[cfg(feature = "cuda")]
         BackendKind::Cuda => {
             let mut left_out = Vec::new();
-            let cards = super::cuda::open(&config.into(), &mut |failure| left_out.push(failure))?;
+            let cards = super::cuda::open(config, &mut |failure| left_out.push(failure))?;
             Ok((cards.into_iter().map(|card| card as _).collect(), left_out))
         }
         #[cfg(not(feature = "cuda"))]

@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::Serialize;
+use smart_default::SmartDefault;
 
 pub(crate) use self::like::Like;
 use self::table::TABLE;
@@ -32,10 +33,11 @@ pub enum BackendKind {
 }
 
 /// The memory traffic allowed on each NUMA node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum Bandwidth {
     /// Starts from a measured figure and backs off while uploads are slow, but never lets a GPU run dry.
+    #[default]
     Auto,
     /// No limit.
     Off,
@@ -100,20 +102,24 @@ pub struct Setting {
 /// config.memory = Some(48 << 30);
 /// # Ok::<(), ringprover::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct Config {
     /// `FIL_PROOFS_PARAMETER_CACHE`: the folder of Filecoin's parameter files, which is only read.
+    #[default("/var/tmp/filecoin-proof-parameters".into())]
     pub parameter_dir: PathBuf,
     /// `RINGPROVER_TEST_PARAMETERS`: whether keys that Filecoin has not published may be used at 32 and 64 GiB.
     pub test_parameters: bool,
     /// `RINGPROVER_CACHE`: the folder of compiled circuits and derived keys.
+    #[default(default_cache_dir())]
     pub cache_dir: PathBuf,
     /// `RINGPROVER_BACKEND`: what does the arithmetic.
+    #[default(if cfg!(feature = "cuda") { BackendKind::Cuda } else { BackendKind::Cpu })]
     pub backend: BackendKind,
     /// `RINGPROVER_GPUS`: the CUDA ordinals of the cards to use.
     pub gpus: Option<Vec<u32>>,
     /// `RINGPROVER_GPU_WORKERS`: the workers that take turns on each card.
+    #[default(2)]
     pub gpu_workers: usize,
     /// `RINGPROVER_MEMORY`: the cap on host memory, in bytes.
     pub memory: Option<u64>,
@@ -130,14 +136,17 @@ pub struct Config {
     /// `RINGPROVER_NODES`: the NUMA nodes to use.
     pub nodes: Option<Vec<u32>>,
     /// `RINGPROVER_PIN`: whether threads are pinned to cores, and rings bound to nodes.
+    #[default(true)]
     pub pin: bool,
     /// `RINGPROVER_RING_SLOTS`: the witnesses that a ring holds, beside the one kept for urgent work.
     pub ring_slots: Option<usize>,
     /// `RINGPROVER_BANDWIDTH`: the memory traffic allowed on each node.
     pub bandwidth: Bandwidth,
     /// `RINGPROVER_WITNESS`: what makes the witnesses of Filecoin's circuits.
+    #[default(WitnessSource::Native)]
     pub witness: WitnessSource,
     /// `RINGPROVER_DERIVED_KEYS`: whether a derived key is used where the cache has one.
+    #[default(true)]
     pub derived_keys: bool,
     /// `RINGPROVER_MSM_WINDOW`: the bits in a window of the H MSM on a card.
     pub msm_window: Option<u32>,
@@ -153,51 +162,23 @@ pub struct Config {
     /// `RINGPROVER_LIKE`: the model that a card imitates.
     pub(crate) like: Option<Like>,
     /// The value that the environment gave each setting.
-    given: BTreeMap<&'static str, String>,
+    pub(crate) given: BTreeMap<&'static str, String>,
     /// A complaint about each variable that looks like ours but is not.
     pub(crate) unknown: Vec<String>,
-    /// Whether `HWLOC_SYNTHETIC` makes hwloc describe another machine than this one.
+    /// Whether `HWLOC_SYNTHETIC` makes hwloc describe another machine than this one. hwloc reads that variable whether or
+    /// not the settings come from the environment.
+    #[default(std::env::var_os("HWLOC_SYNTHETIC").is_some_and(|value| !value.is_empty()))]
     pub(crate) synthetic: bool,
     /// Whether the engine serves a host that runs GPU tasks of its own, for which `vram: None` leaves room.
     pub(crate) beside_host: bool,
+    /// For the self-test: a key's vectors on the card and its percentage of resident points, whatever the room.
+    pub(crate) forced: Option<(usize, usize)>,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-        Self {
-            parameter_dir: "/var/tmp/filecoin-proof-parameters".into(),
-            test_parameters: false,
-            cache_dir: caches.unwrap_or_else(|| "/var/cache".into()).join("ringprover"),
-            backend: if cfg!(feature = "cuda") { BackendKind::Cuda } else { BackendKind::Cpu },
-            gpus: None,
-            gpu_workers: 2,
-            memory: None,
-            vram: None,
-            queue: None,
-            synth_threads: None,
-            cpu_threads: None,
-            cpus: None,
-            nodes: None,
-            pin: true,
-            ring_slots: None,
-            bandwidth: Bandwidth::Auto,
-            witness: WitnessSource::Native,
-            derived_keys: true,
-            msm_window: None,
-            msm_chunk: None,
-            batch_affine: None,
-            batch: None,
-            timeline: None,
-            like: None,
-            given: BTreeMap::new(),
-            unknown: Vec::new(),
-            // hwloc reads this variable whether or not the settings come from the environment.
-            synthetic: std::env::var_os("HWLOC_SYNTHETIC").is_some_and(|value| !value.is_empty()),
-            beside_host: false,
-        }
-    }
+fn default_cache_dir() -> PathBuf {
+    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+    caches.unwrap_or_else(|| "/var/cache".into()).join("ringprover")
 }
 
 impl Config {

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use blstrs::{G1Projective, G2Projective, Scalar};
+use delegate::delegate;
 use ff::Field;
 use group::Group;
 use parking_lot::Mutex;
@@ -96,19 +97,19 @@ impl Faults {
 
     /// Panics or fails. A wrong result is left to [`spoil`](Self::spoil).
     fn strike(&self, fault: Mishap) -> Result<()> {
-        let count = |counter: fn(&mut Injected) -> &mut u64| *counter(&mut self.0.lock().injected) += 1;
+        let injected = &mut self.0.lock().injected;
         match fault {
             Mishap::Panic => {
-                count(|injected| &mut injected.panics);
+                injected.panics += 1;
                 // Unlike `panic!`, this prints nothing.
                 resume_unwind(Box::new(INJECTED))
             }
             Mishap::Allocation => {
-                count(|injected| &mut injected.allocations);
+                injected.allocations += 1;
                 Err(Error::memory(INJECTED, 1, 0, "try again").into())
             }
             Mishap::Device => {
-                count(|injected| &mut injected.device_errors);
+                injected.device_errors += 1;
                 Err(Fault::Device(INJECTED.to_owned()))
             }
             Mishap::WrongResult => Ok(()),
@@ -139,20 +140,18 @@ struct Faulty<T> {
 }
 
 impl Backend for Faulty<Arc<dyn Backend>> {
-    fn info(&self) -> DeviceInfo {
-        self.inner.info()
-    }
-
-    fn room(&self) -> Result<u64> {
-        self.inner.room()
-    }
-
-    fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint {
-        self.inner.plan(sizes, room)
-    }
-
-    fn footprint(&self, source: &KeySource) -> Footprint {
-        self.inner.footprint(source)
+    delegate! {
+        to self.inner {
+            fn info(&self) -> DeviceInfo;
+            fn room(&self) -> Result<u64>;
+            fn plan(&self, sizes: &KeySizes, room: u64) -> Footprint;
+            fn footprint(&self, source: &KeySource) -> Footprint;
+            fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>>;
+            fn tune(&self) -> Result<Option<Tuned>>;
+            fn tuned(&self) -> Option<Tuned>;
+            fn take_streamed(&self) -> u64;
+            fn upload_probe(&self, words: &[AtomicU64]) -> Result<Duration>;
+        }
     }
 
     /// The fault strikes last, so that there is memory to give back.
@@ -161,39 +160,15 @@ impl Backend for Faulty<Arc<dyn Backend>> {
         fate.map_or(Ok(()), |(fault, _)| self.faults.strike(fault))?;
         Ok(Box::new(Faulty { inner: key, faults: self.faults.clone() }))
     }
-
-    fn register(&self, region: &Arc<Region>) -> Result<Box<dyn Send + Sync>> {
-        self.inner.register(region)
-    }
-
-    fn tune(&self) -> Result<Option<Tuned>> {
-        self.inner.tune()
-    }
-
-    fn tuned(&self) -> Option<Tuned> {
-        self.inner.tuned()
-    }
-
-    fn take_streamed(&self) -> u64 {
-        self.inner.take_streamed()
-    }
-
-    fn upload_probe(&self, words: &[AtomicU64]) -> Result<Duration> {
-        self.inner.upload_probe(words)
-    }
 }
 
 impl Key for Faulty<Box<dyn Key>> {
-    fn is_derived(&self) -> bool {
-        self.inner.is_derived()
-    }
-
-    fn host_copy(&self) -> Option<Box<dyn Send + Sync>> {
-        self.inner.host_copy()
-    }
-
-    fn whole_host_copy(&self, stop: &Stop) -> Result<Box<dyn Send + Sync>> {
-        self.inner.whole_host_copy(stop)
+    delegate! {
+        to self.inner {
+            fn is_derived(&self) -> bool;
+            fn host_copy(&self) -> Option<Box<dyn Send + Sync>>;
+            fn whole_host_copy(&self, stop: &Stop) -> Result<Box<dyn Send + Sync>>;
+        }
     }
 
     fn stage(&self, witness: Witness) -> Result<Box<dyn Staged + '_>> {

@@ -16,26 +16,26 @@ pub use crate::api::compat::sectors::{read_sectors, unreadable};
 pub use crate::api::request::priority_of;
 #[cfg(feature = "cuda")]
 pub use crate::backend::cuda::measure::{MsmTime, NttTime, Peer, Rig};
+use crate::engine::Core;
 pub use crate::engine::covered;
 pub use crate::error::{joined, unwinding};
-pub use crate::filecoin::kind::{cuzk_name, miner_of};
+use crate::filecoin::Input;
+pub use crate::filecoin::kind::{CircuitId, miner_of};
 pub use crate::filecoin::measure::{WitnessTimes, time_witness};
 pub use crate::filecoin::published::digest_of;
 pub use crate::filecoin::sample::{Variant, non_interactive_stand_in, sample_variant, sample_window};
 pub use crate::filecoin::source::parameter_files;
-use crate::filecoin::{Input, Kind, SectorSize};
 pub use crate::keys::check::{Condition, Finding, check_key_pair, check_parameters};
 pub use crate::keys::commands::{derive_key, import_key, is_test_folder, make_test_parameters, published_files};
 pub use crate::keys::inventory::{Item, has_parameters, inventory};
 pub use crate::sys::files::{Draft, discard_drafts, make_folder, resolved};
 pub use crate::sys::heap::keep_no_reserve;
 pub use crate::sys::scratch::Scratch;
-use crate::{Config, Engine, Error, Job, Priority, Proof, Result};
+use crate::{Config, Engine, Job, Priority, Proof, Result};
 
-/// Applies `config`'s bandwidth, synthesis threads and GPU workers to a running engine, which keeps its
-/// parameters. It cannot have more threads or workers than it started with.
-pub fn retune(engine: &Engine, config: &Config) -> Result<()> {
-    engine.0.retune(config)
+/// What runs an engine, which can do more than the API shows.
+pub fn core(engine: &Engine) -> &Core {
+    &engine.0
 }
 
 /// Has `RINGPROVER_VRAM=auto` leave room for the GPU tasks of the host that the engine serves.
@@ -60,16 +60,6 @@ pub fn has_published_name(path: &Path) -> bool {
     crate::filecoin::published::digest_for(path).is_some()
 }
 
-/// A size as it stands in a circuit's name, such as `32g`.
-pub fn short_name(size: SectorSize) -> &'static str {
-    size.short_name()
-}
-
-/// Counts a request that could not be read as a failed job, in the engine's status and metrics.
-pub fn count_refusal(engine: &Engine, kind: Kind, error: &Error) {
-    engine.0.count_refusal(kind.name(), error);
-}
-
 /// Whether `submit` would take this input without waiting.
 pub fn has_room(engine: &Engine, input: &Input, priority: Priority) -> bool {
     engine.0.has_room(priority, input.bytes())
@@ -77,12 +67,7 @@ pub fn has_room(engine: &Engine, input: &Input, priority: Priority) -> bool {
 
 /// Has `watcher` called with a job's result, perhaps on one of the engine's threads. It must not block.
 pub fn when_ended(job: &Job, watcher: impl FnOnce(&Result<Proof>) + Send + 'static) {
-    job.0.when_ended(Box::new(watcher));
-}
-
-/// Whether the driver has given up every card, so that only a new process can prove again.
-pub fn has_lost_its_cards(engine: &Engine) -> bool {
-    engine.0.has_lost_its_cards()
+    job.ticket.when_resolved(Box::new(watcher));
 }
 
 /// Starts an engine whose backends suffer `faults`.

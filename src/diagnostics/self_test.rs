@@ -27,9 +27,8 @@ pub fn check_backends(config: &Config, suite: &Suite) -> Result<Vec<String>> {
 #[cfg(feature = "cuda")]
 pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
     use super::suite;
-    use crate::backend::cuda::{CudaOptions, open};
+    use crate::backend::cuda::open;
 
-    let options = CudaOptions::from(config);
     // The vectors on the card, the percentages of the points there and of the others in host memory, the
     // most partitions in a sweep, and the chunk.
     const CASES: [(&str, usize, usize, u64, usize, usize); 4] = [
@@ -40,7 +39,7 @@ pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
     ];
     let forced = |vectors, resident, batch, chunk| -> Result<_> {
         let (forced, batch, msm_chunk) = (Some((vectors, resident)), Some(batch), Some(chunk));
-        Ok(open(&CudaOptions { forced, batch, msm_chunk, ..options.clone() }, &mut drop)?.remove(0))
+        Ok(open(&Config { forced, batch, msm_chunk, ..config.clone() }, &mut drop)?.remove(0))
     };
     for (source, vectors, resident, in_host, batch, chunk) in CASES {
         let (card, postpones) =
@@ -64,6 +63,6 @@ pub fn check_streaming(config: &Config, suite: &Suite) -> Result<()> {
         })?;
     }
     suite.check("deriving in tiles", |folder| {
-        suite::derived_key(&*open(&CudaOptions { vram: Some(0), ..options.clone() }, &mut drop)?[0], folder)
+        suite::derived_key(&*open(&Config { vram: Some(0), ..config.clone() }, &mut drop)?[0], folder)
     })
 }

@@ -25,6 +25,7 @@ use crate::backend::fault::Fault;
 use crate::error::{Error, Result};
 use crate::groth16::assemble::{Blinding, assemble};
 use crate::groth16::check::fit;
+use crate::groth16::custom::span;
 use crate::groth16::derived;
 use crate::groth16::domain::{power, root};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, ParamFile};
@@ -35,7 +36,7 @@ use crate::keys::setup::{self, Trapdoor};
 use crate::r1cs::compile::compile;
 use crate::r1cs::compiled::{Codes, Compiled};
 use crate::r1cs::synth::{erase, write_witness};
-use crate::r1cs::witness::{Layout, OwnedWitness, Span};
+use crate::r1cs::witness::{Layout, OwnedWitness};
 use crate::sys::progress::{Report, silent};
 use crate::sys::scratch::Scratch;
 
@@ -175,13 +176,8 @@ impl Case {
         Ok((Self { circuit: Arc::new(circuit), file, stock: stock.map_err(internal)? }, derived))
     }
 
-    fn span(&self) -> Span {
-        let shape = self.circuit.shape;
-        Span { inputs: shape.inputs - 1, aux: shape.aux, values: shape.aux }
-    }
-
     fn source<'a>(&'a self, derived: Option<&'a Path>, stop: &'a Stop) -> KeySource<'a> {
-        let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[self.span()]));
+        let (circuit, parameters, layout) = (&self.circuit, &self.file, Layout::of(&[span(self.circuit.shape)]));
         KeySource { circuit, parameters, derived, layout, lanes: 2, room: u64::MAX, share: Share::default(), stop }
     }
 
@@ -224,7 +220,7 @@ impl Case {
     }
 
     fn witness(&self, circuit: impl Circuit<Scalar> + Copy + Send) -> Result<OwnedWitness> {
-        OwnedWitness::build(&[self.span()], |_, writer| write_witness(erase(circuit), writer))
+        OwnedWitness::build(&[span(self.circuit.shape)], |_, writer| write_witness(erase(circuit), writer))
     }
 
     fn verifies(&self, sums: &Sums, witness: &OwnedWitness) -> bool {

@@ -19,7 +19,7 @@ use crate::r1cs::compiled::Compiled;
 use crate::r1cs::linear::Linear;
 use crate::r1cs::offsets::{Offsets, Steady};
 use crate::r1cs::synth::{erase, write_witness};
-use crate::r1cs::witness::{OwnedWitness, Span, WitnessWriter};
+use crate::r1cs::witness::{OwnedWitness, Sink, Span, WitnessWriter};
 use crate::sys::progress::silent;
 
 /// What a toy circuit's variables are.

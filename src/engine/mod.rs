@@ -6,6 +6,7 @@
 //! [`Statement`]: crate::groth16::job::Statement
 
 mod devices;
+mod handle;
 mod jobs;
 mod key_cache;
 pub mod policy;
@@ -17,23 +18,25 @@ mod tests;
 mod workers;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub use self::handle::Job;
 pub use self::jobs::clock::covered;
 pub use self::jobs::work::Order;
-use self::jobs::work::{Ticket, Watcher, Work};
+use self::jobs::work::{Ticket, Work};
 use self::key_cache::keys::Wanted;
-use self::key_cache::set::{SetId, Slots, Stage};
+use self::key_cache::set::{Slots, Stage};
 use self::policy::order::Rank;
 use self::policy::plan::{Attachment, Seat, ThreadPlan};
 use self::policy::priority::Priority;
 use self::shared::{Gauge, Shared, discard};
+use self::state::State;
 use self::sync::threads;
 pub use self::sync::threads::wide;
 use self::workers::{gpu, keeper, synthesis};
@@ -49,7 +52,7 @@ use crate::r1cs::witness::Layout;
 use crate::sys::budget::Budget;
 use crate::sys::limit::Limits;
 use crate::sys::progress::Report;
-use crate::telemetry::outcome::{Loading, Progress, Proof};
+use crate::telemetry::outcome::Loading;
 use crate::telemetry::record::{During, Record, Settings};
 use crate::telemetry::status::{DeviceStatus, Status};
 use crate::telemetry::timeline::{Cause, NO_JOB, Text, Timeline};
@@ -108,7 +111,7 @@ impl Core {
                 Some(threads::spawn("timeline", shared.anywhere.clone(), shared.telemetry.timeline.writer(sink)?)?);
         }
         let settings = settings(&shared, shared.plan.gpu_workers, shared.plan.synth_threads, shared.config.bandwidth);
-        shared.telemetry.emit(NO_JOB, Record::EngineStart(settings));
+        shared.emit(NO_JOB, Record::EngineStart(settings));
 
         let mut seat = |seat: &Seat, run: fn(&Shared, &Seat)| {
             let (name, cpus, shared, seat) = (&seat.name, shared.cpus(&seat.cpus), shared.clone(), seat.clone());
@@ -134,12 +137,12 @@ impl Core {
     }
 
     /// Queues a job, first waiting for room in its priority's part of the queue.
-    pub fn submit(&self, order: Order) -> Result<Handle> {
+    pub fn submit(&self, order: Order) -> Result<Job> {
         let kind = order.kind;
         self.enqueue(order).inspect_err(|error| self.count_refusal(kind, error))
     }
 
-    fn enqueue(&self, order: Order) -> Result<Handle> {
+    fn enqueue(&self, order: Order) -> Result<Job> {
         let Order { statement, priority, kind, label, kept, heap_bytes, deadline } = order;
         let (shared, submitted) = (&self.shared, Instant::now());
         shared.step(|state| state.require_open())?;
@@ -151,21 +154,19 @@ impl Core {
         let (queued, waited) = self.queue(priority).reserve(bytes, priority as u8, deadline)?;
         if waited {
             let during = During::since(submitted);
-            shared.telemetry.emit(NO_JOB, Record::Wait { cause: Cause::Memory, thread: "caller", during });
+            shared.emit(NO_JOB, Record::Wait { cause: Cause::Memory, thread: "caller", during });
         }
 
         let serial = self.requests.fetch_add(1, Relaxed);
         let id = format!("{}#{serial}", Text(label.as_deref().unwrap_or(kind)));
         let (wanted, partitions, checks) =
             (Wanted::new(statement.circuit(), kept, priority), statement.partitions(), statement.checks());
-        shared
-            .telemetry
-            .emit(&id, Record::JobStart { kind, circuit: &wanted.name, priority: priority.into(), partitions });
+        shared.emit(&id, Record::JobStart { kind, circuit: &wanted.name, priority: priority.into(), partitions });
         let ticket = Arc::new(Ticket::new(id, Rank::new(priority, serial), kind, partitions, submitted));
         let work =
             Work { ticket: ticket.clone(), statement, paced: !kept && priority < Priority::Critical, queued, deadline };
         shared.change(|state| state.enqueue(work, wanted, checks));
-        Ok(Handle { ticket, shared: Arc::downgrade(shared) })
+        Ok(Job { ticket, shared: Arc::downgrade(shared) })
     }
 
     fn queue(&self, priority: Priority) -> &Arc<Budget> {
@@ -191,20 +192,14 @@ impl Core {
         layout: impl Fn(Shape) -> Layout,
         report: Report,
     ) -> Result<bool> {
-        /// Leaves the set also if the caller's `report` panics.
-        struct Visit<'a>(&'a Shared, SetId, Rank);
-        impl Drop for Visit<'_> {
-            fn drop(&mut self) {
-                self.0.change(|state| state.require_open().map(|()| state.sets.leave(self.1, self.2, false)).is_ok());
-            }
-        }
-
         let kept = priority == Priority::Critical;
         let rank = Rank::new(if kept { priority } else { Priority::Normal }, self.requests.fetch_add(1, Relaxed));
         let wanted = Wanted::new(source.clone(), kept, priority);
         let is_single_span = wanted.cache_name.is_none();
         let id = self.shared.change(|state| state.join(wanted, rank));
-        let visit = Visit(&self.shared, id, rank);
+        // Also if the caller's `report` panics.
+        let leave = |state: &mut State| state.require_open().map(|()| state.sets.leave(id, rank, false));
+        let visit = scopeguard::guard((), |()| _ = self.shared.change(leave));
         let (mut sized, mut told) = (false, None::<Loading>);
         loop {
             let found = self.shared.until(|state| {
@@ -258,7 +253,7 @@ impl Core {
         }
         self.shared.throttles.iter().for_each(|throttle| throttle.governor().set_mode(config.bandwidth));
         self.shared.change(|state| (state.active_synth, state.active_workers) = (threads, workers));
-        self.shared.telemetry.emit(NO_JOB, Record::Retune(settings(&self.shared, workers, threads, config.bandwidth)));
+        self.shared.emit(NO_JOB, Record::Retune(settings(&self.shared, workers, threads, config.bandwidth)));
         Ok(())
     }
 
@@ -339,56 +334,4 @@ fn settings(shared: &Shared, gpu_workers: usize, synth_threads: usize, bandwidth
     let has_cards = shared.devices[0].is_card;
     let like = shared.config.like.filter(|_| has_cards).map(|like| like.name);
     Settings { has_cards, like, devices: shared.devices.len(), gpu_workers, synth_threads, bandwidth }
-}
-
-/// A job in an engine. Dropping it cancels the job.
-pub struct Handle {
-    ticket: Arc<Ticket>,
-    shared: Weak<Shared>,
-}
-
-impl Handle {
-    pub fn id(&self) -> &str {
-        &self.ticket.id
-    }
-
-    pub fn wait(&self) -> Result<Proof> {
-        self.wait_timeout(Duration::MAX).expect("a wait without a limit ends with the result")
-    }
-
-    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Proof>> {
-        self.ticket.wait(timeout).cloned()
-    }
-
-    /// Has `watcher` called with the result, now or on the thread that ends the job.
-    pub fn when_ended(&self, watcher: Watcher) {
-        self.ticket.when_resolved(watcher);
-    }
-
-    pub fn cancel(&self) -> bool {
-        let cancel = |shared: Arc<Shared>| shared.step(|state| state.end(self.ticket.rank, Err(Error::Cancelled)));
-        self.ticket.still_wanted().is_ok() && self.shared.upgrade().is_some_and(cancel)
-    }
-
-    pub fn progress(&self) -> Progress {
-        let running = self.shared.upgrade().and_then(|shared| shared.step(|state| state.progress(self.ticket.rank)));
-        running.unwrap_or_else(|| {
-            // The job has left the queue, so its result is at most moments away.
-            let (partitions, is_proved) = (self.ticket.partitions, self.wait().is_ok());
-            Progress {
-                partitions,
-                proved: if is_proved { partitions } else { 0 },
-                percent: if is_proved { 100 } else { self.ticket.percent() },
-                started: true,
-                finished: true,
-                loading: None,
-            }
-        })
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.cancel();
-    }
 }

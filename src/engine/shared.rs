@@ -93,7 +93,7 @@ impl Shared {
             let ticket = entry.work.ticket.clone();
             let record =
                 Record::JobEnd { kind: ticket.kind, error: result.as_ref().err(), took: ticket.submitted.elapsed() };
-            self.telemetry.emit(&ticket.id, record);
+            self.emit(&ticket.id, record);
             discard(entry);
             ticket.resolve(result);
         }
@@ -112,6 +112,11 @@ impl Shared {
     /// Sleeps until a step finds something. Fails once the engine has stopped.
     pub fn until<T>(&self, mut step: impl FnMut(&mut State) -> Option<T>) -> Result<T, Error> {
         self.bell.until(|| self.step(|state| state.require_open().map(|()| step(state)).transpose()))
+    }
+
+    /// Records an event of a job, or of [`NO_JOB`].
+    pub fn emit(&self, job: &str, record: Record) {
+        self.telemetry.emit(job, record);
     }
 
     /// Runs `work` in a pool of its own on all the engine's CPUs.
@@ -139,8 +144,7 @@ impl Shared {
             let found = self.step(|state| if state.require_open().is_err() { Ok(None) } else { find(state).map(Some) });
             let cause = found.as_ref().err().copied().flatten();
             if let Some((ended, since)) = waiting.take_if(|(earlier, _)| Some(*earlier) != cause) {
-                self.telemetry
-                    .emit(NO_JOB, Record::Wait { cause: ended, thread: &seat.name, during: During::since(since) });
+                self.emit(NO_JOB, Record::Wait { cause: ended, thread: &seat.name, during: During::since(since) });
             }
             waiting = waiting.or(cause.map(|cause| (cause, Instant::now())));
             found.ok()

@@ -47,18 +47,13 @@ pub struct RingproverBytes {
 }
 
 /// Bytes that the library made. Release them with `ringprover_buffer_free`.
+#[derive(Default)]
 #[repr(C)]
 pub struct RingproverBuffer {
     /// NULL if the call that was to fill the buffer did not succeed.
     pub data: *mut u8,
     /// The number of bytes.
     pub length: usize,
-}
-
-impl Default for RingproverBuffer {
-    fn default() -> Self {
-        Self { data: std::ptr::null_mut(), length: 0 }
-    }
 }
 
 impl From<Vec<u8>> for RingproverBuffer {

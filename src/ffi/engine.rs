@@ -226,11 +226,7 @@ pub unsafe extern "C" fn ringprover_job_wait(
     let status = unsafe {
         guard(message, || {
             let (proof, job) = (output(proof, "proof")?, &required(job, "job")?.0);
-            let result = match u64::try_from(timeout_ms) {
-                Ok(limit) => job.wait_timeout(Duration::from_millis(limit)),
-                Err(_) => Some(job.wait()),
-            };
-            match result {
+            match job.wait_timeout(u64::try_from(timeout_ms).map_or(Duration::MAX, Duration::from_millis)) {
                 Some(result) => *proof = result?.into_bytes().into(),
                 None => is_pending = true,
             }

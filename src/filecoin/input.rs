@@ -1,6 +1,5 @@
 //! What is to be proved, whatever form it came in.
 
-use std::fmt;
 use std::sync::Arc;
 
 use blstrs::Scalar;
@@ -24,7 +23,8 @@ pub const DEFAULT_MINER: u64 = 1000;
 ///
 /// Making one checks its form, and for a PoRep that the miner and the sector are the right ones.
 /// The engine checks its hashes before any partition reaches a GPU.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Input {{ kind: {:?}, size: {:?}, partitions: {}, .. }}", self.kind(), self.size(), self.partitions())]
 pub struct Input {
     pub(super) proofs: Arc<Proofs>,
     /// Whether the result is a SnarkPack aggregate.
@@ -258,14 +258,6 @@ impl Input {
 /// Randomness without its top two bits. Lotus and Curio clear those, and doing it again changes nothing.
 fn masked(randomness: Node) -> Scalar {
     super::gadgets::pack(randomness)
-}
-
-impl fmt::Debug for Input {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut fields = f.debug_struct("Input");
-        fields.field("kind", &self.kind()).field("size", &self.size()).field("partitions", &self.partitions());
-        fields.finish_non_exhaustive()
-    }
 }
 
 impl From<PoRep> for Input {

@@ -1,6 +1,5 @@
 //! The kinds of proof and the sector sizes, and Filecoin's registered types for them.
 
-use std::fmt;
 use std::str::FromStr;
 
 use filecoin_proofs_api::{RegisteredPoStProof, RegisteredSealProof, RegisteredUpdateProof};
@@ -8,8 +7,9 @@ use filecoin_proofs_api::{RegisteredPoStProof, RegisteredSealProof, RegisteredUp
 use crate::error::{Error, Result};
 
 /// What a proof is about. Each kind has one circuit for each [`SectorSize`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[non_exhaustive]
+#[display("{}", self.name())]
 pub enum Kind {
     /// Proof of replication: interactive, synthetic or non-interactive.
     PoRep,
@@ -31,12 +31,6 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
 impl FromStr for Kind {
     type Err = Error;
 
@@ -47,8 +41,9 @@ impl FromStr for Kind {
 }
 
 /// A sector size that Filecoin has registered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[non_exhaustive]
+#[display("{}", self.name())]
 pub enum SectorSize {
     /// 2 KiB, for tests.
     KiB2,
@@ -86,11 +81,6 @@ impl SectorSize {
         self >= Self::GiB32
     }
 
-    /// The name in a circuit's, such as `32g`.
-    pub(crate) fn short_name(self) -> &'static str {
-        ["2k", "8m", "512m", "32g", "64g"][self as usize]
-    }
-
     /// The bits of a node's position.
     pub(super) fn depth(self) -> usize {
         [6, 18, 24, 30, 31][self as usize]
@@ -123,19 +113,9 @@ impl SectorSize {
         UPDATE_TYPES[self as usize]
     }
 
-    pub(super) fn winning_type(self) -> RegisteredPoStProof {
-        POST_TYPES[self as usize]
-    }
-
-    /// The current WindowPoSt type.
-    pub(super) fn window_type(self) -> RegisteredPoStProof {
-        POST_TYPES[10 + self as usize]
-    }
-}
-
-impl fmt::Display for SectorSize {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.name())
+    /// The current type of a kind of PoSt.
+    pub(super) fn post_type(self, kind: Kind) -> RegisteredPoStProof {
+        POST_TYPES[if kind == Kind::Winning { 0 } else { 10 } + self as usize]
     }
 }
 
@@ -148,9 +128,31 @@ impl FromStr for SectorSize {
     }
 }
 
-/// A circuit as cuzk's protocol spells it, such as `wpost-32g`.
-pub fn cuzk_name(kind: Kind, size: SectorSize) -> String {
-    format!("{}-{}", ["porep", "snap", "wpost", "winning"][kind as usize], size.short_name())
+/// One of the twenty circuits, such as `window-32g`. cuzk's name for that, `wpost-32g`, is understood too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{_0}-{}", ["2k", "8m", "512m", "32g", "64g"][*_1 as usize])]
+pub struct CircuitId(pub Kind, pub SectorSize);
+
+impl CircuitId {
+    /// Every one.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| Self(kind, size)))
+    }
+
+    /// As cuzk's protocol spells it.
+    pub fn for_cuzk(self) -> String {
+        self.to_string().replace("window", "wpost")
+    }
+}
+
+impl FromStr for CircuitId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::all().find(|id| text == id.to_string() || text == id.for_cuzk()).ok_or_else(|| {
+            format!("there is no circuit {text:.64}; write porep, snap, window or winning, and -2k, -8m, -512m, -32g or -64g")
+        })
+    }
 }
 
 /// By their numbers on the chain.

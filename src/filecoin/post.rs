@@ -17,12 +17,12 @@ use storage_proofs_post::fallback::{PublicParams, generate_leaf_challenge, get_c
 use super::faults::Faults;
 use super::gadgets::merkle::{Climber, Path, Position, Tree};
 use super::gadgets::poseidon::BINARY;
-use super::gadgets::{Discard, Sink, inputs, values};
+use super::gadgets::{Discard, inputs, values};
 use super::kind::{Kind, SectorSize};
 use super::vanilla::Vanilla;
 use super::wire::{self, Node, SectorProof};
 use crate::error::{Error, Result};
-use crate::r1cs::witness::{OwnedWitness, Span, WitnessWriter};
+use crate::r1cs::witness::{OwnedWitness, Sink, Span, WitnessWriter};
 
 /// The most sectors in a request.
 pub const MAX_SECTORS: usize = 1 << 16;
@@ -41,13 +41,10 @@ pub struct Scheme {
 impl Scheme {
     pub fn new(proof_type: RegisteredPoStProof) -> Self {
         // The parameters do not depend on the tree's shape.
+        let config = proof_type.as_v1_config();
         let (kind, params) = match proof_type.typ() {
-            PoStType::Window => {
-                (Kind::Window, window_post_public_params::<SectorShapeBase>(&proof_type.as_v1_config()))
-            }
-            PoStType::Winning => {
-                (Kind::Winning, winning_post_public_params::<SectorShapeBase>(&proof_type.as_v1_config()))
-            }
+            PoStType::Window => (Kind::Window, window_post_public_params::<SectorShapeBase>(&config)),
+            PoStType::Winning => (Kind::Winning, winning_post_public_params::<SectorShapeBase>(&config)),
         };
         let params = params.expect("a registered type has valid parameters");
         Self { proof_type, kind, size: SectorSize::of_type(proof_type as usize), params }
@@ -280,17 +277,14 @@ impl PoSt {
         let Self { scheme: Scheme { kind, size, .. }, randomness, prover, .. } = *self;
         faults.acquit(|number| {
             let sector = self.sectors.iter().find(|sector| sector.number == number)?;
-            let others =
-                SectorSize::ALL.iter().flat_map(|size| [size.winning_type(), size.window_type()].map(Scheme::new));
-            others
-                .filter(|other| (other.kind, other.size) != (kind, size))
-                .find(|other| {
-                    let (scheme, sectors, mut faults) = (other.clone(), vec![sector.clone()], Faults::new(other.kind));
-                    let alone = Self { scheme, randomness, prover, first_partition: 0, sectors, found: Arc::default() };
-                    alone.write_slots_noting(&mut Discard, 0..alone.filled(), &mut faults).is_ok()
-                        && !faults.is_bad(number)
-                })
-                .map(|other| (other.kind, other.size))
+            let holds_as = |&(kind, size): &(Kind, SectorSize)| {
+                let (scheme, sectors) = (Scheme::new(size.post_type(kind)), vec![sector.clone()]);
+                let alone = Self { scheme, randomness, prover, first_partition: 0, sectors, found: Arc::default() };
+                let mut faults = Faults::new(kind);
+                alone.write_slots_noting(&mut Discard, 0..alone.filled(), &mut faults).is_ok() && !faults.is_bad(number)
+            };
+            let all = SectorSize::ALL.iter().flat_map(|&size| [(Kind::Winning, size), (Kind::Window, size)]);
+            all.filter(|&other| other != (kind, size)).find(holds_as)
         });
     }
 

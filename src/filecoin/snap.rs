@@ -12,12 +12,12 @@ use storage_proofs_update::{PublicParams, circuit};
 
 use super::gadgets::merkle::{self, ASTRAY, Climber, JOIN, Path, Position, Tree};
 use super::gadgets::poseidon::{BINARY, RANDOMNESS};
-use super::gadgets::{Discard, Sink, UNPACKED, bits, inputs, unpack, values};
+use super::gadgets::{Discard, UNPACKED, bits, inputs, unpack, values};
 use super::kind::SectorSize;
 use super::vanilla::Vanilla;
 use super::wire::{self, MerkleProof, Node, UpdateProof};
 use crate::error::{Error, Result};
-use crate::r1cs::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{Sink, Span, WitnessWriter};
 
 /// Their paths in the two replicas fill eight lanes.
 const CHALLENGES_PER_SPAN: usize = 4;

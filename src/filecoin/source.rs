@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use storage_proofs_core::parameter_cache::parameter_id;
 
-use super::kind::{Kind, SectorSize};
+use super::kind::{CircuitId, Kind, SectorSize};
 use super::{porep, post, published, snap, stock};
 use crate::error::Result;
 use crate::groth16::check::key_beside;
@@ -24,8 +24,7 @@ pub fn circuit(kind: Kind, size: SectorSize, parameter_dir: &Path) -> Arc<dyn Ci
         Kind::PoRep => size.seal_type().circuit_identifier(),
         // The update types answer with PoRep's identifier.
         Kind::Snap => Ok(stock::circuits(size).snap_identifier(&snap::Scheme::new(size))),
-        Kind::Window => size.window_type().circuit_identifier(),
-        Kind::Winning => size.winning_type().circuit_identifier(),
+        Kind::Window | Kind::Winning => size.post_type(kind).circuit_identifier(),
     };
     let identifier = identifier.expect("a registered type has a circuit");
     Arc::new(Source { kind, size, parameters: parameter_dir.join(parameter_id(&identifier)) })
@@ -46,8 +45,7 @@ pub fn layout(kind: Kind, size: SectorSize, shape: Shape) -> Layout {
             porep::spans(&scheme, scheme.challenges())
         }
         Kind::Snap => snap::Scheme::new(size).spans(),
-        Kind::Window => post::Scheme::new(size.window_type()).spans(),
-        Kind::Winning => post::Scheme::new(size.winning_type()).spans(),
+        Kind::Window | Kind::Winning => post::Scheme::new(size.post_type(kind)).spans(),
     };
     Layout::of(&[whole(&spans, shape)])
 }
@@ -65,7 +63,7 @@ struct Source {
 
 impl CircuitSource for Source {
     fn name(&self) -> String {
-        format!("{}-{}", self.kind, self.size.short_name())
+        CircuitId(self.kind, self.size).to_string()
     }
 
     fn parameters(&self) -> PathBuf {
@@ -103,23 +101,18 @@ impl CircuitSource for Source {
     }
 
     fn compile(&self, report: Report) -> Result<Compiled> {
-        let size = self.size;
-        let post = |scheme: post::Scheme| {
-            compile_repeated(&|slots| stock::circuits(size).blank_post(&scheme, slots), scheme.slots(), report)
-        };
+        let circuits = || stock::circuits(self.size);
         match self.kind {
             Kind::PoRep => {
-                let scheme = porep::Scheme::new(size.seal_type());
-                compile_repeated(
-                    &|count| stock::circuits(size).blank_porep(&scheme, count),
-                    scheme.challenges(),
-                    report,
-                )
+                let scheme = porep::Scheme::new(self.size.seal_type());
+                compile_repeated(&|count| circuits().blank_porep(&scheme, count), scheme.challenges(), report)
             }
             // Its challenges take their bits from digests whose number depends on theirs, so it is recorded whole.
-            Kind::Snap => compile(stock::circuits(size).blank_snap(&snap::Scheme::new(size)), report),
-            Kind::Window => post(post::Scheme::new(size.window_type())),
-            Kind::Winning => post(post::Scheme::new(size.winning_type())),
+            Kind::Snap => compile(circuits().blank_snap(&snap::Scheme::new(self.size)), report),
+            Kind::Window | Kind::Winning => {
+                let scheme = post::Scheme::new(self.size.post_type(self.kind));
+                compile_repeated(&|slots| circuits().blank_post(&scheme, slots), scheme.slots(), report)
+            }
         }
     }
 }

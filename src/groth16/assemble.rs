@@ -10,7 +10,7 @@ use ff::Field;
 use rand::rngs::OsRng;
 
 /// The three sums of an unblinded proof, without the verifying key's alpha and beta.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Add)]
 pub struct Sums {
     /// The witness times the A list.
     pub a: G1Projective,
@@ -18,13 +18,6 @@ pub struct Sums {
     pub b: G2Projective,
     /// The quotient times the H list, plus the private variables times the L list.
     pub c: G1Projective,
-}
-
-impl std::ops::Add for Sums {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self { a: self.a + other.a, b: self.b + other.b, c: self.c + other.c }
-    }
 }
 
 /// The secret factors of one proof.

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::ops::Range;
 
 use blstrs::{G1Affine, G2Affine};
+use group::UncompressedEncoding;
 use group::prime::PrimeCurveAffine;
 
 use super::params::{G1_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
@@ -61,15 +62,7 @@ pub fn key_beside(parameters: &ParamFile, published: Option<[u8; 16]>) -> Result
 
 /// Reads some points of a list, and names the first that is not a finite point of the curve.
 pub fn on_curve(file: &ParamFile, query: Query, points: Range<usize>) -> Result<()> {
-    let is_point = |bytes: &[u8]| match (bytes.try_into(), bytes.try_into()) {
-        (Ok(bytes), _) => {
-            G1Affine::from_uncompressed_unchecked(bytes).into_option().is_some_and(|point| is_finite(&point))
-        }
-        (_, Ok(bytes)) => {
-            G2Affine::from_uncompressed_unchecked(bytes).into_option().is_some_and(|point| is_finite(&point))
-        }
-        _ => false,
-    };
+    let is_point = if query == Query::BG2 { is_point::<G2Affine> } else { is_point::<G1Affine> };
     let mut chunk = vec![0; points.len() * query.point_bytes()];
     file.read(query, points.start, &mut chunk)?;
     // The top bit would have the decoder take the point as compressed, and ignore half of it.
@@ -77,6 +70,8 @@ pub fn on_curve(file: &ParamFile, query: Query, points: Range<usize>) -> Result<
     bad.map_or(Ok(()), |index| Err(file.bad_point(query, points.start + index)))
 }
 
-fn is_finite(point: &impl PrimeCurveAffine) -> bool {
-    !bool::from(point.is_identity())
+fn is_point<P: PrimeCurveAffine + UncompressedEncoding>(bytes: &[u8]) -> bool {
+    let mut encoded = P::Uncompressed::default();
+    encoded.as_mut().copy_from_slice(bytes);
+    P::from_uncompressed_unchecked(&encoded).into_option().is_some_and(|point| !bool::from(point.is_identity()))
 }

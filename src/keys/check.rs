@@ -12,10 +12,10 @@ use blstrs::Bls12;
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
-use crate::filecoin::parameter_files;
+use crate::filecoin::kind::CircuitId;
 use crate::filecoin::published::digest_for;
 use crate::filecoin::sizes::sizes;
-use crate::filecoin::{Kind, SectorSize};
+use crate::filecoin::{Kind, SectorSize, parameter_files};
 use crate::groth16::check::{fit_sizes, key_beside, on_curve};
 use crate::groth16::params::{G1_BYTES, G2_BYTES, KEY_HEAD_BYTES, ParamFile, Query};
 use crate::sys::progress::Report;
@@ -105,7 +105,7 @@ fn extension(path: &Path) -> &str {
 }
 
 pub(super) fn circuit_of(dir: &Path, path: &Path) -> Option<(Kind, SectorSize)> {
-    let mut circuits = Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| (kind, size)));
+    let mut circuits = CircuitId::all().map(|CircuitId(kind, size)| (kind, size));
     circuits.find(|&(kind, size)| parameter_files(kind, size, dir).iter().any(|file| file == path))
 }
 

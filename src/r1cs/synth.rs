@@ -6,7 +6,7 @@ use blstrs::Scalar;
 use ff::Field;
 
 use super::record::Recorder;
-use super::witness::WitnessWriter;
+use super::witness::{Sink, WitnessWriter};
 use crate::error::{Error, Result};
 
 /// A circuit whose type has been forgotten.
@@ -55,49 +55,37 @@ struct Search {
 
 /// Records a circuit's rows or writes its witness. The choice is made at run time, so that a circuit's
 /// gadgets are compiled to machine code once.
-pub struct Synthesizer<'a> {
-    mode: Mode<'a>,
+pub struct Synthesizer<'a, 'w> {
+    mode: Mode<'a, 'w>,
     wants_values: bool,
     inputs: usize,
     aux: usize,
 }
 
-enum Mode<'a> {
+enum Mode<'a, 'w> {
     /// With a function that is told the number of rows now and then.
     Record(&'a mut Recorder, &'a (dyn Fn(usize) + Sync)),
-    Witness(&'a mut (dyn Sink + Send)),
+    Witness(&'a mut WitnessWriter<'w>),
     Search(&'a mut Search),
 }
 
-/// A [`WitnessWriter`] without its lifetime.
-trait Sink {
-    fn public(&mut self, value: Scalar);
-    /// Answers whether to go on.
-    fn private(&mut self, value: Scalar) -> bool;
+/// Writes a private variable, as a bit if it is one.
+fn write_private(writer: &mut WitnessWriter, value: Scalar) -> Result<(), SynthesisError> {
+    match blst_fr::from(value).l {
+        [0, 0, 0, 0] => writer.bit(false),
+        limbs if limbs == blst_fr::from(Scalar::ONE).l => writer.bit(true),
+        _ => writer.value(value),
+    }
+    if writer.stopped() { Err(std::io::Error::from(std::io::ErrorKind::Interrupted).into()) } else { Ok(()) }
 }
 
-impl Sink for WitnessWriter<'_> {
-    fn public(&mut self, value: Scalar) {
-        self.input(value);
-    }
-
-    fn private(&mut self, value: Scalar) -> bool {
-        match blst_fr::from(value).l {
-            [0, 0, 0, 0] => self.bit(false),
-            limbs if limbs == blst_fr::from(Scalar::ONE).l => self.bit(true),
-            _ => self.value(value),
-        }
-        !self.stopped()
-    }
-}
-
-impl<'a> Synthesizer<'a> {
-    fn with(mode: Mode<'a>) -> Self {
+impl<'a, 'w> Synthesizer<'a, 'w> {
+    fn with(mode: Mode<'a, 'w>) -> Self {
         Self { wants_values: matches!(mode, Mode::Witness(_)), mode, inputs: 1, aux: 0 }
     }
 }
 
-impl ConstraintSystem<Scalar> for Synthesizer<'_> {
+impl ConstraintSystem<Scalar> for Synthesizer<'_, '_> {
     type Root = Self;
 
     fn alloc<F, A, AR>(&mut self, _: A, value: F) -> Result<Variable, SynthesisError>
@@ -110,11 +98,7 @@ impl ConstraintSystem<Scalar> for Synthesizer<'_> {
         match &mut self.mode {
             Mode::Record(recorder, _) => recorder.private(),
             Mode::Search(_) => {}
-            Mode::Witness(sink) => {
-                if !sink.private(value) {
-                    return Err(std::io::Error::from(std::io::ErrorKind::Interrupted).into());
-                }
-            }
+            Mode::Witness(writer) => write_private(writer, value)?,
         }
         self.aux += 1;
         Ok(Variable(Index::Aux(self.aux - 1)))
@@ -130,7 +114,7 @@ impl ConstraintSystem<Scalar> for Synthesizer<'_> {
         match &mut self.mode {
             Mode::Record(recorder, _) => recorder.public(),
             Mode::Search(_) => {}
-            Mode::Witness(sink) => sink.public(value),
+            Mode::Witness(writer) => writer.input(value),
         }
         self.inputs += 1;
         Ok(Variable(Index::Input(self.inputs - 1)))

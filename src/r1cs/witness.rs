@@ -30,7 +30,7 @@ const PACE_BYTES: usize = 128 << 10;
 pub type Pace<'a> = &'a (dyn Fn(usize) -> bool + Sync);
 
 /// A run of consecutive variables that one thread writes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Add, derive_more::Mul)]
 pub struct Span {
     /// Public inputs, without the constant one.
     pub inputs: usize,
@@ -38,20 +38,6 @@ pub struct Span {
     pub aux: usize,
     /// Private variables written as values. Exact, except in a witness's last span, where it is a bound.
     pub values: usize,
-}
-
-impl std::ops::Add for Span {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self { inputs: self.inputs + other.inputs, aux: self.aux + other.aux, values: self.values + other.values }
-    }
-}
-
-impl std::ops::Mul<usize> for Span {
-    type Output = Self;
-    fn mul(self, times: usize) -> Self {
-        Self { inputs: self.inputs * times, aux: self.aux * times, values: self.values * times }
-    }
 }
 
 /// The size of a circuit's packed witnesses.
@@ -98,6 +84,44 @@ pub struct Padding {
     /// In each copy.
     pub variables: usize,
     pub values: usize,
+}
+
+/// Where variables go. Whether one is a bit or a value follows from the circuit, never from the witness.
+pub trait Sink {
+    /// Whether anything is kept. If not, gadgets only hash.
+    const RECORDS: bool = true;
+
+    /// A public input.
+    fn input(&mut self, value: Scalar);
+
+    /// The low `count` bits, at most 64 and lowest first. Higher bits must be 0.
+    fn bits(&mut self, bits: u64, count: u32);
+
+    /// One private variable that is 0 or 1.
+    #[inline]
+    fn bit(&mut self, bit: bool) {
+        self.bits(bit.into(), 1);
+    }
+
+    /// Private variables of any value.
+    fn values(&mut self, values: &[Scalar]);
+
+    /// One private variable of any value.
+    #[inline]
+    fn value(&mut self, value: Scalar) {
+        self.values(&[value]);
+    }
+
+    /// A private variable, and a public input that equals it.
+    fn public(&mut self, value: Scalar) {
+        self.value(value);
+        self.input(value);
+    }
+
+    /// Whether the rest need not be written.
+    fn stopped(&self) -> bool {
+        false
+    }
 }
 
 /// Writes one span of a witness, in allocation order. Writing past the span changes nothing
@@ -161,53 +185,6 @@ impl<'a> WitnessWriter<'a> {
         writer
     }
 
-    /// Allocates the next public input.
-    pub fn input(&mut self, value: Scalar) {
-        let at = self.inputs.next();
-        self.store(at, value);
-    }
-
-    /// Allocates one private variable that is 0 or 1.
-    #[inline]
-    pub fn bit(&mut self, bit: bool) {
-        self.push(bit.into(), 0, 1);
-    }
-
-    /// Allocates `count` private variables, at most 64, from the low bits of `bits`. Higher bits must be 0.
-    #[inline]
-    pub fn bits(&mut self, bits: u64, count: u32) {
-        debug_assert!(count == 64 || bits >> count == 0);
-        self.push(bits, 0, count);
-    }
-
-    /// Allocates one private variable of any value.
-    #[inline]
-    pub fn value(&mut self, value: Scalar) {
-        let at = self.aux_values.next();
-        self.store(at, value);
-        self.push(0, 1, 1);
-    }
-
-    /// Allocates private variables of any value.
-    pub fn values(&mut self, values: &[Scalar]) {
-        if values.len() > self.aux_values.len() {
-            self.overflowed = true;
-            return;
-        }
-        let words = self.values[4 * self.aux_values.start..].as_chunks::<4>().0;
-        for (words, &value) in words.iter().zip(values) {
-            words.iter().zip(blst_fr::from(value).l).for_each(|(word, limb)| word.store(limb, Relaxed));
-        }
-        self.aux_values.start += values.len();
-        self.unpaced += 32 * values.len();
-        let mut left = values.len();
-        while left > 0 {
-            let count = left.min(64 - self.next % 64);
-            self.push(0, u64::MAX >> (64 - count), count as u32);
-            left -= count;
-        }
-    }
-
     /// Allocates the inputs and the private variables of `run` once more. It must equal what precedes it, and there must be
     /// so many `copies` in all, up to the witness's end.
     pub fn pad(&mut self, run: Witness, copies: usize) {
@@ -225,11 +202,6 @@ impl<'a> WitnessWriter<'a> {
         self.padding = Padding { copies, variables: aux, values: run.value_count() - (inputs - 1) };
         self.overflowed |= self.padding.values > self.aux_values.len();
         self.aux_values.start += self.padding.values;
-    }
-
-    /// Whether the job was cancelled, so that the rest of the span need not be written.
-    pub fn stopped(&self) -> bool {
-        self.stopped
     }
 
     /// Whether exactly the span has been written.
@@ -264,15 +236,11 @@ impl<'a> WitnessWriter<'a> {
     }
 
     #[inline]
-    fn store(&mut self, at: Option<usize>, value: Scalar) {
-        let Some(at) = at else {
-            self.overflowed = true;
-            return;
-        };
-        for (word, limb) in self.values[4 * at..][..4].iter().zip(blst_fr::from(value).l) {
-            word.store(limb, Relaxed);
+    fn store(&mut self, at: usize, values: &[Scalar]) {
+        for (words, &value) in self.values[4 * at..].as_chunks::<4>().0.iter().zip(values) {
+            words.iter().zip(blst_fr::from(value).l).for_each(|(word, limb)| word.store(limb, Relaxed));
         }
-        self.unpaced += 32;
+        self.unpaced += 32 * values.len();
     }
 
     #[inline]
@@ -307,6 +275,41 @@ impl<'a> WitnessWriter<'a> {
         if self.unpaced >= PACE_BYTES {
             self.stopped |= !(self.pace)(std::mem::take(&mut self.unpaced));
         }
+    }
+}
+
+impl Sink for WitnessWriter<'_> {
+    fn input(&mut self, value: Scalar) {
+        match self.inputs.next() {
+            Some(at) => self.store(at, &[value]),
+            None => self.overflowed = true,
+        }
+    }
+
+    #[inline]
+    fn bits(&mut self, bits: u64, count: u32) {
+        debug_assert!(count == 64 || bits >> count == 0);
+        self.push(bits, 0, count);
+    }
+
+    #[inline]
+    fn values(&mut self, values: &[Scalar]) {
+        if values.len() > self.aux_values.len() {
+            self.overflowed = true;
+        } else {
+            self.store(self.aux_values.start, values);
+            self.aux_values.start += values.len();
+        }
+        let mut left = values.len();
+        while left > 0 {
+            let count = left.min(64 - self.next % 64);
+            self.push(0, u64::MAX >> (64 - count), count as u32);
+            left -= count;
+        }
+    }
+
+    fn stopped(&self) -> bool {
+        self.stopped
     }
 }
 

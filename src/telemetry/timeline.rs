@@ -23,8 +23,9 @@ const CAPACITY: usize = 1 << 16;
 const MAX_TEXT_BYTES: usize = 96;
 
 /// One thing that happened. It displays as `TIMELINE,<ms>,<name>,<job>,<detail>`, always on one line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
+#[display("TIMELINE,{},{name},{job},{detail}", at.as_millis())]
 pub struct Event {
     /// When it was recorded, since the engine started.
     pub at: Duration,
@@ -40,12 +41,6 @@ impl Event {
     /// The value of one key of the detail.
     pub fn field(&self, key: &str) -> Option<&str> {
         self.detail.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
-    }
-}
-
-impl Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "TIMELINE,{},{},{},{}", self.at.as_millis(), self.name, self.job, self.detail)
     }
 }
 
@@ -98,7 +93,9 @@ impl Display for Text<'_> {
 }
 
 /// Keeps the latest events and hands each to the subscribers.
+#[derive(smart_default::SmartDefault)]
 pub struct Timeline {
+    #[default(Instant::now())]
     start: Instant,
     log: Mutex<Log>,
 }
@@ -109,13 +106,6 @@ struct Log {
     subscribers: Vec<Sender<Arc<Event>>>,
     /// The events that a subscriber had no room for.
     dropped: u64,
-}
-
-impl Default for Timeline {
-    /// A timeline that starts now.
-    fn default() -> Self {
-        Self { start: Instant::now(), log: Mutex::default() }
-    }
 }
 
 impl Timeline {

@@ -6,10 +6,10 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
 use ringprover::Config;
+use ringprover::internal::CircuitId;
 use ringprover::internal::probe::{Survey, cpu_list};
 
 use super::terminal::one_line;
-use crate::host::names::CircuitId;
 use crate::say;
 
 /// Unless it is `strict`, it fails only for a problem with which an engine would not start.

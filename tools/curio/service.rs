@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use ringprover::filecoin::Kind;
+use ringprover::internal::CircuitId;
 use ringprover::{DeviceStatus, Engine, Error};
 
 use super::messages::await_proof_response::Status as Ending;
@@ -15,7 +16,6 @@ use super::request::{self, undecodable};
 use crate::host::Host;
 use crate::host::job::{Job, Watch};
 use crate::host::jobs::{Caller, Refusal};
-use crate::host::names::CircuitId;
 use crate::net::grpc::{Answer, Call, Code, Pending, Service, Status};
 use crate::net::server::Door;
 
@@ -34,9 +34,7 @@ const METHODS: [(&str, Method); 9] = [
     ("/cuzk.v1.ProvingEngine/AwaitProof", Daemon::await_proof),
     ("/cuzk.v1.ProvingEngine/CancelProof", |daemon, call| encode(daemon.cancel(&call))),
     (GET_STATUS, |daemon, call| encode(decode(&call).map(|wire::GetStatusRequest {}| daemon.status()))),
-    ("/cuzk.v1.ProvingEngine/GetMetrics", |daemon, call| {
-        encode(decode(&call).map(|wire::GetMetricsRequest {}| daemon.metrics()))
-    }),
+    ("/cuzk.v1.ProvingEngine/GetMetrics", |daemon, call| encode(daemon.metrics(&call))),
     ("/cuzk.v1.ProvingEngine/PreloadSRS", |daemon, call| encode(daemon.preload(&call))),
     ("/cuzk.v1.ProvingEngine/EvictSRS", |daemon, call| encode(daemon.evict(&call))),
     ("/grpc.health.v1.Health/Check", |daemon, call| encode(daemon.health(&call))),
@@ -139,8 +137,8 @@ impl Daemon {
         }
     }
 
-    fn metrics(&self) -> wire::GetMetricsResponse {
-        wire::GetMetricsResponse { prometheus_text: self.host.metrics() }
+    fn metrics(&self, call: &Call) -> Result<wire::GetMetricsResponse, Status> {
+        decode(call).map(|wire::GetMetricsRequest {}| wire::GetMetricsResponse { prometheus_text: self.host.metrics() })
     }
 
     fn preload(&self, call: &Call) -> Result<wire::PreloadSrsResponse, Status> {

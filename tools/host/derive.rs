@@ -4,10 +4,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use ringprover::internal::CircuitId;
 use ringprover::{Config, internal};
 
 use super::Host;
-use super::names::CircuitId;
 
 /// What it takes of the card beside the engine. The points then pass through in tiles.
 const VRAM_BYTES: u64 = 640 << 20;

@@ -144,7 +144,7 @@ impl Jobs {
         drop(table);
         self.changed.notify_all();
         if let Some(error) = error {
-            self.prover.wait_for_engine().inspect(|engine| internal::count_refusal(engine, kind, &error));
+            self.prover.wait_for_engine().inspect(|engine| internal::core(engine).count_refusal(kind.name(), &error));
             self.finish(place, Err(&error));
         }
         Ok(caller(&job, place))

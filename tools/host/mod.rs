@@ -4,7 +4,6 @@ pub mod derive;
 pub mod job;
 pub mod jobs;
 pub mod log_queue;
-pub mod names;
 pub mod prover;
 pub mod report;
 

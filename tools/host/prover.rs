@@ -8,11 +8,9 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use log::Level;
 use parking_lot::{Condvar, Mutex};
-use ringprover::Status;
 use ringprover::filecoin::{Kind, SectorSize};
-use ringprover::{Config, Engine, internal};
-
-use super::names::CircuitId;
+use ringprover::internal::CircuitId;
+use ringprover::{Config, Engine, Status, internal};
 
 #[derive(Default)]
 enum State {

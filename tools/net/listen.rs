@@ -1,5 +1,6 @@
 //! Addresses, and who may connect to them.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
@@ -7,7 +8,6 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
@@ -23,9 +23,10 @@ const CONNECTING: Duration = Duration::from_secs(10);
 const COURTESY: Duration = Duration::from_millis(100);
 
 /// Where to listen.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Address {
     Tcp(SocketAddr),
+    #[display("unix://{}", _0.display())]
     Unix(PathBuf),
 }
 
@@ -66,15 +67,6 @@ impl FromStr for Address {
                 let found = text.to_socket_addrs().map_err(|error| format!("{error}; {FORMS}"))?;
                 found.min_by_key(SocketAddr::is_ipv6).map(Self::Tcp).ok_or_else(|| format!("no such host; {FORMS}"))
             }
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => write!(out, "{address}"),
-            Self::Unix(path) => write!(out, "unix://{}", path.display()),
         }
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use blstrs::{Fp, Fp2};
-use crossbeam::channel::{Receiver, Sender, bounded};
 use rayon::ThreadPool;
 
 use super::lists::{Loader, VariableList};
@@ -15,6 +14,7 @@ use super::pool::Pool;
 use super::quotient::{Transforms, rows};
 use crate::backend::contract::{Footprint, Key, KeySizes, KeySource, Partial, PhaseTime, Staged, Sums};
 use crate::backend::fault::{Fault, Result};
+use crate::backend::lanes::{Lanes, Lent};
 use crate::error::Error;
 use crate::groth16::derived::{DerivedFile, List};
 use crate::groth16::domain::reorder;
@@ -34,8 +34,7 @@ pub struct CpuKey {
     quotient: Quotient,
     a: VariableList<Fp>,
     b: VariableList<Fp2>,
-    /// Holds a message for each staged witness.
-    lanes: (Sender<()>, Receiver<()>),
+    lanes: Lanes<()>,
 }
 
 /// The two lists of the third sum.
@@ -48,9 +47,9 @@ struct Quotient {
     offsets: Option<Offsets>,
 }
 
-fn point_bytes(Sizes { shape, in_a, in_b, .. }: Sizes, derived: bool) -> u64 {
+fn point_bytes(Sizes { shape, in_a, in_b, .. }: Sizes, derived: bool) -> usize {
     let fewer = if derived { 0 } else { 1 + shape.inputs };
-    ((shape.domain() + shape.variables() - fewer + in_a) * G1_BYTES + in_b * G2_BYTES) as u64
+    (shape.domain() + shape.variables() - fewer + in_a) * G1_BYTES + in_b * G2_BYTES
 }
 
 /// The points, and the most that a proof adds to them.
@@ -62,7 +61,7 @@ pub fn footprint(source: &KeySizes, threads: usize) -> Footprint {
         + (G2_BYTES + 64) * values
         + 8 * source.layout.words() * source.lanes;
     Footprint {
-        host_bytes: point_bytes(source.circuit, true) + working as u64,
+        host_bytes: (point_bytes(source.circuit, true) + working) as u64,
         lanes: source.lanes,
         batch: 1,
         ..Footprint::default()
@@ -84,7 +83,7 @@ impl CpuKey {
     pub fn load(pool: Arc<Pool>, source: &KeySource, report: Report) -> Result<Self> {
         let KeySource { circuit, parameters, .. } = *source;
         let derived = source.derived.filter(|path| path.exists());
-        let loader = Loader::new(report, source.stop, point_bytes(source.sizes().circuit, derived.is_some()));
+        let loader = Loader(source.meter(report, point_bytes(source.sizes().circuit, derived.is_some())));
         let derived =
             derived.map(|path| read_derived(&loader, source, path)).transpose().or_else(|fault| match fault {
                 Fault::DerivedKey(error) => {
@@ -112,7 +111,7 @@ impl CpuKey {
             b: VariableList::new(loader.standard(parameters, Query::BG2, 0)?, circuit.density(B)),
             transforms: Transforms::new(circuit.shape.domain()),
             circuit: circuit.clone(),
-            lanes: bounded(source.lanes.max(1)),
+            lanes: Lanes::new(vec![(); source.lanes.max(1)]),
             pool,
         })
     }
@@ -132,20 +131,10 @@ impl Key for CpuKey {
             ))
             .into());
         }
-        self.lanes.0.send(()).expect("the key holds the receiver");
-        let (lane, start) = (Lane(&self.lanes.1), Instant::now());
+        let (lane, start) = (self.lanes.take(), Instant::now());
         let assignment = Assignment::new(witness);
         let times = vec![PhaseTime { phase: Phase::Upload, start, duration: start.elapsed() }];
         Ok(Box::new(CpuStaged { key: self, assignment, times, sums: None, _lane: lane }))
-    }
-}
-
-/// Frees a lane when dropped.
-struct Lane<'a>(&'a Receiver<()>);
-
-impl Drop for Lane<'_> {
-    fn drop(&mut self) {
-        self.0.try_recv().expect("each lane has sent a message");
     }
 }
 
@@ -154,7 +143,7 @@ struct CpuStaged<'a> {
     assignment: Assignment,
     times: Vec<PhaseTime>,
     sums: Option<Sums>,
-    _lane: Lane<'a>,
+    _lane: Lent<()>,
 }
 
 /// Runs phases on the pool, and pauses between them.

@@ -1,40 +1,26 @@
 //! A key's points in memory, and their products with a witness. Runs on the current rayon pool.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
 use blstrs::Fp;
 use rayon::prelude::*;
 
 use super::msm::{msm, sum};
 use super::pages;
 use super::point::{Base, Point};
-use crate::backend::contract::Stop;
+use crate::backend::contract::Meter;
 use crate::backend::fault::{Fault, Result};
 use crate::error::Error;
 use crate::groth16::derived::{CHUNK_POINTS, DerivedFile, List};
 use crate::groth16::params::{ParamFile, Query};
 use crate::r1cs::compiled::{count_bits, set_bits};
 use crate::r1cs::satisfy::{Assignment, Entry};
-use crate::sys::progress::Report;
 
 /// Words of a density map in one task.
 const TASK_WORDS: usize = 1 << 10;
 
 /// Reads lists in parallel. Points are checked against the curve's equation, not for their subgroup.
-pub struct Loader<'a> {
-    report: Report<'a>,
-    stop: &'a Stop,
-    done: AtomicU64,
-    total: u64,
-}
+pub struct Loader<'a>(pub Meter<'a>);
 
-impl<'a> Loader<'a> {
-    /// A loader that reports its way through `total` bytes.
-    pub fn new(report: Report<'a>, stop: &'a Stop, total: u64) -> Self {
-        Self { report, stop, done: AtomicU64::new(0), total }
-    }
-
+impl Loader<'_> {
     /// A list of a parameter file, and then `padding` identities.
     pub fn standard<F: Base>(&self, file: &ParamFile, query: Query, padding: usize) -> Result<Vec<Point<F>>> {
         let read = |first, out: &mut [u8]| file.read(query, first, out).map_err(Fault::Parameters);
@@ -72,13 +58,7 @@ impl<'a> Loader<'a> {
                 for ((point, bytes), index) in points.iter_mut().zip(buffer.chunks_exact(F::BYTES)).zip(first..) {
                     *point = decode(bytes).ok_or_else(|| bad_point(index))?;
                 }
-                let bytes = buffer.len() as u64;
-                (self.report)(
-                    "loading parameters",
-                    (self.done.fetch_add(bytes, Relaxed) + bytes).min(self.total),
-                    self.total,
-                );
-                self.stop.check()
+                self.0.advance(buffer.len())
             },
         )?;
         Ok(points)

@@ -1,6 +1,5 @@
 //! A rayon pool that is gone when it has been dropped.
 
-use std::ops::Deref;
 use std::thread::{self, JoinHandle};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -8,8 +7,10 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::error::{Error, Result};
 
 /// Named threads, which inherit the CPU mask of the thread that starts them.
+#[derive(derive_more::Deref)]
 pub struct Pool {
     /// Declared first: dropping it tells the threads to end.
+    #[deref]
     pool: ThreadPool,
     _threads: Threads,
 }
@@ -27,14 +28,6 @@ impl Pool {
         });
         let pool = pool.build().map_err(|error| Error::Internal(format!("cannot start {count} threads: {error}")))?;
         Ok(Self { pool, _threads: threads })
-    }
-}
-
-impl Deref for Pool {
-    type Target = ThreadPool;
-
-    fn deref(&self) -> &ThreadPool {
-        &self.pool
     }
 }
 

@@ -9,21 +9,19 @@ use ff::Field;
 use rand::rngs::OsRng;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::driver::queue::{Marks, Queue};
 use super::driver::{Card, Stream};
 use super::kernels::curve::{Affine, Fr, G1};
 use super::kernels::images;
 use super::msm::multiples::Tables;
-use super::msm::results::{Results, total};
 use super::msm::{Msm, Scalars};
 use super::ntt::fill_table;
 use super::plan::msm::{Addition, Size};
-use super::plan::options::CudaOptions;
+use super::queue::Ledger;
 use crate::backend::arithmetic::Encoding;
 use crate::backend::contract::Tuned;
 use crate::backend::fault::{Fault, Result};
+use crate::config::Config;
 use crate::sys::files::{self, Draft};
-use crate::telemetry::phase::Phase;
 
 /// The version of the file.
 const VERSION: u32 = 1;
@@ -44,17 +42,14 @@ pub fn time(card: &Arc<Card>, log_size: u32) -> Result<Tuned> {
         logarithms.iter().zip(&factors).map(|(logarithm, factor)| Scalar::ONE + logarithm * factor).product();
 
     let time_of = |addition: Addition| {
-        let mut msm = Msm::<G1>::new(card, addition, &CudaOptions::default())?;
+        let mut msm = Msm::<G1>::new(card, addition, &Config::default())?;
         // Whatever the size.
         msm.tuning.affine.get_or_insert(true);
-        let (working, mut results) = (card.allocate(msm.tuning.best_bytes(count))?, Results::new(card)?);
+        let (working, mut ledger) = (card.allocate(msm.tuning.best_bytes(count))?, Ledger::new(card)?);
         let scalars = Scalars { may_repeat: false, ..Scalars::variables(values.at(0), None, Size::of(count)) };
         fill_table(&stream, scalars.values, count, &factors, Scalar::ONE)?;
-        let (start, mut marks, mut pause) = (Instant::now(), Marks::default(), || Ok(()));
-        let mut queue = Queue::start(&stream, &mut marks, &mut pause);
-        let terms =
-            msm.multiply(&mut queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, *working, &mut results)?;
-        let sum = total(&terms[0], results.download(&stream)?);
+        let start = Instant::now();
+        let sum = msm.run((&stream, &mut ledger), points.at(0), scalars, *working)?[0];
         let is_right = sum == <G1 as group::Group>::generator() * expected;
         Ok(is_right.then(|| start.elapsed().as_secs_f64() * 1000.0))
     };

@@ -7,18 +7,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use blst::blst_fr;
-use blstrs::{G1Projective, G2Projective, Scalar};
+use blstrs::Scalar;
 use ff::Field;
 use parking_lot::Mutex;
 
 use super::choice;
-use super::driver::queue::{Marks, Queue};
 use super::driver::transfer::Channels;
-use super::driver::{Buffer, Card, Grid, Image, Stream};
+use super::driver::{Buffer, Card, DevicePtr, Grid, Image, Stream};
 use super::kernels;
+use super::kernels::curve::{Fr, G1, G2};
 use super::key::CardKey;
 use super::msm::multiples::{Tables, send_scalars};
-use super::msm::results::{Results, total};
 use super::msm::{Msm, Scalars};
 use super::ntt::Ntt;
 use super::ntt::group_fft::CardPoints;
@@ -26,16 +25,16 @@ use super::plan::budget::{Budget, DRIVER_BYTES};
 use super::plan::demand;
 use super::plan::memory::MemoryPlan;
 use super::plan::msm::{Addition, Size, vector_bytes};
-use super::plan::options::CudaOptions;
 use super::plan::tables::MOST_CHANNELS;
+use super::queue::Ledger;
 use super::stream::store::Stores;
 use crate::backend::arithmetic::{Arithmetic, Encoding, Points};
 use crate::backend::contract::{Backend, DeviceInfo, Footprint, Key, KeySizes, KeySource, Tuned};
 use crate::backend::fault::Result;
+use crate::config::Config;
 use crate::groth16::params::G1_BYTES;
 use crate::sys::progress::Report;
 use crate::sys::region::Region;
-use crate::telemetry::phase::Phase;
 
 /// The most that one copy of an upload probe moves.
 const PROBE_BYTES: usize = 64 << 20;
@@ -47,8 +46,8 @@ const LEAST_TUNED_LOG: u32 = 9;
 pub struct CudaBackend {
     pub(super) card: Arc<Card>,
     /// For each way of adding.
-    g1: Vec<Msm<G1Projective>>,
-    pub(super) g2: Msm<G2Projective>,
+    g1: Vec<Msm<G1>>,
+    pub(super) g2: Msm<G2>,
     /// The way that large keys take, from the first of them on.
     addition: OnceLock<Addition>,
     pub(super) tables: Tables,
@@ -56,22 +55,16 @@ pub struct CudaBackend {
     stores: Arc<Stores>,
     info: DeviceInfo,
     sharers: u64,
-    options: CudaOptions,
+    config: Config,
     probe: Mutex<Option<(Buffer, Stream)>>,
 }
 
 impl CudaBackend {
     /// The card's memory is divided among `sharers` backends.
-    pub fn open(
-        ordinal: u32,
-        sharers: usize,
-        options: &CudaOptions,
-        images: &[Image],
-        stores: Arc<Stores>,
-    ) -> Result<Self> {
-        let card = Card::open(ordinal, options.like, images)?;
+    pub fn open(ordinal: u32, sharers: usize, config: &Config, images: &[Image], stores: Arc<Stores>) -> Result<Self> {
+        let card = Card::open(ordinal, config.like, images)?;
         let (free, total_bytes) = card.memory()?;
-        let budget = Budget::new(free, sharers as u64, options.vram, options.beside_host);
+        let budget = Budget::new(free, sharers as u64, config.vram, config.beside_host);
         let info = DeviceInfo {
             ordinal: Some(ordinal),
             name: card.name.clone(),
@@ -81,8 +74,8 @@ impl CudaBackend {
             is_borrowed: budget.is_borrowed,
             ..DeviceInfo::default()
         };
-        let g1 = Addition::ALL.into_iter().map(|addition| Msm::new(&card, addition, options)).collect::<Result<_>>()?;
-        let (g2, channels) = (Msm::new(&card, Addition::Affine, options)?, Channels::new(&card, MOST_CHANNELS));
+        let g1 = Addition::ALL.into_iter().map(|addition| Msm::new(&card, addition, config)).collect::<Result<_>>()?;
+        let (g2, channels) = (Msm::new(&card, Addition::Affine, config)?, Channels::new(&card, MOST_CHANNELS));
         Ok(Self {
             card,
             g1,
@@ -93,14 +86,14 @@ impl CudaBackend {
             stores,
             info,
             sharers: sharers as u64,
-            options: options.clone(),
+            config: config.clone(),
             probe: Mutex::new(None),
         })
     }
 
     /// Where its tuning is kept, if it is to be tuned. A card that imitates another is not.
     fn tuning_dir(&self) -> Option<&Path> {
-        self.options.cache_dir.as_deref().filter(|_| self.card.like.is_none())
+        self.card.like.is_none().then_some(&self.config.cache_dir)
     }
 
     /// The logarithm of the MSM to time. Every real card takes the full size, unless its cap is too low for that.
@@ -118,11 +111,11 @@ impl CudaBackend {
     }
 
     /// The MSMs in G1 of a key with this domain. With `may_tune`, the first large one settles the way for all.
-    pub(super) fn g1(&self, domain: usize, may_tune: bool) -> Msm<G1Projective> {
+    pub(super) fn g1(&self, domain: usize, may_tune: bool) -> Msm<G1> {
         let tune =
             || self.tune().inspect_err(|fault| log::warn!("{} could not be tuned: {fault}", self.info)).ok().flatten();
         let addition = match self.addition.get() {
-            _ if self.options.batch_affine.is_some() => self.way_of(None),
+            _ if self.config.batch_affine.is_some() => self.way_of(None),
             // A small one takes the expected way, unless that has given a wrong sum.
             _ if domain < 1 << TUNED_LOG => {
                 self.way_of(self.tuned().filter(|tuned| !tuned.milliseconds.contains_key(self.way_of(None).name())))
@@ -134,9 +127,13 @@ impl CudaBackend {
         self.g1[addition as usize]
     }
 
-    fn memory_plan(&self, sizes: &KeySizes, room: u64, may_tune: bool) -> (MemoryPlan, Msm<G1Projective>) {
+    fn upload_scalars(&self, to: DevicePtr<Fr>, all: &[Scalar]) -> Result<()> {
+        self.channels.each(all.len(), 32, |channel, range| send_scalars(channel, to.after(range.start), &all[range]))
+    }
+
+    fn memory_plan(&self, sizes: &KeySizes, room: u64, may_tune: bool) -> (MemoryPlan, Msm<G1>) {
         let g1 = self.g1(sizes.circuit.shape.domain(), may_tune);
-        (demand::plan(sizes, room, [g1.tuning, self.g2.tuning], &self.options), g1)
+        (demand::plan(sizes, room, [g1.tuning, self.g2.tuning], &self.config), g1)
     }
 }
 
@@ -204,9 +201,7 @@ impl Arithmetic for CudaBackend {
         let stream = Stream::new(&self.card, false)?;
         let (ntt, buffer) = (Ntt::new(&stream, values.len(), false)?, self.card.allocate(32 * values.len())?);
         let vector = buffer.at(0);
-        self.channels.each(values.len(), 32, |channel, range| {
-            send_scalars(channel, buffer.at(32 * range.start), &values[range])
-        })?;
+        self.upload_scalars(vector, values)?;
         if inverse {
             ntt.split(&stream, vector, None, vector)?;
             ntt.mirror(&stream, vector, crate::groth16::domain::size_inverse(values.len()))?;
@@ -221,44 +216,30 @@ impl Arithmetic for CudaBackend {
     }
 
     fn g1_multiples(&self, scalars: &[Scalar], encoding: Encoding, out: &mut [u8]) -> Result<()> {
-        self.channels.with(|channel| self.tables.multiples::<G1Projective>(channel, scalars, encoding, out))
+        self.channels.with(|channel| self.tables.multiples::<G1>(channel, scalars, encoding, out))
     }
 
     fn g2_multiples(&self, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
-        self.channels.with(|channel| self.tables.multiples::<G2Projective>(channel, scalars, Encoding::Standard, out))
+        self.channels.with(|channel| self.tables.multiples::<G2>(channel, scalars, Encoding::Standard, out))
     }
 
-    fn g1_sum(&self, native: &[u8], scalars: &[Scalar]) -> Result<G1Projective> {
+    fn g1_sum(&self, native: &[u8], scalars: &[Scalar]) -> Result<G1> {
         let (msm, count, stream) = (self.g1(0, false), scalars.len(), Stream::new(&self.card, false)?);
-        let [points, values, working] =
-            [native.len(), vector_bytes(count), msm.tuning.best_bytes(count)].map(|bytes| self.card.allocate(bytes));
-        let (points, values, working, mut results) = (points?, values?, working?, Results::new(&self.card)?);
+        let (points, values) = (self.card.allocate(native.len())?, self.card.allocate(vector_bytes(count))?);
+        let working = self.card.allocate(msm.tuning.best_bytes(count))?;
         self.channels.upload(points.at(0), native)?;
-        self.channels
-            .each(count, 32, |channel, range| send_scalars(channel, values.at(32 * range.start), &scalars[range]))?;
-        let (mut marks, mut pause) = (Marks::default(), || Ok(()));
+        self.upload_scalars(values.at(0), scalars)?;
         let scalars = Scalars { may_repeat: false, ..Scalars::variables(values.at(0), None, Size::of(count)) };
-        let queue = &mut Queue::start(&stream, &mut marks, &mut pause);
-        let terms = msm.multiply(queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, *working, &mut results)?;
-        Ok(total(&terms[0], results.download(&stream)?))
+        Ok(msm.run((&stream, &mut Ledger::new(&self.card)?), points.at(0), scalars, *working)?[0])
     }
 
     fn g1_in_subgroup(&self, native: &[u8]) -> Result<bool> {
         let (stream, mut stray) = (Stream::new(&self.card, false)?, [0_u32]);
         let flag = stream.uploaded(&stray)?;
         self.channels.each(native.len() / G1_BYTES, G1_BYTES, |channel, range| {
-            let (points, bytes) = (channel.device.at(0), &native[range.start * G1_BYTES..range.end * G1_BYTES]);
-            channel.send(points, bytes.len(), |host| {
-                host.copy_from_slice(bytes);
-                Ok(())
-            })?;
-            kernels::g1_find_strays(
-                &channel.stream,
-                Grid::threads(range.len()),
-                points.cast(),
-                range.len(),
-                flag.at(0),
-            )?;
+            let (points, count) = (channel.device.at(0), range.len());
+            channel.send_copy(points, &native[range.start * G1_BYTES..range.end * G1_BYTES])?;
+            kernels::g1_find_strays(&channel.stream, Grid::threads(count), points.cast(), count, flag.at(0))?;
             channel.stream.wait()
         })?;
         stream.download(&mut stray, flag.at(0)).map(|()| stray == [0])
@@ -269,11 +250,7 @@ impl Arithmetic for CudaBackend {
     }
 
     fn upload_points(&self, native: &[u8]) -> Result<Box<dyn Points + '_>> {
-        Ok(Box::new(CardPoints::upload(
-            &self.channels,
-            Stream::new(&self.card, false)?,
-            native,
-            self.info.budget_bytes as usize,
-        )?))
+        let stream = Stream::new(&self.card, false)?;
+        Ok(Box::new(CardPoints::upload(&self.channels, stream, native, self.info.budget_bytes as usize)?))
     }
 }

@@ -1,47 +1,28 @@
 //! The memory of a key that its runs take in turn: a lane for each witness, and one working space.
 
-use crossbeam::channel::Sender;
 use memmap2::MmapMut;
 
-use super::driver::queue::Marks;
 use super::driver::{Buffer, Pinned, Space, Stream};
 use super::kernels::witness::Room;
-use super::msm::results::Results;
 use super::padding::KnownSums;
 use super::plan::memory::MemoryPlan;
 use super::postponed::Debt;
+use super::queue::Ledger;
 use super::quotient::Vectors;
 use super::stream::courier::Courier;
+use crate::backend::lanes::Lent;
 
 /// What one staged witness holds.
 pub struct Lane {
     pub room: Room,
-    pub results: Results,
     pub copies: Stream,
-    pub marks: Marks,
+    pub ledger: Ledger,
 }
 
 /// A partition that waits for a sweep, perhaps with its quotient.
 pub struct Parked {
-    pub held: Borrowed,
+    pub held: Lent<Lane>,
     pub debt: Option<Debt>,
-}
-
-/// A lane, until it is dropped.
-pub struct Borrowed(pub Option<Lane>, pub Sender<Lane>);
-
-impl Borrowed {
-    pub fn lane(&mut self) -> &mut Lane {
-        self.0.as_mut().expect("the lane is there until the drop")
-    }
-}
-
-impl Drop for Borrowed {
-    fn drop(&mut self) {
-        if let Some(lane) = self.0.take() {
-            let _ = self.1.send(lane);
-        }
-    }
 }
 
 /// What one run at a time has.

@@ -3,25 +3,24 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use blstrs::{G1Projective, G2Projective};
-use crossbeam::channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use super::driver::queue::{Marks, Queue};
 use super::driver::{Card, Stream};
 use super::holdings::{Lane, Parked, Working, vectors_in};
 use super::kernels;
+use super::kernels::curve::{G1, G2};
 use super::kernels::subset::Subset;
 use super::kernels::witness::Room;
 use super::lists::{Counts, Scratch, VariableList};
-use super::msm::Msm;
-use super::msm::results::{Pending, Queued, Results};
+use super::msm::{Msm, OF_H};
 use super::padding::{self, KnownSums, Padded};
 use super::plan::demand;
 use super::plan::lists::List;
 use super::plan::memory::{ListSpace, MemoryPlan};
 use super::plan::sweep::SweepSpace;
-use super::postponed::{Debt, Method, Postponer, Terms};
+use super::postponed::{Debt, Method, Postponer};
+use super::queue::results::{Pending, Queued};
+use super::queue::{Ledger, Queue};
 use super::quotient::Quotient;
 use super::rows::Rows;
 use super::stream::courier::Courier;
@@ -34,6 +33,7 @@ use super::sweep::{Sweeper, Valued};
 use crate::backend::contract::{KeySource, Stop};
 use crate::backend::deferred::Shelf;
 use crate::backend::fault::{Fault, Result};
+use crate::backend::lanes::Lanes;
 use crate::groth16::derived::DerivedFile;
 use crate::groth16::recipe::Recipe;
 use crate::r1cs::compiled::{A, B, bits_between};
@@ -45,7 +45,7 @@ use crate::telemetry::phase::Phase;
 const SMALL_DOMAIN: usize = 1 << 20;
 
 enum Lists {
-    Whole(Box<(VariableList<G2Projective>, [VariableList<G1Projective>; 2])>, Scratch),
+    Whole(Box<(VariableList<G2>, [VariableList<G1>; 2])>, Scratch),
     Swept(Box<Sweeper>),
 }
 
@@ -66,8 +66,8 @@ pub struct CardKey {
     pub layout: Layout,
     rows: Rows,
     pub quotient: Quotient,
-    g1: Msm<G1Projective>,
-    g2: Msm<G2Projective>,
+    g1: Msm<G1>,
+    g2: Msm<G2>,
     supply: Supply,
     pub store: Option<Arc<Store>>,
     /// Where the other cards and later loads find its store, and under which number.
@@ -79,7 +79,7 @@ pub struct CardKey {
     lists: Lists,
     /// With the stream of the kernels that use it.
     working: Mutex<(Working, Stream)>,
-    pub lanes: (Sender<Lane>, Receiver<Lane>),
+    pub lanes: Lanes<Lane>,
     pub deferred: Shelf<Parked>,
 }
 
@@ -130,7 +130,7 @@ fn load_points(
 impl CardKey {
     pub fn load(
         card: &Arc<Card>,
-        (g1, g2): (Msm<G1Projective>, Msm<G2Projective>),
+        (g1, g2): (Msm<G1>, Msm<G2>),
         stores: &Arc<Stores>,
         plan: MemoryPlan,
         source: &KeySource,
@@ -138,26 +138,23 @@ impl CardKey {
     ) -> Result<Self> {
         let (circuit, shape, choice) = (source.circuit, source.circuit.shape, plan.choice);
         let (stream, planned) = (Stream::new(card, shape.domain() <= SMALL_DOMAIN)?, demand::points(&source.sizes()));
-        let (loader, copies) = (Loader::new(card, report, source.stop, planned.bytes()), Stream::new(card, true)?);
+        let (loader, copies) = (Loader::new(card, source.meter(report, planned.bytes())), Stream::new(card, true)?);
         let matrices = || (Rows::new(&stream, circuit), [A, B].map(|matrix| circuit.density(matrix)));
         let (points, (rows, [in_a, in_b])) =
             rayon::join(|| load_points(&copies, &loader, stores, source, &plan), matrices);
         let Points { recipe, supply, files, store } = points?;
-        loader.advance(usize::MAX)?;
+        loader.meter.advance(usize::MAX)?;
         drop(loader);
 
-        let lanes = crossbeam::channel::unbounded();
-        for _ in 0..choice.lanes {
-            let (room, results) = (Room::new(&stream, source.layout)?, Results::new(card)?);
-            let _ = lanes.0.send(Lane { room, results, copies: Stream::new(card, true)?, marks: Marks::default() });
-        }
+        let lane = |_| {
+            let room = Room::new(&stream, source.layout)?;
+            Ok(Lane { room, copies: Stream::new(card, true)?, ledger: Ledger::new(card)? })
+        };
+        let lanes = Lanes::new((0..choice.lanes).map(lane).collect::<Result<_>>()?);
+        let courier = |store| Courier::new(card, (files, store), planned, choice.resident);
         let working = Working {
             buffer: card.allocate(choice.working)?,
-            courier: store
-                .clone()
-                .filter(|_| plan.streamed > 0)
-                .map(|store| Courier::new(card, (files, store), planned, choice.resident))
-                .transpose()?,
+            courier: store.clone().filter(|_| plan.streamed > 0).map(courier).transpose()?,
             spill: (choice.vectors == 1).then(|| card.staging(plan.vector)).transpose()?,
             padding_sums: KnownSums::default(),
         };
@@ -183,17 +180,13 @@ impl CardKey {
             }
             _ => Vec::new(),
         };
+        let offsets = recipe.as_ref().map(|recipe| &recipe.offsets);
         let streamed_h = (planned[List::H] - choice.resident[List::H]) * List::H.point_bytes();
         Ok(Self {
             plan,
             layout: source.layout,
             rows: rows?,
-            quotient: Quotient::new(
-                &stream,
-                source,
-                recipe.as_ref().map(|recipe| &recipe.offsets),
-                choice.vectors < 3,
-            )?,
+            quotient: Quotient::new(&stream, source, offsets, choice.vectors < 3)?,
             g1,
             g2,
             h: supply.chunks(List::H, plan.quotient.chunks),
@@ -230,7 +223,7 @@ impl CardKey {
         if self.plan.is_forced {
             return postponer.postpone_first();
         }
-        (self.working.is_locked() && !self.lanes.1.is_empty()).then(|| postponer.postpone())?
+        (self.working.is_locked() && self.lanes.any_is_free()).then(|| postponer.postpone())?
     }
 
     pub fn survey(&self, witness: Witness) -> Survey {
@@ -268,12 +261,12 @@ impl CardKey {
     /// Lets `steps` queue kernels in the working space, and waits for their end.
     pub fn run<T>(
         &self,
-        marks: &mut Marks,
+        ledger: &mut Ledger,
         pause: &mut dyn FnMut() -> Result<()>,
         steps: impl FnOnce(&mut Queue, &mut Working) -> Result<T>,
     ) -> Result<T> {
         let (working, stream) = &mut *self.working.lock();
-        let queued = steps(&mut Queue::start(stream, marks, pause), working);
+        let queued = steps(&mut Queue::start(stream, ledger, pause), working);
         // After a failure too: queued kernels still use the lanes.
         let drained = stream.wait();
         let queued = queued?;
@@ -285,30 +278,24 @@ impl CardKey {
         &self,
         queue: &mut Queue,
         working: &mut Working,
-        (witness, survey): (kernels::Witness, &Survey),
-        results: &mut Results,
+        witness: kernels::Witness,
+        survey: &Survey,
     ) -> Result<Queued> {
         // 1. The rows' values a = A·w and b = B·w, and from them the quotient h = (a·b − c) / Z. They are interleaved
         //    to save memory; `Quotient::in_three` has the plain order.
         self.quotient.compute(queue, (&self.rows, witness), working.vectors(&self.plan), self.supply.is_mirrored)?;
         // 2. C = Σ h·H.
-        let mut sums = Queued { c: self.multiply_h(queue, working, results)?, ..Queued::default() };
+        let mut sums = Queued { c: self.multiply_h(queue, working)?, ..Queued::default() };
         // 3. C += Σ w·L, A = Σ w·A and B = Σ w·B: now, or later in one sweep for a batch of witnesses.
         if !self.batches() {
-            let terms = Terms { results, queued: std::slice::from_mut(&mut sums) };
-            self.multiply_lists(queue, working, (&[witness], survey), &[], terms)?;
-            self.multiply_padding(queue, working, (witness, survey.padding), results, &mut sums)?;
+            self.multiply_lists(queue, working, (&[witness], survey), &[], std::slice::from_mut(&mut sums))?;
+            self.multiply_padding(queue, working, (witness, survey.padding), &mut sums)?;
         }
         Ok(sums)
     }
 
     /// Queues an MSM for each chunk of H. The scalars are at the start of the working space.
-    fn multiply_h(
-        &self,
-        queue: &mut Queue,
-        working: &mut Working,
-        results: &mut Results,
-    ) -> Result<Vec<Pending<G1Projective>>> {
+    fn multiply_h(&self, queue: &mut Queue, working: &mut Working) -> Result<Vec<Pending<G1>>> {
         let (layout, space) = (self.plan.quotient, *working.buffer);
         let (buffers, rest) = (layout.buffers.map(|at| space.at(at)), space.rest(layout.rest));
         let (mut chunks, mut live) = (self.h.clone(), vec![None; self.h.len()]);
@@ -330,7 +317,7 @@ impl CardKey {
             let multiply = |(chunk, live): (&Chunk, _)| {
                 let scalars = self.quotient.scalars(space.at(32 * chunk.points.start), chunk.points.len(), live);
                 delivery.take(queue, (chunk, Phase::MsmH), |queue, points| {
-                    self.g1.multiply(queue, [Phase::Sort, Phase::MsmH], points, scalars, rest, results)
+                    self.g1.multiply(queue, OF_H, points, scalars, rest)
                 })
             };
             Ok(chunks.iter().zip(live).map(multiply).collect::<Result<Vec<_>>>()?.concat().concat())
@@ -342,7 +329,6 @@ impl CardKey {
         queue: &mut Queue,
         Working { buffer, courier, padding_sums: known, .. }: &mut Working,
         (witness, padding): (kernels::Witness, Padding),
-        results: &mut Results,
         sums: &mut Queued,
     ) -> Result<()> {
         if padding.copies == 0 {
@@ -356,9 +342,9 @@ impl CardKey {
         let (buffers, space) = ((buffers.map(|at| buffer.at(at)), chunk_bytes), buffer.rest(rest));
         let (start, supply, courier) = (self.start_of(padding), &self.supply, courier.as_mut());
         let mut padded = Padded { witness, padding, start, supply, courier, buffers, space, known };
-        sums.b.extend(padded.multiply(queue, self.g2, (List::B, in_b), results)?);
-        sums.c.extend(padded.multiply(queue, self.g1, (List::L, in_l), results)?);
-        sums.a.extend(padded.multiply(queue, self.g1, (List::A, in_a), results)?);
+        sums.b.extend(padded.multiply(queue, self.g2, (List::B, in_b))?);
+        sums.c.extend(padded.multiply(queue, self.g1, (List::L, in_l))?);
+        sums.a.extend(padded.multiply(queue, self.g1, (List::A, in_a))?);
         Ok(())
     }
 
@@ -369,14 +355,14 @@ impl CardKey {
         working: &mut Working,
         (witnesses, survey): (&[kernels::Witness], &Survey),
         postponed: &[(usize, kernels::Witness)],
-        Terms { results, queued }: Terms,
+        queued: &mut [Queued],
     ) -> Result<()> {
         match (&self.lists, &survey.variables, witnesses, queued) {
             (Lists::Whole(lists, scratch), Variables::Counts(counts), &[witness], [queued]) => {
                 let (b, [l, a]) = &**lists;
-                queued.c.extend(l.multiply(queue, witness, &counts[1], *scratch, results)?);
-                queued.a = a.multiply(queue, witness, &counts[2], *scratch, results)?;
-                queued.b = b.multiply(queue, witness, &counts[0], *scratch, results)?;
+                queued.c.extend(l.multiply(queue, witness, &counts[1], *scratch)?);
+                queued.a = a.multiply(queue, witness, &counts[2], *scratch)?;
+                queued.b = b.multiply(queue, witness, &counts[0], *scratch)?;
                 Ok(())
             }
             (Lists::Swept(sweeper), Variables::Valued(valued), _, queued)
@@ -397,7 +383,7 @@ impl CardKey {
                 };
                 let points = (&self.supply, working.courier.as_mut(), &working.buffer);
                 let witnesses = (witnesses, valued, self.start_of(survey.padding));
-                sweeper.sweep(queue, points, witnesses, (method, postponed), Terms { results, queued })
+                sweeper.sweep(queue, points, witnesses, (method, postponed), queued)
             }
             _ => Err(Fault::internal(format!("a key was not made for {} witnesses at once", witnesses.len()))),
         }

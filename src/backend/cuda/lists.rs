@@ -5,15 +5,15 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::driver::queue::Queue;
 use super::driver::{Buffer, DevicePtr, Grid, Space, Stream, narrow};
 use super::kernels::curve::{Affine, Curve, Fr};
 use super::kernels::subset::{Present, Subset};
 use super::kernels::{self, Members};
-use super::msm::results::{Pending, Results};
 use super::msm::{Msm, Scalars};
 use super::plan::lists::List;
 use super::plan::msm::Size;
+use super::queue::Queue;
+use super::queue::results::Pending;
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
 
@@ -99,27 +99,19 @@ impl<G: Curve> VariableList<G> {
         witness: kernels::Witness,
         counts: &[Counts],
         scratch: Scratch,
-        results: &mut Results,
     ) -> Result<Vec<Pending<G>>> {
         let mut pending = Vec::new();
         for ((words, first_point), &Counts { bits, values, end }) in self.chunks.iter().zip(counts) {
             let kernels::Subset { bits: present, ranks, .. } = self.present.view(&(0..0));
             let members = Members { present, ranks, first_word: narrow(words.start), end: narrow(end) };
             let select = |stream: &Stream, counter, out, scalars| {
-                kernels::select_points(
-                    stream,
-                    Grid::threads(end.div_ceil(64) - words.start),
-                    members,
-                    witness,
-                    counter,
-                    out,
-                    scalars,
-                )
+                let grid = Grid::threads(end.div_ceil(64) - words.start);
+                kernels::select_points(stream, grid, members, witness, counter, out, scalars)
             };
             let points = self.points.after(*first_point);
             if bits > 0 {
                 let list = |stream: &Stream, length, entries| select(stream, length, entries, None);
-                pending.push(self.msm.sum(queue, self.phases[0], (points, bits), list, scratch.space, results)?);
+                pending.push(self.msm.sum(queue, self.phases[0], (points, bits), list, scratch.space)?);
             }
             if values > 0 {
                 queue.piece(self.phases[1], |stream| {
@@ -127,9 +119,7 @@ impl<G: Curve> VariableList<G> {
                     select(stream, scratch.counter, scratch.indices, Some(scratch.scalars))
                 })?;
                 let scalars = Scalars::variables(scratch.scalars, Some(scratch.indices), Size::of(values));
-                pending.extend(
-                    self.msm.multiply(queue, [self.phases[1]; 2], points, scalars, scratch.space, results)?.concat(),
-                );
+                pending.extend(self.msm.multiply(queue, [self.phases[1]; 2], points, scalars, scratch.space)?.concat());
             }
         }
         Ok(pending)

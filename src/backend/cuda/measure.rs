@@ -4,23 +4,21 @@ use std::num::NonZeroU8;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use blstrs::{G1Projective, G2Projective, Scalar};
+use blstrs::Scalar;
 use ff::Field;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::device::CudaBackend;
-use super::driver::queue::{Marks, Queue};
 use super::driver::{self, Buffer, DevicePtr, Stream};
-use super::kernels::curve::{Curve, Fr, words};
+use super::kernels::curve::{Curve, Fr, G1, G2, words};
 use super::kernels::{self, Finish};
 use super::msm::multiples::send_scalars;
-use super::msm::results::{Results, total};
 use super::msm::{Msm, Scalars};
 use super::ntt::Ntt;
 use super::plan::msm::{Size, vector_bytes};
-use super::plan::options::CudaOptions;
+use super::queue::Ledger;
 use crate::backend::arithmetic::{Arithmetic, Decimation, Encoding};
 use crate::backend::fault::{Fault, Result};
 use crate::config::Config;
@@ -108,13 +106,9 @@ impl Rig {
             image.code = std::fs::read(path).map_err(|error| Error::io(path, "read it", &error))?.into();
         }
         driver::count_cards()?;
-        let backend = CudaBackend::open(
-            0,
-            1,
-            &CudaOptions { msm_window: window, batch_affine, like: Config::from_env()?.like, ..CudaOptions::default() },
-            &images,
-            Default::default(),
-        )?;
+        let like = Config::from_env()?.like;
+        let config = Config { msm_window: window, batch_affine, like, ..Config::default() };
+        let backend = CudaBackend::open(0, 1, &config, &images, Default::default())?;
         let stream = Stream::new(&backend.card, true)?;
         Ok(Self {
             stream,
@@ -156,22 +150,16 @@ impl Rig {
     fn points<G: Curve>(&mut self, scalars: &Buffer, count: usize) -> Result<(Buffer, u64)> {
         let points = self.backend.card.allocate(2 * G::FIELD * count)?;
         self.fill(scalars.at(0), count, (100, PIECE), |_, _| Scalar::ZERO)?;
-        self.backend.tables.multiply::<G>(
-            &self.stream,
-            scalars.at(0),
-            count,
-            count >= PIECE,
-            Encoding::Native,
-            points.at(0),
-        )?;
+        let (tables, large) = (&self.backend.tables, count >= PIECE);
+        tables.multiply::<G>(&self.stream, scalars.at(0), count, large, Encoding::Native, points.at(0))?;
         self.stream.wait().map(|()| (points, self.seed))
     }
 
     /// MSMs in G1 or G2 over distinct points, each with new scalars and checked against their logarithms.
     pub fn msm(&mut self, in_g2: bool, count: usize, live_percent: usize, repeats: usize) -> Result<Vec<MsmTime>> {
         match in_g2 {
-            false => self.msm_in::<G1Projective>(self.backend.g1(0, false), count, live_percent, repeats),
-            true => self.msm_in::<G2Projective>(self.backend.g2, count, live_percent, repeats),
+            false => self.msm_in::<G1>(self.backend.g1(0, false), count, live_percent, repeats),
+            true => self.msm_in::<G2>(self.backend.g2, count, live_percent, repeats),
         }
     }
 
@@ -191,15 +179,8 @@ impl Rig {
         let bytes = bytes.min(self.space.unwrap_or(usize::MAX)).max(msm.tuning.least_bytes(count));
         let (values, working) = (card.allocate(vectors * stride)?, card.allocate(bytes)?);
         let (points, logarithms) = self.points::<G>(&values, count)?;
-        let (mut marks, mut results) = (Marks::default(), Results::new(&card)?);
-        let space = working.rest(0);
-        let scalars = Scalars {
-            values: values.at(0),
-            indices: None,
-            size,
-            factor: Scalar::ONE,
-            may_repeat: self.distinct.is_some(),
-        };
+        let mut ledger = Ledger::new(&card)?;
+        let scalars = Scalars { may_repeat: self.distinct.is_some(), ..Scalars::variables(values.at(0), None, size) };
         let dot = |index, scalars: &[Scalar]| {
             piece(logarithms, index, count, ALL).iter().zip(scalars).map(|(x, y)| x * y).sum()
         };
@@ -218,15 +199,10 @@ impl Rig {
                 (0..vectors).map(time).sum::<Option<Duration>>().ok_or_else(|| wrong("the peer's MSM"))
             });
             let peer = peer.transpose()?;
-            results.clear();
-            let (start, mut pause) = (Instant::now(), || Ok(()));
-            let mut queue = Queue::start(&self.stream, &mut marks, &mut pause);
-            let terms =
-                msm.multiply(&mut queue, [Phase::Sort, Phase::MsmH], points.at(0), scalars, space, &mut results)?;
-            let left = results.download(&self.stream)?;
-            let sums: Vec<_> = terms.iter().map(|terms| total(terms, left)).collect();
+            let start = Instant::now();
+            let sums = msm.run((&self.stream, &mut ledger), points.at(0), scalars, *working)?;
             let elapsed = start.elapsed();
-            let sort = marks.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
+            let sort = ledger.times()?.iter().filter(|time| time.phase == Phase::Sort).map(|time| time.duration).sum();
             if sums == expected {
                 Ok(MsmTime { total: elapsed, sort, peer })
             } else {
@@ -283,7 +259,7 @@ impl Rig {
     /// One result is checked.
     pub fn group_stages(&mut self, size: usize) -> Result<Duration> {
         let scalars = self.backend.card.allocate(32 * size)?;
-        let (points, seed) = self.points::<G1Projective>(&scalars, size)?;
+        let (points, seed) = self.points::<G1>(&scalars, size)?;
         let mut native = vec![0u64; 12 * size];
         self.stream.download(&mut native, points.at(0))?;
         let mut vector = self.backend.upload_points(bytemuck::cast_slice(&native))?;
@@ -295,7 +271,7 @@ impl Rig {
         let place = rand::thread_rng().gen_range(0..half);
         let [a, b, c, d] = [0, 1, 2, 3].map(|quarter| logarithm(place + quarter * half));
         let expected = (a - c - (b - d) * root(4, false)) * power(root(4 * half, false), 3 * place);
-        let expected = (<G1Projective as group::Group>::generator() * expected).native();
+        let expected = (<G1 as group::Group>::generator() * expected).native();
         if native[12 * (place + 3 * half)..][..12] == expected { Ok(time) } else { Err(wrong("a butterfly over G1")) }
     }
 }

@@ -14,6 +14,7 @@ mod ntt;
 mod padding;
 pub mod plan;
 mod postponed;
+mod queue;
 mod quotient;
 mod rows;
 mod second;
@@ -24,13 +25,13 @@ mod sweep;
 use std::sync::Arc;
 
 use self::device::CudaBackend;
-pub use self::plan::options::CudaOptions;
 use super::fault::{Fault, Result};
+use crate::config::Config;
 use crate::error::Error;
 
 /// A backend for each card named, or for each that the process can see. One that cannot be used is left out, and
 /// `left_out` is told why.
-pub fn open(options: &CudaOptions, left_out: &mut dyn FnMut(Fault)) -> Result<Vec<Arc<CudaBackend>>> {
+pub fn open(config: &Config, left_out: &mut dyn FnMut(Fault)) -> Result<Vec<Arc<CudaBackend>>> {
     let none = |why: String| {
         Fault::Device(format!("{why}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set RINGPROVER_BACKEND=cpu"))
     };
@@ -40,7 +41,7 @@ pub fn open(options: &CudaOptions, left_out: &mut dyn FnMut(Fault)) -> Result<Ve
         counted => counted?,
     };
     driver::check_version()?;
-    let ordinals = options.gpus.clone().unwrap_or_else(|| (0..visible).collect());
+    let ordinals = config.gpus.clone().unwrap_or_else(|| (0..visible).collect());
     if let Some(missing) = ordinals.iter().find(|&&ordinal| ordinal >= visible) {
         let problem = format!("there is no card {missing}; the visible ones are 0 to {}", visible - 1);
         return Err(Error::config("RINGPROVER_GPUS", problem).into());
@@ -49,7 +50,7 @@ pub fn open(options: &CudaOptions, left_out: &mut dyn FnMut(Fault)) -> Result<Ve
     let stores = Arc::default();
     let open = |ordinal: &u32| {
         let sharers = ordinals.iter().filter(|&other| other == ordinal).count();
-        Ok(Arc::new(CudaBackend::open(*ordinal, sharers, options, &images, Arc::clone(&stores))?))
+        Ok(Arc::new(CudaBackend::open(*ordinal, sharers, config, &images, Arc::clone(&stores))?))
     };
     let (cards, failures): (Vec<Result<_>>, Vec<_>) = ordinals.iter().map(open).partition(Result::is_ok);
     if cards.is_empty() {

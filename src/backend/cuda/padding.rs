@@ -5,19 +5,19 @@
 
 use std::collections::VecDeque;
 
-use super::driver::queue::Queue;
 use super::driver::{DevicePtr, Grid, Space};
 use super::kernels::curve::{Affine, Curve, Point};
 use super::kernels::subset::Present;
 use super::kernels::{self, Witness};
 use super::lists::phases;
-use super::msm::results::{Pending, Results};
 use super::msm::{Msm, Scalars};
 use super::plan::lists::List;
 use super::plan::msm::{Size, Tuning, vector_bytes};
 use super::plan::pass::take;
 use super::plan::shapes::AFFINE_BATCH;
 use super::plan::tables::PADDING_BYTES;
+use super::queue::Queue;
+use super::queue::results::Pending;
 use super::stream::courier::Courier;
 use super::stream::supply::{Chunk, Supply};
 use crate::backend::fault::Result;
@@ -59,7 +59,6 @@ impl Padded<'_> {
         queue: &mut Queue,
         msm: Msm<G>,
         (list, present): (List, &Present),
-        results: &mut Results,
     ) -> Result<Vec<Pending<G>>> {
         let (period, phase, stream) = (self.padding.variables, phases(list)[1], queue.stream());
         let [sums, scalars, rest] = places(period, G::FIELD).map(|at| self.space.rest(at));
@@ -74,7 +73,7 @@ impl Padded<'_> {
         }
         kernels::unpack_variables(stream, Grid::threads(period), self.witness, self.start, period, scalars.at(0))?;
         let scalars = Scalars::variables(scalars.at(0), None, Size::of(period));
-        Ok(msm.multiply(queue, [phase; 2], sums.at(0), scalars, rest, results)?.concat())
+        Ok(msm.multiply(queue, [phase; 2], sums.at(0), scalars, rest)?.concat())
     }
 
     /// Leaves the sums on the card, and gives a copy.

@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use blstrs::G1Projective;
 use parking_lot::Mutex;
 
 use super::driver::Space;
-use super::driver::queue::Queue;
 use super::kernels;
-use super::msm::results::{Queued, Results};
-use super::msm::{Begun, Msm, Scalars};
+use super::kernels::curve::G1;
+use super::msm::{Begun, Msm, OF_H, Scalars};
+use super::queue::Queue;
+use super::queue::results::Queued;
 use super::stream::supply::{Chunk, Delivery};
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
@@ -73,7 +73,7 @@ pub struct Method<'a> {
     /// The scalars that those leave for a chunk of H.
     pub scalars: &'a dyn Fn(&Chunk) -> Scalars,
     pub h: &'a [Chunk],
-    pub msm: Msm<G1Projective>,
+    pub msm: Msm<G1>,
     /// What the MSMs share with those of the sweep.
     pub space: Space,
 }
@@ -84,10 +84,8 @@ pub struct Postponed<'a> {
     /// With the streamed chunks of the lists that follow each.
     waiting: VecDeque<(usize, kernels::Witness, usize)>,
     /// The MSMs over H's resident chunks, for the one whose scalars are there.
-    begun: Vec<(usize, Begun<G1Projective>)>,
+    begun: Vec<(usize, Begun<G1>)>,
 }
-
-const PHASES: [Phase; 2] = [Phase::Sort, Phase::MsmH];
 
 impl<'a> Postponed<'a> {
     /// Also gives the order in which chunks must arrive, given those of the lists.
@@ -106,48 +104,50 @@ impl<'a> Postponed<'a> {
     pub fn fill(
         &mut self,
         queue: &mut Queue,
-        (delivery, chunk): (&mut Delivery, &Chunk),
-        terms: &mut Terms,
+        delivery: &mut Delivery,
+        chunk: &Chunk,
+        sums: &mut [Queued],
     ) -> Result<()> {
-        while delivery.is_idle() && self.begin_next(queue, delivery, terms)? {}
+        while delivery.is_idle() && self.begin_next(queue, delivery, sums)? {}
         if delivery.is_idle() {
             delivery.order(usize::MAX)?;
         }
-        self.await_chunk(queue, (delivery, chunk), terms)
+        self.await_chunk(queue, delivery, chunk, sums)
     }
 
     /// Queues all that is left, after the lists' last chunk.
-    pub fn finish(&mut self, queue: &mut Queue, delivery: &mut Delivery, terms: &mut Terms) -> Result<()> {
-        while self.begin_next(queue, delivery, terms)? {}
-        while self.advance(queue, terms)? {}
+    pub fn finish(&mut self, queue: &mut Queue, delivery: &mut Delivery, sums: &mut [Queued]) -> Result<()> {
+        while self.begin_next(queue, delivery, sums)? {}
+        while self.advance(queue, sums)? {}
         Ok(())
     }
 
     fn await_chunk(
         &mut self,
         queue: &mut Queue,
-        (delivery, chunk): (&Delivery, &Chunk),
-        terms: &mut Terms,
+        delivery: &Delivery,
+        chunk: &Chunk,
+        sums: &mut [Queued],
     ) -> Result<()> {
-        while !delivery.has(chunk) && self.advance(queue, terms)? {}
+        while !delivery.has(chunk) && self.advance(queue, sums)? {}
         Ok(())
     }
 
     /// Ends the quotient that is under way and begins the next, if there is one.
-    fn begin_next(&mut self, queue: &mut Queue, delivery: &mut Delivery, terms: &mut Terms) -> Result<bool> {
+    fn begin_next(&mut self, queue: &mut Queue, delivery: &mut Delivery, sums: &mut [Queued]) -> Result<bool> {
         let Some((position, witness, share)) = self.waiting.pop_front() else { return Ok(false) };
         let Method { transform, scalars, h, msm, space } = self.method;
-        while self.advance(queue, terms)? {}
+        while self.advance(queue, sums)? {}
         transform(queue, witness)?;
         delivery.order(h.iter().filter(|chunk| chunk.is_streamed).count() + share)?;
         for chunk in h {
-            self.await_chunk(queue, (delivery, chunk), terms)?;
+            self.await_chunk(queue, delivery, chunk, sums)?;
             delivery.take(queue, (chunk, Phase::MsmH), |queue, points| {
                 if chunk.is_streamed {
-                    let own = msm.multiply(queue, PHASES, points, scalars(chunk), space, terms.results)?;
-                    terms.queued[position].c.extend(own.concat());
+                    let own = msm.multiply(queue, OF_H, points, scalars(chunk), space)?;
+                    sums[position].c.extend(own.concat());
                 } else {
-                    self.begun.push((position, msm.begin(queue, PHASES, points, scalars(chunk), space)?));
+                    self.begun.push((position, msm.begin(queue, OF_H, points, scalars(chunk), space)?));
                 }
                 Ok(())
             })?;
@@ -156,22 +156,16 @@ impl<'a> Postponed<'a> {
     }
 
     /// Queues one pass, and tells whether there was one.
-    fn advance(&mut self, queue: &mut Queue, terms: &mut Terms) -> Result<bool> {
+    fn advance(&mut self, queue: &mut Queue, sums: &mut [Queued]) -> Result<bool> {
         while let Some((position, mut begun)) = self.begun.pop() {
-            if begun.advance(queue, terms.results)? {
+            if begun.advance(queue)? {
                 self.begun.push((position, begun));
                 return Ok(true);
             }
-            terms.queued[position].c.extend(begun.terms.concat());
+            sums[position].c.extend(begun.terms.concat());
         }
         Ok(false)
     }
-}
-
-/// Where a sweep's MSMs leave their points, and each witness's terms among those.
-pub struct Terms<'a> {
-    pub results: &'a mut Results,
-    pub queued: &'a mut [Queued],
 }
 
 #[cfg(test)]

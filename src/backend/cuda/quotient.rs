@@ -3,12 +3,12 @@
 use blstrs::Scalar;
 use ff::{Field, PrimeField};
 
-use super::driver::queue::Queue;
 use super::driver::{Buffer, DevicePtr, Grid, Space, Stream};
 use super::kernels::{self, Finish, Scale, Values};
 use super::msm::Scalars;
 use super::ntt::{Ntt, Vector};
 use super::plan::msm::Size;
+use super::queue::Queue;
 use super::rows::Rows;
 use super::second::{Combination, Second};
 use crate::backend::contract::KeySource;
@@ -103,6 +103,11 @@ impl Quotient {
         queue.piece(Phase::Ntt, |stream| self.ntt.mirror(stream, first, Scalar::ONE))
     }
 
+    /// [`Ntt::turn`], in place.
+    fn turn(&self, queue: &mut Queue, vector: Vector, powers: Option<Vector>, finish: Finish) -> Result<()> {
+        queue.piece(Phase::Ntt, |stream| self.ntt.turn(stream, vector.into(), [vector; 2], powers, finish))
+    }
+
     fn in_three(
         &self,
         queue: &mut Queue,
@@ -114,7 +119,7 @@ impl Quotient {
             .map(|(full, codes)| Values { full: Some(full), codes: self.has_codes.then_some(codes) });
         queue.piece(Phase::Rows, |stream| rows.evaluate(stream, A, witness, in_a))?;
         queue.piece(Phase::Rows, |stream| rows.evaluate(stream, B, witness, in_b))?;
-        let (ntt, times) = (&self.ntt, |times: Vector| Finish { times: times.into(), ..Finish::default() });
+        let ntt = &self.ntt;
         match &self.basis {
             Basis::Derivative(offsets) => {
                 let finish = Finish { times: in_b, less: offsets.of(B), plus: None };
@@ -125,10 +130,8 @@ impl Quotient {
             // On the coset, a b interpolates to (g^n - 1) h + c, and c is a b row by row.
             Basis::Powers { there, back } => {
                 queue.piece(Phase::Ntt, |stream| ntt.split(stream, a, Some(b), spare))?;
-                queue.piece(Phase::Ntt, |stream| {
-                    ntt.turn(stream, a.into(), [a; 2], Some(there.at(0)), Finish::default())
-                })?;
-                queue.piece(Phase::Ntt, |stream| ntt.turn(stream, b.into(), [b; 2], Some(there.at(0)), times(a)))?;
+                self.turn(queue, a, Some(there.at(0)), Finish::default())?;
+                self.turn(queue, b, Some(there.at(0)), Finish { times: a.into(), ..Finish::default() })?;
                 queue.piece(Phase::Ntt, |stream| {
                     ntt.split(stream, b, None, b)?;
                     kernels::ntt_unwrap(stream, Grid::threads(ntt.size), b, back.at(0), spare, ntt.size, a)
@@ -155,23 +158,14 @@ impl Quotient {
         };
         let turned = |queue: &mut Queue, matrix, to: Vector, powers| {
             evaluate(queue, matrix, to)?;
-            queue.piece(Phase::Ntt, |stream| ntt.turn(stream, to.into(), [to; 2], powers, Finish::default()))
+            self.turn(queue, to, powers, Finish::default())
         };
         match &self.basis {
             Basis::Derivative(offsets) if matches!(second, Second::Whole(_)) => {
                 evaluate(queue, A, to_keep)?;
                 evaluate(queue, B, first)?;
-                queue.piece(Phase::Ntt, |stream| {
-                    ntt.turn(
-                        stream,
-                        to_keep.into(),
-                        [to_keep; 2],
-                        None,
-                        Finish { times: first.into(), less: offsets.of(B), plus: None },
-                    )
-                })?;
-                queue
-                    .piece(Phase::Ntt, |stream| ntt.turn(stream, first.into(), [first; 2], None, Finish::default()))?;
+                self.turn(queue, to_keep, None, Finish { times: first.into(), less: offsets.of(B), plus: None })?;
+                self.turn(queue, first, None, Finish::default())?;
                 scale(queue, A, first, offsets.of(A), Some(to_keep))
             }
             Basis::Derivative(offsets) => {

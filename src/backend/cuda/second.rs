@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use super::driver::queue::Queue;
 use super::driver::{Grid, Space};
 use super::kernels::curve::Fr;
 use super::kernels::{self, Packed, Pair};
 use super::ntt::Vector;
 use super::plan::pass::take;
 use super::plan::shapes;
+use super::queue::Queue;
 use super::stream::store::COPY_BYTES;
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;

@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
-use super::holdings::{Borrowed, Lane, Parked};
+use super::holdings::{Lane, Parked};
 use super::key::{CardKey, Survey};
-use super::msm::results::Queued;
-use super::postponed::{Debt, Terms};
+use super::postponed::Debt;
+use super::queue::results::Queued;
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Stop, Sums};
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::{Fault, Result};
+use crate::backend::lanes::Lent;
 use crate::r1cs::witness::Witness;
 use crate::telemetry::phase::Phase;
 
@@ -30,8 +31,8 @@ impl Key for CardKey {
         if layout.variables() != self.layout.variables() || witness.value_count() > self.layout.max_values {
             return Err(Fault::internal(format!("a witness of {layout:?} came to a key for {:?}", self.layout)));
         }
-        let (survey, mut held) = (self.survey(witness), Borrowed(self.lanes.1.recv().ok(), self.lanes.0.clone()));
-        let Lane { room, copies, .. } = held.lane();
+        let (survey, mut held) = (self.survey(witness), self.lanes.take());
+        let Lane { room, copies, .. } = &mut *held;
         room.prepare(witness);
         let start = Instant::now();
         room.upload(copies, witness)?;
@@ -57,7 +58,7 @@ fn has_run<T>(queued: Option<T>) -> Result<T> {
 
 struct Partition<'a> {
     key: &'a CardKey,
-    held: Borrowed,
+    held: Lent<Lane>,
     survey: Survey,
     upload: PhaseTime,
     /// If its quotient is left to the sweep too.
@@ -74,10 +75,8 @@ impl Staged for Partition<'_> {
         if self.debt.is_some() {
             return Ok(());
         }
-        let (key, Lane { room, results, marks, .. }) = (self.key, self.held.lane());
-        results.clear();
-        let witness = (room.witness, &self.survey);
-        self.queued = Some(key.run(marks, pause, |queue, working| key.prove(queue, working, witness, results))?);
+        let (key, survey, Lane { room, ledger, .. }) = (self.key, &self.survey, &mut *self.held);
+        self.queued = Some(key.run(ledger, pause, |queue, working| key.prove(queue, working, room.witness, survey))?);
         Ok(())
     }
 
@@ -87,9 +86,9 @@ impl Staged for Partition<'_> {
             let deferred = Some(key.deferred.put(Parked { held, debt }));
             return Ok((Partial { sums: Queued::default().resolve(&[]), deferred }, vec![upload]));
         }
-        let Lane { results, copies, marks, .. } = held.lane();
-        let sums = has_run(queued)?.resolve(results.download(copies)?);
-        let times = marks.times()?;
+        let Lane { copies, ledger, .. } = &mut *held;
+        let sums = has_run(queued)?.resolve(ledger.results.download(copies)?);
+        let times = ledger.times()?;
         if let Some(postponer) = &key.postponer {
             postponer.ran(times.iter().map(|time| time.duration).sum());
         }
@@ -101,7 +100,7 @@ impl Staged for Partition<'_> {
 /// Partitions that share a sweep. It keeps its results and its times in the first one's lane.
 struct StagedBatch<'a> {
     key: &'a CardKey,
-    held: Vec<Borrowed>,
+    held: Vec<Lent<Lane>>,
     is_postponed: Vec<bool>,
     survey: Survey,
     queued: Option<Vec<Queued>>,
@@ -110,14 +109,12 @@ struct StagedBatch<'a> {
 impl Staged<Vec<Sums>> for StagedBatch<'_> {
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         let (witnesses, mut queued): (Vec<_>, Vec<_>) =
-            self.held.iter_mut().map(|held| (held.lane().room.witness, Queued::default())).unzip();
-        let (key, Lane { results, marks, .. }) = (self.key, self.held[0].lane());
-        results.clear();
+            self.held.iter().map(|held| (held.room.witness, Queued::default())).unzip();
+
         let postponed: Vec<_> =
             witnesses.iter().copied().enumerate().filter(|&(nth, _)| self.is_postponed[nth]).collect();
-        key.run(marks, pause, |queue, working| {
-            let terms = Terms { results, queued: &mut queued };
-            key.multiply_lists(queue, working, (&witnesses, &self.survey), &postponed, terms)
+        self.key.run(&mut self.held[0].ledger, pause, |queue, working| {
+            self.key.multiply_lists(queue, working, (&witnesses, &self.survey), &postponed, &mut queued)
         })?;
         self.queued = Some(queued);
         Ok(())
@@ -125,8 +122,8 @@ impl Staged<Vec<Sums>> for StagedBatch<'_> {
 
     fn finish(self: Box<Self>) -> Result<(Vec<Sums>, Vec<PhaseTime>)> {
         let Self { mut held, queued, .. } = *self;
-        let (queued, Lane { results, copies, marks, .. }) = (has_run(queued)?, held[0].lane());
-        let results = results.download(copies)?;
-        Ok((queued.iter().map(|queued| queued.resolve(results)).collect(), marks.times()?))
+        let (queued, Lane { copies, ledger, .. }) = (has_run(queued)?, &mut *held[0]);
+        let results = ledger.results.download(copies)?;
+        Ok((queued.iter().map(|queued| queued.resolve(results)).collect(), ledger.times()?))
     }
 }

@@ -11,23 +11,22 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use blstrs::{G1Projective, G2Projective};
 use parking_lot::Mutex;
 
-use super::driver::queue::Queue;
 use super::driver::{Buffer, DevicePtr, Grid, Space, Stream};
-use super::kernels::curve::Curve;
+use super::kernels::curve::{Curve, G1, G2};
 use super::kernels::subset::{Present, Subset};
 use super::kernels::{self, Quad};
 use super::lists::phases;
 use super::msm::patterns::Patterns;
-use super::msm::results::{Pending, Queued};
 use super::msm::{Msm, Scalars};
 use super::plan::lists::List;
 use super::plan::msm::{Size, Tuning, vector_bytes};
 use super::plan::sweep::{PATTERN_BITS, SweepSpace};
 use super::plan::tables::subset_bytes;
-use super::postponed::{Method, Postponed, Terms};
+use super::postponed::{Method, Postponed};
+use super::queue::Queue;
+use super::queue::results::{Pending, Queued};
 use super::stream::courier::Courier;
 use super::stream::supply::{Chunk, Delivery, Supply};
 use crate::backend::fault::Result;
@@ -41,8 +40,8 @@ fn index(list: List) -> usize {
 pub type Valued = Arc<[Subset; 3]>;
 
 pub struct Sweeper {
-    g1: Msm<G1Projective>,
-    g2: Msm<G2Projective>,
+    g1: Msm<G1>,
+    g2: Msm<G2>,
     pub space: SweepSpace,
     /// For B, L and A, the variables that have a point there.
     pub present: Vec<Present>,
@@ -57,7 +56,7 @@ pub struct Sweeper {
 impl Sweeper {
     pub fn new(
         stream: &Stream,
-        (g1, g2): (Msm<G1Projective>, Msm<G2Projective>),
+        (g1, g2): (Msm<G1>, Msm<G2>),
         space: SweepSpace,
         supply: &Supply,
         present: [Subset; 3],
@@ -106,7 +105,7 @@ impl Sweeper {
         (supply, courier, working): (&Supply, Option<&mut Courier>, &Buffer),
         (witnesses, valued, end): (&[kernels::Witness], &Valued, usize),
         (method, postponed): (Method, &[(usize, kernels::Witness)]),
-        terms: Terms,
+        queued: &mut [Queued],
     ) -> Result<()> {
         let (stream, buffers) = (queue.stream(), self.space.buffers.map(|at| working.at(at)));
         let wanted = |chunk: &Chunk| chunk.within(0..self.present[index(chunk.list)].subset.rank(end));
@@ -117,7 +116,7 @@ impl Sweeper {
             self.upload(stream, valued)?;
             let (scratch, owed) = (working.until(self.space.end), VecDeque::new());
             let mut pass =
-                Pass { sweeper: self, working, scratch, witnesses, valued, terms, postponed, owed, gathered: 0 };
+                Pass { sweeper: self, working, scratch, witnesses, valued, queued, postponed, owed, gathered: 0 };
             for chunks in chunks.chunk_by(|a, b| a.list == b.list) {
                 match chunks[0].list {
                     List::B => pass.list(queue, delivery, self.g2, chunks, |queued| &mut queued.b)?,
@@ -125,7 +124,7 @@ impl Sweeper {
                     _ => pass.list(queue, delivery, self.g1, chunks, |queued| &mut queued.a)?,
                 }
             }
-            pass.postponed.finish(queue, delivery, &mut pass.terms)?;
+            pass.postponed.finish(queue, delivery, pass.queued)?;
             pass.settle(queue, None)
         })
     }
@@ -147,7 +146,7 @@ struct Pass<'a, 'b, 'c> {
     scratch: Space,
     witnesses: &'a [kernels::Witness],
     valued: &'a Valued,
-    terms: Terms<'b>,
+    queued: &'b mut [Queued],
     postponed: Postponed<'c>,
     /// The MSMs that are still to be queued: each of a gathering, for the witnesses from one on.
     owed: VecDeque<(Gathering, usize)>,
@@ -212,7 +211,7 @@ impl Pass<'_, '_, '_> {
                 self.settle(queue, None)?;
                 self.gathered = 0;
             }
-            self.postponed.fill(queue, (delivery, chunk), &mut self.terms)?;
+            self.postponed.fill(queue, delivery, chunk, self.queued)?;
             if self.owed.is_empty() && !delivery.has(chunk) {
                 let early = open.take_if(|open| self.is_worth_an_msm(open));
                 self.owe(early);
@@ -250,8 +249,8 @@ impl Pass<'_, '_, '_> {
         }
         self.owe(open);
         for (members, patterns) in groups {
-            let sums = queue.piece(phase, |stream| patterns.fold(stream, members.len(), self.terms.results))?;
-            self.terms.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
+            let sums = patterns.fold(queue, phase, members.len())?;
+            self.queued[members].iter_mut().zip(sums).for_each(|(queued, part)| sum(queued).push(part));
         }
         Ok(())
     }
@@ -308,8 +307,8 @@ impl Pass<'_, '_, '_> {
         })?;
         let scalars = Scalars::variables(values, None, Size { vectors, ..Size::of(count) });
         let space = self.scratch.rest(at + vectors * stride);
-        let terms = msm.multiply(queue, [phase; 2], of.points.cast(), scalars, space, self.terms.results)?;
-        self.terms.queued[first..].iter_mut().zip(terms).for_each(|(queued, terms)| sum(queued).extend(terms));
+        let terms = msm.multiply(queue, [phase; 2], of.points.cast(), scalars, space)?;
+        self.queued[first..].iter_mut().zip(terms).for_each(|(queued, terms)| sum(queued).extend(terms));
         Ok(first + vectors)
     }
 }

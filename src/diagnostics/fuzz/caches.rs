@@ -23,7 +23,7 @@ use crate::keys::derive::{Terms, derive};
 use crate::r1cs::compiled::Compiled;
 use crate::r1cs::encoding::{decode, encode};
 use crate::r1cs::satisfy::first_unsatisfied_row;
-use crate::r1cs::witness::{OwnedWitness, Span};
+use crate::r1cs::witness::{OwnedWitness, Sink, Span};
 use crate::sys::progress::{Report, silent};
 
 /// Each checkpoint's name, and whether it has a point for each row rather than for each variable.

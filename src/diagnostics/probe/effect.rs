@@ -15,7 +15,8 @@ const BLUR: f64 = 1.15;
 const T: [f64; 9] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26];
 
 /// A ratio of two times, with its 95% interval.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, derive_more::Display)]
+#[display("{ratio:.2} times ({low:.2} to {high:.2})")]
 pub struct Effect {
     /// The geometric mean.
     pub ratio: f64,
@@ -49,12 +50,6 @@ impl Effect {
     /// Whether a slowdown is neither shown nor ruled out.
     pub fn is_unclear(self) -> bool {
         !self.is_slower() && self.high > BLUR
-    }
-}
-
-impl std::fmt::Display for Effect {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{:.2} times ({:.2} to {:.2})", self.ratio, self.low, self.high)
     }
 }
 

@@ -7,6 +7,7 @@ use super::survey::Finding;
 use crate::config::{Config, crates};
 use crate::engine::wide;
 use crate::error::Error;
+use crate::filecoin::kind::CircuitId;
 use crate::filecoin::{self, Kind, SectorSize};
 use crate::groth16::cache::load_or_compile;
 use crate::groth16::derived::{self, DerivedFile};
@@ -110,7 +111,7 @@ pub fn missing_key(config: &Config, kind: Kind, size: SectorSize) -> Option<Find
     let cost = if matches!(kind, Kind::PoRep | Kind::Snap) { "about 40% longer" } else { "a little longer" };
     let [cache, dir] = [&config.cache_dir, &config.parameter_dir]
         .map(|path| shlex::try_quote(&path.to_string_lossy()).map(String::from).unwrap_or_default());
-    let problem = format!("{kind}-{} has no derived key, so its proofs take {cost}", size.short_name());
+    let problem = format!("{} has no derived key, so its proofs take {cost}", CircuitId(kind, size));
     let remedy = format!(
         "run `RINGPROVER_CACHE={cache} FIL_PROOFS_PARAMETER_CACHE={dir} ringprover params derive {kind} {size}`"
     );

@@ -7,8 +7,9 @@ use crate::backend::contract::{DeviceInfo, Footprint, KeySizes};
 use crate::config::Config;
 use crate::engine::policy::plan::ThreadPlan;
 use crate::engine::policy::residency::{Room, offer};
+use crate::filecoin::kind::CircuitId;
 use crate::filecoin::sizes::{partitions, sizes};
-use crate::filecoin::{self, Kind, SectorSize};
+use crate::filecoin::{self, Kind};
 
 /// Tells what a key of some sizes takes within some room on a device.
 pub type Planner<'a> = &'a dyn Fn(&KeySizes, u64) -> Footprint;
@@ -34,20 +35,17 @@ pub struct Forecast {
 
 /// The circuits of real sectors, and any other whose file is there, on a device that is one of so many.
 pub fn forecasts(config: &Config, plan: &ThreadPlan, device: (&DeviceInfo, usize), planner: Planner) -> Vec<Forecast> {
-    let all = Kind::ALL.iter().flat_map(|&kind| SectorSize::ALL.iter().map(move |&size| (kind, size)));
     let derived = DerivedKeys::in_cache(config);
-    let shown = |(kind, size): (Kind, SectorSize)| {
-        Some(forecast(config, plan, (device, planner), (kind, size), &derived))
-            .filter(|found| found.present || size.is_real())
-    };
-    all.filter_map(shown).collect()
+    let shown =
+        |id| Some(forecast(config, plan, (device, planner), id, &derived)).filter(|it| it.present || id.1.is_real());
+    CircuitId::all().filter_map(shown).collect()
 }
 
 fn forecast(
     config: &Config,
     plan: &ThreadPlan,
     ((device, devices), planner): ((&DeviceInfo, usize), Planner),
-    (kind, size): (Kind, SectorSize),
+    id @ CircuitId(kind, size): CircuitId,
     derived: &DerivedKeys,
 ) -> Forecast {
     let (circuit, compiled_bytes) = sizes(kind, size);
@@ -65,7 +63,7 @@ fn forecast(
     let sweeps = partitions.div_ceil(key.batch as u64) * (key.streamed_bytes - key.streamed_each_time);
     let source = filecoin::circuit(kind, size, &config.parameter_dir);
     Forecast {
-        circuit: filecoin::kind::cuzk_name(kind, size),
+        circuit: id.for_cuzk(),
         fits: key.device_bytes <= offered.limit.devices[0] && own <= offered.limit.host,
         vram_bytes: key.device_bytes,
         host_bytes: own + key.streamed_bytes,

@@ -10,8 +10,7 @@ use super::forecast::{Forecast, forecasts};
 use crate::backend::contract::{DeviceInfo, Tuned};
 use crate::backend::cuda::plan::demand::imagine;
 use crate::backend::{Device, open_usable};
-use crate::config::Setting;
-use crate::config::{BackendKind, Config};
+use crate::config::{BackendKind, Config, Setting};
 use crate::engine::policy::order::Duty;
 use crate::engine::policy::plan::{Seat, ThreadPlan};
 use crate::engine::wide;
@@ -139,7 +138,7 @@ impl Survey {
     /// The same without the files.
     pub fn of_machine(config: &Config) -> Result<Self> {
         let (mut problems, mask) = (Vec::new(), config.cpu_mask()?);
-        let imagined = config.like.map(|like| imagine(like, config.into()));
+        let imagined = config.like.map(|like| imagine(like, config.clone()));
         let (backends, left_out) = wide(&mask, || open_usable(config))?.unwrap_or_else(|error| {
             let remedy = "put that right, or set RINGPROVER_BACKEND=cpu to prove without a card";
             problems.push(Finding { fatal: imagined.is_none(), ..Finding::stopping(error, remedy) });
@@ -181,11 +180,7 @@ impl Survey {
         };
         let mut survey = Self {
             version: 1,
-            topology: match plan.source {
-                Source::Mask => "mask",
-                Source::Hwloc => "hwloc",
-                Source::Synthetic => "synthetic",
-            },
+            topology: plan.source.into(),
             backend: if config.backend == BackendKind::Cuda { "cuda" } else { "cpu" },
             nodes: nodes(&plan),
             threads: threads(&plan, (!config.pin).then_some(&mask)),

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::effect::median;
-use crate::api::engine::{Engine, Job};
+use crate::api::engine::Engine;
 use crate::api::request::Request;
 use crate::config::{BackendKind, Config};
 use crate::diagnostics::toy::{Mix, Toy, make_toy_parameters_on};
+use crate::engine::Job;
 use crate::engine::policy::priority::Priority;
 use crate::error::Result;
 use crate::filecoin::Input;

@@ -14,7 +14,7 @@ const FAULT_SCORE: u32 = 4;
 const OUT_AT: u32 = 10;
 
 /// The failed runs of one partition. `S` is a run's unblinded result.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, smart_default::SmartDefault)]
 pub struct History<S> {
     runs: usize,
     last_device: Option<usize>,
@@ -24,12 +24,6 @@ pub struct History<S> {
     on_trial: Option<Reload>,
     /// A fingerprint of the last run's witness, and whether any two have differed.
     witness: Option<(u64, bool)>,
-}
-
-impl<S> Default for History<S> {
-    fn default() -> Self {
-        Self { runs: 0, last_device: None, suspect: None, on_trial: None, witness: None }
-    }
 }
 
 /// A new load of a set, which replaces one source of its points.

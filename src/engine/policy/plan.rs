@@ -332,8 +332,7 @@ mod tests {
     #[test]
     fn only_the_chosen_nodes_are_used() {
         assert_eq!(plan(machine(8, |_| true), &[Card(Some(0))], &[("NODES", "2-3")]).nodes.len(), 2);
-        let mut config = Config::default();
-        config.nodes = Some(vec![2]);
+        let config = Config { nodes: Some(vec![2]), ..Config::default() };
         let error = ThreadPlan::new(machine(2, |_| true), &[Host], &config, GIB).unwrap_err();
         assert!(error.to_string().starts_with("RINGPROVER_NODES"));
     }

@@ -1,6 +1,8 @@
 //! What follows from a partition's result. [`blame`](crate::engine::policy::blame) explains how a wrong one is traced.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::State;
@@ -8,10 +10,10 @@ use crate::backend::contract::Sums;
 use crate::backend::deferred::Deferred;
 use crate::backend::fault::Fault;
 use crate::engine::devices::Parked;
+use crate::engine::jobs::work::Work;
 use crate::engine::jobs::{Entry, Proved};
 use crate::engine::key_cache::set::SetId;
 use crate::engine::policy::blame::{Blame, History, Reload};
-use crate::engine::policy::order::Rank;
 use crate::engine::policy::plan::Seat;
 use crate::error::Error;
 use crate::sys::files::Stamp;
@@ -31,16 +33,16 @@ pub enum Outcome {
     Lost,
 }
 
-/// A partition that a worker has done with.
-#[derive(Clone, Copy)]
+/// One run of a partition on a device.
 pub struct Run {
-    pub rank: Rank,
+    pub work: Arc<Work>,
     pub set: SetId,
     pub partition: usize,
-    /// A fingerprint of its witness.
+    /// A fingerprint of its witness, if the circuit is a caller's.
     pub witness: u64,
+    pub phases: Vec<Interval>,
     /// When the sweep that ended it ran.
-    pub sweep: Option<(Instant, Instant)>,
+    pub sweep: Option<Range<Instant>>,
 }
 
 /// What the end of a partition has brought to light.
@@ -55,8 +57,8 @@ pub enum Finding {
 
 impl State {
     /// Ends a partition, whose keys the worker must have let go.
-    pub fn proved(&mut self, seat: &Seat, run: Run, outcome: Outcome, phases: Vec<Interval>) -> Option<Finding> {
-        let Run { rank, set, partition, witness, sweep } = run;
+    pub fn proved(&mut self, seat: &Seat, run: &mut Run, outcome: Outcome) -> Option<Finding> {
+        let (rank, &mut Run { set, partition, witness, .. }) = (run.work.ticket.rank, &mut *run);
         self.devices.release(seat);
         let Some(entry) = self.jobs.get_mut(rank).filter(|entry| entry.set() == set) else {
             // The job has ended, or has moved to another set.
@@ -64,7 +66,7 @@ impl State {
             self.after.trash.push(Box::new(outcome));
             return None;
         };
-        entry.book_phases(phases, sweep.map(|(start, end)| start..end));
+        entry.book_phases(std::mem::take(&mut run.phases), run.sweep.take());
         let mut history = entry.history(partition);
         history.saw(witness);
         match outcome {
@@ -130,8 +132,8 @@ impl State {
     }
 
     /// Takes the next step in tracing a wrong result.
-    fn trace(&mut self, run: Run, history: History<Sums>, blame: Blame) -> Option<Finding> {
-        let Run { rank, set, partition, .. } = run;
+    fn trace(&mut self, run: &Run, history: History<Sums>, blame: Blame) -> Option<Finding> {
+        let (rank, &Run { set, partition, .. }) = (run.work.ticket.rank, run);
         if blame == Blame::Parameters {
             self.sets[set].retire();
             self.end(rank, Err(bad_parameters(&self.sets[set].wanted.path, partition)));
@@ -157,10 +159,10 @@ impl State {
     }
 
     /// Runs a partition again. If it has had all its runs, the job fails for `reason`.
-    fn retry(&mut self, run: Run, history: History<Sums>, reason: &str) {
-        match self.jobs.get_mut(run.rank) {
+    fn retry(&mut self, run: &Run, history: History<Sums>, reason: &str) {
+        match self.jobs.get_mut(run.work.ticket.rank) {
             Some(entry) if !history.exhausted() => entry.retry(run.partition, history),
-            _ => _ = self.end(run.rank, Err(Error::Device(reason.to_owned()))),
+            _ => _ = self.end(run.work.ticket.rank, Err(Error::Device(reason.to_owned()))),
         }
     }
 

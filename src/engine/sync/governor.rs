@@ -36,7 +36,7 @@ const BRISK: f64 = 0.25;
 const RECENT: Duration = Duration::from_millis(20);
 
 /// The budget of one node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Governor {
     mode: Bandwidth,
     /// The time up to which the line is booked.
@@ -59,17 +59,7 @@ pub struct Governor {
 impl Governor {
     /// A governor with a clear line.
     pub fn new(mode: Bandwidth) -> Self {
-        Self {
-            mode,
-            booked: Duration::ZERO,
-            measured: None,
-            allowed: None,
-            best_upload: 0.0,
-            uploads: 0,
-            written: (0.0, Duration::ZERO),
-            running: 0,
-            is_shielded: false,
-        }
+        Self { mode, ..Self::default() }
     }
 
     /// Changes the mode, and forgets all but the measurements.

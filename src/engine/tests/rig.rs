@@ -14,7 +14,7 @@ use crate::backend::{Device, cpu};
 use crate::config::Config;
 use crate::diagnostics::toy::{Mix, Toy};
 use crate::engine::policy::priority::Priority;
-use crate::engine::{Core, Handle, Order};
+use crate::engine::{Core, Job, Order};
 use crate::error::{Error, Result};
 use crate::groth16::custom;
 use crate::groth16::job::{CircuitSource, Statement};
@@ -22,7 +22,7 @@ use crate::groth16::params::ParamFile;
 use crate::keys::setup;
 use crate::numa::topology::Topology;
 use crate::r1cs::compiled::Shape;
-use crate::r1cs::witness::{Span, WitnessWriter};
+use crate::r1cs::witness::{Sink, Span, WitnessWriter};
 use crate::sys::limit::Limits;
 use crate::sys::progress::silent;
 use crate::sys::region::Region;
@@ -125,7 +125,7 @@ impl Statement for Script {
 }
 
 /// A submitted [`Script`].
-pub struct Running(pub Handle, Script);
+pub struct Running(pub Job, Script);
 
 impl Running {
     pub fn proves(&self) {
@@ -177,8 +177,7 @@ impl Rig {
 
     pub fn within(limits: Limits, topology: Topology, cards: u32, settings: &[(&str, &str)]) -> Self {
         let (dir, cues, cpu) = (TempDir::new().unwrap(), Arc::<Cues>::default(), cpu::open(1).unwrap());
-        let mut config = Config::default();
-        config.cache_dir = dir.path().join("cache");
+        let mut config = Config { cache_dir: dir.path().join("cache"), ..Config::default() };
         for (name, value) in [("SYNTH_THREADS", "2"), ("MEMORY", "1GiB")].iter().chain(settings) {
             config.set(&format!("RINGPROVER_{name}"), value).unwrap();
         }

@@ -8,7 +8,7 @@ use super::rig::Rig;
 use crate::api::request::Request;
 use crate::backend::cpu;
 use crate::diagnostics::testing::names_in;
-use crate::engine::Handle;
+use crate::engine::Job;
 use crate::error::Error;
 use crate::groth16::custom;
 use crate::keys::setup;
@@ -43,12 +43,12 @@ fn rig_with_key(name: &str) -> Rig {
     rig
 }
 
-fn submit(rig: &Rig, name: &str, circuit: Product) -> Handle {
+fn submit(rig: &Rig, name: &str, circuit: Product) -> Job {
     let order = Request::circuits(vec![circuit; 4], rig.path(name)).into_order(rig.core.config()).unwrap();
     rig.core.submit(order).unwrap()
 }
 
-fn result(job: &Handle) -> Result<(), Error> {
+fn result(job: &Job) -> Result<(), Error> {
     job.wait_timeout(PATIENCE).expect("the job hangs").map(drop)
 }
 

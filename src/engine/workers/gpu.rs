@@ -2,7 +2,6 @@
 //! verifies the proofs.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
@@ -11,9 +10,7 @@ use super::pace::Pace;
 use crate::backend::contract::{Key, Partial, PhaseTime, Staged, Sums};
 use crate::backend::fault::{Fault, Result};
 use crate::engine::devices::Parked;
-use crate::engine::jobs::work::Work;
 use crate::engine::key_cache::keys::{Keys, RingMemory};
-use crate::engine::key_cache::set::SetId;
 use crate::engine::policy::batch::is_bus_bound;
 use crate::engine::policy::plan::Seat;
 use crate::engine::shared::{Shared, discard};
@@ -47,29 +44,20 @@ pub fn run(shared: &Shared, seat: &Seat) {
     }
 }
 
-/// What came of one partition.
-struct End {
-    work: Arc<Work>,
-    set: SetId,
-    partition: usize,
-    witness: u64,
-    outcome: Outcome,
-    phases: Vec<Interval>,
-    sweep: Option<(Instant, Instant)>,
-}
+/// A run, and what came of it.
+type End = (Run, Outcome);
 
 /// If the worker has `kept` its turn, it takes any sweep that is then due under that claim, before another can.
 fn tell(shared: &Shared, seat: &Seat, ends: Vec<End>, kept: Option<Claim>) -> Option<Batch> {
     let (findings, batch): (Vec<_>, _) = shared.change(|state| {
-        let tell = |End { work, set, partition, witness, outcome, phases, sweep }| {
-            let ticket = work.ticket.clone();
-            state.after.trash.push(Box::new(work));
-            let finding =
-                state.proved(seat, Run { rank: ticket.rank, set, partition, witness, sweep }, outcome, phases)?;
-            if let Finding::Fault { device, in_service } = finding {
-                shared.telemetry.emit(&ticket.id, Record::Fault { device, worker: seat.number, partition, in_service });
+        let tell = |(mut run, outcome): End| {
+            let (ticket, partition) = (run.work.ticket.clone(), run.partition);
+            let finding = state.proved(seat, &mut run, outcome);
+            state.after.trash.push(Box::new(run));
+            if let Some(Finding::Fault { device, in_service }) = finding {
+                shared.emit(&ticket.id, Record::Fault { device, worker: seat.number, partition, in_service });
             }
-            Some((ticket, partition, finding))
+            Some((ticket, partition, finding?))
         };
         let findings = ends.into_iter().filter_map(tell).collect();
         (findings, kept.and_then(|claim| state.take_batch_under(seat, claim)))
@@ -109,13 +97,13 @@ fn partition<'s>(
     pickup: Pickup,
     slot: Filled<RingMemory>,
 ) -> (Vec<End>, Option<Turn<'s>>) {
-    let Pickup { work, partition, set, keys, .. } = &pickup;
-    let mut attempt =
-        Attempt { shared, seat, keys, set: *set, work, partition: *partition, witness: 0, phases: Vec::new() };
+    let Pickup { ref work, partition, set, ref keys, .. } = pickup;
+    let run = Run { work: work.clone(), set, partition, witness: 0, phases: Vec::new(), sweep: None };
+    let mut attempt = Attempt { shared, seat, keys, run };
     let mut turn = None;
     let outcome = guarded(|| attempt.prove(&pickup, slot, &mut turn)).unwrap_or_else(Outcome::Failed);
     let turn = turn.filter(|_| matches!(outcome, Outcome::Parked(..)));
-    (vec![attempt.end(outcome)], turn)
+    (vec![(attempt.run, outcome)], turn)
 }
 
 fn sweep<'s>(
@@ -126,23 +114,20 @@ fn sweep<'s>(
 ) -> Vec<End> {
     let mut attempts = Vec::new();
     for &Parked { set, ref work, partition, witness, .. } in &parked {
-        attempts.push(Attempt { shared, seat, keys: &keys, set, work, partition, witness, phases: Vec::new() });
+        let run = Run { work: work.clone(), set, partition, witness, phases: Vec::new(), sweep: None };
+        attempts.push(Attempt { shared, seat, keys: &keys, run });
     }
 
     // The first partition's job is booked the time.
     let (start, first) = (Instant::now(), &mut attempts[0]);
     let swept = guarded(|| {
         let is_wanted = || parked.iter().any(|parked| parked.work.ticket.still_wanted().is_ok());
-        first.run(first.key().sweep(deferred)?, turn, drop, &|| is_wanted().then_some(()).ok_or(Fault::Cancelled))
+        first.launch(first.key().sweep(deferred)?, turn, drop, &|| is_wanted().then_some(()).ok_or(Fault::Cancelled))
     });
-    let sweep = Record::Sweep {
-        worker: seat.number,
-        device: seat.device,
-        partitions: parked.len(),
-        during: During::since(start),
-    };
-    shared.telemetry.emit(&first.work.ticket.id, sweep);
-    let ran = first.phases.iter().map(|phase| phase.start).min().map(|start| (start, Instant::now()));
+    let during = During::since(start);
+    let sweep = Record::Sweep { worker: seat.number, device: seat.device, partitions: parked.len(), during };
+    shared.emit(&first.run.work.ticket.id, sweep);
+    let ran = first.run.phases.iter().map(|phase| phase.start).min().map(|start| start..Instant::now());
     let kernels = first.time_in(Phase::is_kernel) + parked.iter().map(|parked| parked.kernels).sum();
     let waited = first.time_in(|phase| phase == Phase::Stream);
     shared.change(|state| state.swept(seat, is_bus_bound(waited, kernels)));
@@ -163,8 +148,7 @@ fn sweep<'s>(
     spoilt.sort_by_key(|&index| !parked[index].examined);
     spoilt.into_iter().skip(1).for_each(|index| outcomes[index] = Outcome::Lost);
 
-    let end = |(attempt, outcome): (Attempt, Outcome)| End { sweep: ran, ..attempt.end(outcome) };
-    let ends = attempts.into_iter().zip(outcomes).map(end).collect();
+    let ends = attempts.into_iter().map(|attempt| Run { sweep: ran.clone(), ..attempt.run }).zip(outcomes).collect();
     discard(parked);
     ends
 }
@@ -174,27 +158,22 @@ struct Attempt<'s, 'a> {
     shared: &'s Shared,
     seat: &'a Seat,
     keys: &'a Keys,
-    set: SetId,
-    work: &'a Arc<Work>,
-    partition: usize,
-    /// Its fingerprint, if the circuit is a caller's.
-    witness: u64,
-    phases: Vec<Interval>,
+    run: Run,
 }
 
 impl<'s, 'a> Attempt<'s, 'a> {
     /// An urgent partition that will be parked leaves its turn in `kept`. Otherwise a lesser one that waits for the
     /// same working space would run whole before the sweep.
     fn prove(&mut self, pickup: &Pickup, slot: Filled<RingMemory>, kept: &mut Option<Turn<'s>>) -> Result<Outcome> {
-        let Self { shared, work, partition, set, .. } = *self;
+        let (shared, &Pickup { ref work, partition, set, .. }) = (self.shared, pickup);
         let worker = self.seat.number;
-        let emit = |record| shared.telemetry.emit(&work.ticket.id, record);
+        let emit = |record| shared.emit(&work.ticket.id, record);
         emit(Record::GpuPickup { worker, partition });
 
         let witness = Witness::new(RingMemory::words(slot.slot()), pickup.layout);
         // Filecoin's witnesses follow from their inputs.
         if work.statement.circuit().cache_name().is_none() {
-            self.witness = witness.fingerprint();
+            self.run.witness = witness.fingerprint();
         }
         let written: Vec<Scalar> = witness.values().take(pickup.layout.inputs - 1).collect();
         if pickup.examine
@@ -210,7 +189,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
         let keeps = work.ticket.rank.priority().is_urgent() && self.keys.footprints[self.seat.device].batch > 1;
         let pace = Pace::new(&work.ticket, &self.keys.pauses);
         let partial = if staged.needs_turn() {
-            self.run(staged, None, |turn| *kept = keeps.then_some(turn), &|| Ok(pace.pause()?))?
+            self.launch(staged, None, |turn| *kept = keeps.then_some(turn), &|| Ok(pace.pause()?))?
         } else {
             self.collect(staged)?
         };
@@ -219,7 +198,8 @@ impl<'s, 'a> Attempt<'s, 'a> {
             Partial { sums, deferred: None } => self.conclude(sums, &written)?,
             Partial { sums, deferred: Some(deferred) } => {
                 let (work, kernels, examined) = (work.clone(), self.time_in(Phase::is_kernel), pickup.examine);
-                let parked = Parked { work, partition, set, sums, written, witness: self.witness, kernels, examined };
+                let witness = self.run.witness;
+                let parked = Parked { work, partition, set, sums, written, witness, kernels, examined };
                 Outcome::Parked(Box::new(parked), deferred)
             }
         };
@@ -245,15 +225,15 @@ impl<'s, 'a> Attempt<'s, 'a> {
 
     /// Runs the kernels while they are `wanted`, in the given turn or a new one, and collects their result. Nothing
     /// else happens before the turn goes to `release`, not even the recording of waits.
-    fn run<T>(
+    fn launch<T>(
         &mut self,
         mut staged: Box<dyn Staged<T> + '_>,
         turn: Option<Turn<'s>>,
         release: impl FnOnce(Turn<'s>),
         wanted: &dyn Fn() -> Result<()>,
     ) -> Result<T> {
-        let (ticket, device) = (&self.work.ticket, &self.shared.devices[self.seat.device]);
-        let claim = Claim { priority: ticket.rank.priority() as u8, key: self.set };
+        let (ticket, device) = (&self.run.work.ticket, &self.shared.devices[self.seat.device]);
+        let claim = Claim { priority: ticket.rank.priority() as u8, key: self.run.set };
         let asked = Instant::now();
         let mut turn = turn.unwrap_or_else(|| device.interlock.acquire(claim));
         let mut waits = vec![During::since(asked)];
@@ -271,9 +251,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
         // The next worker may share this CPU, and its launches matter more than this one's verifying.
         std::thread::yield_now();
         for during in waits {
-            self.shared
-                .telemetry
-                .emit(&ticket.id, Record::Wait { cause: Cause::Interlock, thread: &self.seat.name, during });
+            self.shared.emit(&ticket.id, Record::Wait { cause: Cause::Interlock, thread: &self.seat.name, during });
         }
         result.and_then(|()| self.collect(staged))
     }
@@ -286,7 +264,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
 
     /// Assembles the proof from whole sums, and verifies it.
     fn conclude(&mut self, sums: Sums, written: &[Scalar]) -> Result<Outcome> {
-        let Self { keys, work, partition, .. } = *self;
+        let (keys, work, partition) = (self.keys, self.run.work.clone(), self.run.partition);
         let proof = self.timed(Phase::Assemble, || assemble(&keys.vk, &sums, &Blinding::random()));
         let (verified, inputs) = self.timed(Phase::Verify, || {
             let inputs = work.statement.public_inputs(partition)?.unwrap_or_else(|| written.to_vec());
@@ -298,22 +276,10 @@ impl<'s, 'a> Attempt<'s, 'a> {
         Ok(if verified { Outcome::Proved(Box::new((proof, inputs))) } else { Outcome::Wrong(Box::new(sums)) })
     }
 
-    fn end(self, outcome: Outcome) -> End {
-        End {
-            work: self.work.clone(),
-            set: self.set,
-            partition: self.partition,
-            witness: self.witness,
-            outcome,
-            phases: self.phases,
-            sweep: None,
-        }
-    }
-
     /// What is wrong with a witness whose proof did not verify, if anything. A caller's is held against the rows of
     /// its own circuit, since the set's may have been recorded from another request.
     fn examine(&self, witness: Witness, written: &[Scalar]) -> Result<Option<Outcome>> {
-        let Self { work, partition, keys, .. } = *self;
+        let Self { keys, run: Run { ref work, partition, .. }, .. } = *self;
         let refuted = |found: &str| {
             let problem = format!(
                 "the witness of {} {found}, so what it claims cannot be proved",
@@ -334,7 +300,7 @@ impl<'s, 'a> Attempt<'s, 'a> {
     }
 
     fn time_in(&self, counts: impl Fn(Phase) -> bool) -> Duration {
-        self.phases.iter().filter(|interval| counts(interval.phase)).map(|interval| interval.duration).sum()
+        self.run.phases.iter().filter(|interval| counts(interval.phase)).map(|interval| interval.duration).sum()
     }
 
     fn timed<T>(&mut self, phase: Phase, work: impl FnOnce() -> T) -> T {
@@ -345,9 +311,9 @@ impl<'s, 'a> Attempt<'s, 'a> {
     }
 
     fn record(&mut self, PhaseTime { phase, start, duration }: PhaseTime) {
-        let (worker, device, partition) = (self.seat.number, self.seat.device, self.partition);
+        let (worker, device, partition) = (self.seat.number, self.seat.device, self.run.partition);
         let during = During { start, took: duration };
-        self.shared.telemetry.emit(&self.work.ticket.id, Record::Phase { phase, worker, device, partition, during });
-        self.phases.push(Interval { phase, partition, device, start, duration });
+        self.shared.emit(&self.run.work.ticket.id, Record::Phase { phase, worker, device, partition, during });
+        self.run.phases.push(Interval { phase, partition, device, start, duration });
     }
 }

@@ -47,7 +47,7 @@ fn dispatch<'scope>(shared: &'scope Shared, scope: &'scope Scope<'scope, '_>, ch
         }
         Chore::Evict { id, name, eviction: Eviction { memory, bytes, unloading } } => {
             let evicted = move |whole| {
-                shared.telemetry.emit(NO_JOB, Record::Evict { circuit: &name, bytes });
+                shared.emit(NO_JOB, Record::Evict { circuit: &name, bytes });
                 shared.change(|state| state.sets.end_eviction(id, whole));
             };
             let evicted_here = evicted.clone();

@@ -327,6 +327,6 @@ impl Loader<'_> {
 
     fn ended(&self, step: &'static str, bytes: u64, start: Instant) {
         let during = During::since(start);
-        self.shared.telemetry.emit(NO_JOB, Record::Load { circuit: &self.wanted.name, step, bytes, during });
+        self.shared.emit(NO_JOB, Record::Load { circuit: &self.wanted.name, step, bytes, during });
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::backend::contract::{Footprint, KeySource, Share};
 use crate::engine::key_cache::keys::Warm;
-use crate::engine::key_cache::set::{Need, SetId};
+use crate::engine::key_cache::set::{Need, Set, SetId};
 use crate::engine::policy::plan::RingPlan;
 use crate::engine::policy::residency::Room;
 use crate::engine::shared::Shared;
@@ -32,12 +32,10 @@ impl Sizing {
         shared.change(|state| state.sets.set_spare_memory(spare));
         let (mut devices, offer) =
             shared.step(|state| (state.devices.in_service().collect::<Vec<_>>(), state.sets.offer(id)));
-        let (is_urgent, warm) = shared.step(|state| {
-            let set = &state.sets[id];
-            (
-                set.wanted.is_urgent,
-                set.warm.as_ref().map(|warm| (warm.share, set.rings.iter().map(|ring| ring.bytes).sum::<u64>())),
-            )
+        let (is_urgent, is_kept, warm) = shared.step(|state| {
+            let Set { wanted, warm, rings, .. } = &state.sets[id];
+            let ring_bytes: u64 = rings.iter().map(|ring| ring.bytes).sum();
+            (wanted.is_urgent, wanted.kept, warm.as_ref().map(|warm| (warm.share, ring_bytes)))
         });
         if devices.is_empty() {
             return Err(Error::Device(
@@ -76,13 +74,7 @@ impl Sizing {
         let point_bytes = chosen().map(|footprint| footprint.point_bytes).max().unwrap_or(0);
         let (earlier, free) = (warm.map(|(share, _)| share), offer.free.host.saturating_sub(own));
         let host_bytes = match earlier {
-            _ if takes_turns
-                && point_bytes > 0
-                && point_bytes <= free
-                && !shared.step(|state| state.sets[id].wanted.kept) =>
-            {
-                point_bytes
-            }
+            _ if takes_turns && !is_kept && (1..=free).contains(&point_bytes) => point_bytes,
             Some(earlier) => streamed_bytes.min(free).max(earlier.host_bytes),
             None => streamed_bytes.min(offer.room.host.saturating_sub(own)),
         };

@@ -20,7 +20,7 @@ use crate::telemetry::record::{During, Record};
 use crate::telemetry::timeline::Cause;
 
 pub fn run(shared: &Shared, seat: &Seat) {
-    let opened = |work: &Work, partition| shared.telemetry.emit(&work.ticket.id, Record::SynthStart { partition });
+    let opened = |work: &Work, partition| shared.emit(&work.ticket.id, Record::SynthStart { partition });
     while let Some((work, piece)) = shared.next(seat, |state| state.next_piece(seat, opened)) {
         match piece {
             Piece::Cut(shape) => {
@@ -50,9 +50,7 @@ fn check(shared: &Shared, seat: &Seat, work: &Work, piece: usize) {
     let (start, cpu) = (Instant::now(), thread_cpu_time());
     let result = guarded(|| work.statement.check(piece));
     let cpu = thread_cpu_time() - cpu;
-    shared
-        .telemetry
-        .emit(&work.ticket.id, Record::Check { thread: &seat.name, piece, cpu, during: During::since(start) });
+    shared.emit(&work.ticket.id, Record::Check { thread: &seat.name, piece, cpu, during: During::since(start) });
     shared.step(|state| state.checked(work.ticket.rank, result, cpu));
 }
 
@@ -86,17 +84,15 @@ fn write(shared: &Shared, seat: &Seat, work: &Work, task: &SpanTask, slot: Write
     work.ticket.advance(WITNESS_SHARE / task.cut.spans.len() as f64);
 
     let thread = &seat.name;
-    shared.telemetry.emit(job, Record::Span { thread, partition, span, cpu, bytes, during: During::since(start) });
+    shared.emit(job, Record::Span { thread, partition, span, cpu, bytes, during: During::since(start) });
     if !parked.is_zero() {
-        shared
-            .telemetry
-            .emit(job, Record::Wait { cause: Cause::Governor, thread, during: During { start, took: parked } });
+        shared.emit(job, Record::Wait { cause: Cause::Governor, thread, during: During { start, took: parked } });
     }
     // The events are recorded under the lock, so that they come before a worker's for the same partition.
     shared.step(|state| {
         if let Some(took) = state.written(work.ticket.rank, task, result.map(|()| slot), cpu) {
-            shared.telemetry.emit(job, Record::SynthEnd { partition, took });
-            shared.telemetry.emit(job, Record::GpuQueue { partition });
+            shared.emit(job, Record::SynthEnd { partition, took });
+            shared.emit(job, Record::GpuQueue { partition });
         }
     });
 }

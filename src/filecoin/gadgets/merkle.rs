@@ -9,8 +9,8 @@ use ff::Field;
 
 use super::poseidon::Poseidon;
 use super::sha256::{self, Word};
-use super::{Sink, UNPACKED, bits, inputs, unpack, values};
-use crate::r1cs::witness::Span;
+use super::{UNPACKED, bits, inputs, unpack, values};
+use crate::r1cs::witness::{Sink, Span};
 
 /// The size of what [`join`] writes.
 pub static JOIN: LazyLock<Span> = LazyLock::new(|| UNPACKED * 2 + sha256::size(&[Word::element(&[0; 32]); 2].concat()));

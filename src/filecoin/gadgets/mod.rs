@@ -11,59 +11,7 @@ pub mod tests;
 
 use blstrs::Scalar;
 
-use crate::r1cs::witness::{Span, WitnessWriter};
-
-/// Where variables go. Whether one is a bit or a value follows from the circuit, never from the witness.
-pub trait Sink {
-    /// Whether anything is kept. If not, gadgets only hash.
-    const RECORDS: bool = true;
-
-    /// A public input.
-    fn input(&mut self, value: Scalar);
-
-    /// The low `count` bits, lowest first. Higher bits must be 0.
-    fn bits(&mut self, bits: u64, count: u32);
-
-    /// Private variables of any value.
-    fn values(&mut self, values: &[Scalar]);
-
-    /// One private variable of any value.
-    #[inline]
-    fn value(&mut self, value: Scalar) {
-        self.values(&[value]);
-    }
-
-    /// A private variable, and a public input that equals it.
-    fn public(&mut self, value: Scalar) {
-        self.value(value);
-        self.input(value);
-    }
-
-    /// Whether the rest need not be written.
-    fn stopped(&self) -> bool {
-        false
-    }
-}
-
-impl Sink for WitnessWriter<'_> {
-    fn input(&mut self, value: Scalar) {
-        WitnessWriter::input(self, value);
-    }
-
-    #[inline]
-    fn bits(&mut self, bits: u64, count: u32) {
-        WitnessWriter::bits(self, bits, count);
-    }
-
-    #[inline]
-    fn values(&mut self, values: &[Scalar]) {
-        WitnessWriter::values(self, values);
-    }
-
-    fn stopped(&self) -> bool {
-        WitnessWriter::stopped(self)
-    }
-}
+use crate::r1cs::witness::{Sink, Span};
 
 /// Counts.
 impl Sink for Span {

@@ -7,8 +7,8 @@
 use blstrs::Scalar;
 use sha2::digest::generic_array::GenericArray;
 
-use super::{Sink, pack};
-use crate::r1cs::witness::Span;
+use super::pack;
+use crate::r1cs::witness::{Sink, Span};
 
 /// The first 32 fractional bits of the square roots of the first primes.
 const INITIAL: [u32; 8] = fractions_of_roots(2);

@@ -20,9 +20,9 @@ use storage_proofs_update::constants::POSEIDON_CONSTANTS_GEN_RANDOMNESS;
 use super::merkle::{Climber, Path, Position, Tree};
 use super::poseidon::{BINARY, COLUMN, OCTAL, Poseidon, RANDOMNESS};
 use super::sha256::{self, Word};
-use super::{Discard, Sink, UNPACKED, bits, unpack, values};
+use super::{Discard, UNPACKED, bits, unpack, values};
 use crate::r1cs::synth::{Synthesizer, write_witness};
-use crate::r1cs::witness::{OwnedWitness, Span, WitnessWriter};
+use crate::r1cs::witness::{OwnedWitness, Sink, Span, WitnessWriter};
 
 /// The first variable in which two witnesses of one length differ.
 pub fn first_difference(left: &OwnedWitness, right: &OwnedWitness) -> Option<usize> {

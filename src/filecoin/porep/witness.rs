@@ -10,10 +10,10 @@ use super::{Challenge, PoRep, Scheme, bad_challenge, column_name};
 use crate::error::Result;
 use crate::filecoin::gadgets::merkle::{ASTRAY, Climber, Path, Position, Tree, join};
 use crate::filecoin::gadgets::poseidon::{BINARY, Batch, Poseidon};
-use crate::filecoin::gadgets::{Discard, Sink, UNPACKED, bits, inputs, sha256, unpack, values};
+use crate::filecoin::gadgets::{Discard, UNPACKED, bits, inputs, sha256, unpack, values};
 use crate::r1cs::compiled::Shape;
 use crate::r1cs::offsets::Steady;
-use crate::r1cs::witness::{OwnedWitness, Span};
+use crate::r1cs::witness::{OwnedWitness, Sink, Span};
 
 /// The head, and then one span for each challenge.
 pub fn spans(scheme: &Scheme, challenges: usize) -> Vec<Span> {

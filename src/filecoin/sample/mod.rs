@@ -47,8 +47,7 @@ pub fn sample(kind: Kind, size: SectorSize, seed: u64, report: Report) -> Result
             return wrapped(&Sealed::new(porep::Scheme::new(size.seal_type()), &mut source, report).commit());
         }
         Kind::Snap => to_json(&snap(size, &mut source, report)),
-        Kind::Window => to_json(&post(size.window_type(), size.window_type().sector_count(), &mut source, report)),
-        Kind::Winning => to_json(&post(size.winning_type(), 1, &mut source, report)),
+        _ => to_json(&post(size.post_type(kind), size.post_type(kind).sector_count(), &mut source, report)),
     };
     encode(&file)
 }
@@ -92,11 +91,11 @@ pub fn non_interactive_stand_in(size: SectorSize, seed: u64, report: Report) -> 
 
 /// As [`sample`], for a WindowPoSt of one partition with so many sectors.
 pub fn sample_window(sectors: usize, size: SectorSize, seed: u64, report: Report) -> Result<Vec<u8>> {
-    let most = size.window_type().sector_count();
+    let most = size.post_type(Kind::Window).sector_count();
     if !(1..=most).contains(&sectors) {
         return Err(Error::Input(format!("a partition of {size} sectors has 1 to {most} of them")));
     }
-    encode(&to_json(&post(size.window_type(), sectors, &mut Source::new(seed, size <= WHOLE), report)))
+    encode(&to_json(&post(size.post_type(Kind::Window), sectors, &mut Source::new(seed, size <= WHOLE), report)))
 }
 
 /// Where a sample's content comes from.

@@ -7,6 +7,7 @@ mod fuzz;
 mod refusals;
 mod witnesses;
 
+use super::Kind;
 use super::input::Input;
 use super::kind::SectorSize;
 use super::porep::{self, PoRep};
@@ -30,11 +31,11 @@ fn snap(size: SectorSize) -> SubmitRequest {
 }
 
 fn window(size: SectorSize, sectors: usize) -> SubmitRequest {
-    sample::post(size.window_type(), sectors, &mut source(size), &silent)
+    sample::post(size.post_type(Kind::Window), sectors, &mut source(size), &silent)
 }
 
 fn winning(size: SectorSize) -> SubmitRequest {
-    sample::post(size.winning_type(), 1, &mut source(size), &silent)
+    sample::post(size.post_type(Kind::Winning), 1, &mut source(size), &silent)
 }
 
 /// Runs every check, as the engine does.

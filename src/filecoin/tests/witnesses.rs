@@ -153,8 +153,8 @@ fn full_size_witnesses_have_the_published_sizes() {
     let spans = Layout::of(&porep::spans(&porep, porep.challenges()));
     assert_eq!((spans.inputs, spans.aux), (328, 130_169_893));
     assert_eq!(layout(Kind::PoRep, GiB32, shape(spans)), spans);
-    assert_eq!(Layout::of(&post::Scheme::new(GiB32.window_type()).spans()).inputs, 25_840);
-    assert_eq!(Layout::of(&post::Scheme::new(GiB64.window_type()).spans()).inputs, 25_301);
+    assert_eq!(Layout::of(&post::Scheme::new(GiB32.post_type(Kind::Window)).spans()).inputs, 25_840);
+    assert_eq!(Layout::of(&post::Scheme::new(GiB64.post_type(Kind::Window)).spans()).inputs, 25_301);
 }
 
 #[test]

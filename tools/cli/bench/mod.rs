@@ -213,7 +213,7 @@ fn measure<'a>(
 
 fn one_run<'a>(engine: &Engine, load: &Load<'a>, point: &Point) -> Result<(Run, Vec<Sample<'a>>)> {
     let uploaded = || engine.status().devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
-    internal::retune(engine, &point.config)?;
+    internal::core(engine).retune(&point.config)?;
     let control = Neighbour::start(point.neighbour_threads, true)?.map(|neighbour| {
         let finished = &Mutex::default();
         let proved = Load { finished, ..*load }.run(engine, point.in_flight, &point.label)?;

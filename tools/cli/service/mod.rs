@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use ipnet::IpNet;
+use ringprover::internal::CircuitId;
 use ringprover::{Config, TimelineSink, internal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::failure::BadUsage;
 use crate::host::Host;
-use crate::host::names::CircuitId;
 use crate::net::http;
 use crate::net::limits::Pool;
 use crate::net::listen::{self, Address, Listener};
@@ -116,7 +116,7 @@ fn config() -> Result<Config> {
 
 /// Returns when the engine has stopped, or fails when only a restart can bring a card back.
 fn watch(host: &Host) -> Result<()> {
-    while let Some(is_lost) = host.prover.engine().map(|engine| internal::has_lost_its_cards(&engine)) {
+    while let Some(is_lost) = host.prover.engine().map(|engine| internal::core(&engine).has_lost_its_cards()) {
         if is_lost {
             bail!("the driver has given up every card after an error; check nvidia-smi, and start the prover again");
         }

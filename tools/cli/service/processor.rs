@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Result<()> {
             (Arc::clone(&route), Arc::clone(host), matches!(args.stage, Stage::C2 | Stage::SnapProve));
         args.engine.start(host, config, move |error| {
             // Only a new process gets a card back. damocles-worker fails our tasks and starts one.
-            if is_workers && own.prover.engine().is_some_and(|engine| internal::has_lost_its_cards(&engine)) {
+            if is_workers && own.prover.engine().is_some_and(|engine| internal::core(&engine).has_lost_its_cards()) {
                 terminal::message(&format!("error: {error:#}"));
                 log_queue::flush();
                 std::process::exit(1);

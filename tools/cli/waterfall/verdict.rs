@@ -17,36 +17,31 @@ const GAPS_SHOWN: usize = 3;
 const LONG_GAP: u64 = 1000;
 
 /// Why the GPU had nothing to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Cause {
+    #[strum(to_string = "no job queued")]
     NoJob,
+    #[strum(to_string = "loading parameters")]
     Parameters,
+    #[strum(to_string = "waiting for memory")]
     Memory,
+    #[strum(to_string = "checking input")]
     Checking,
+    #[strum(to_string = "ring full")]
     RingFull,
+    #[strum(to_string = "bandwidth governor")]
     Governor,
+    #[strum(to_string = "synthesis")]
     Synthesis,
+    #[strum(to_string = "workers busy on the host")]
     Workers,
+    #[strum(to_string = "streaming parameters")]
     Streaming,
+    #[strum(to_string = "between a partition's kernels")]
     Launches,
 }
 
 impl Cause {
-    fn name(self) -> &'static str {
-        match self {
-            Self::NoJob => "no job queued",
-            Self::Parameters => "loading parameters",
-            Self::Memory => "waiting for memory",
-            Self::Checking => "checking input",
-            Self::RingFull => "ring full",
-            Self::Governor => "bandwidth governor",
-            Self::Synthesis => "synthesis",
-            Self::Workers => "workers busy on the host",
-            Self::Streaming => "streaming parameters",
-            Self::Launches => "between a partition's kernels",
-        }
-    }
-
     fn advice(self) -> &'static str {
         match self {
             Self::NoJob => "keep more jobs in flight (bench -j, or MaxPending in Curio)",
@@ -256,15 +251,15 @@ impl Verdict {
         let mut lines = vec![(busy, format!("{by_kernels}, {held} {in_hand}, over {window}"))];
 
         if let Some(gap) = self.lead_in.filter(|gap| gap.length > 0) {
-            lines.push(("First kernel", format!("after {}, mostly {}", duration(gap.length), gap.cause.name())));
+            lines.push(("First kernel", format!("after {}, mostly {}", duration(gap.length), gap.cause)));
         }
         let idle = self.idle.iter().filter(|(_, share)| **share > self.window / 2000);
         let idle = idle.k_largest_by_key(GAPS_SHOWN, |(_, share)| **share);
-        let causes = idle.map(|(cause, share)| format!("{} {}", cause.name(), percent(*share))).join(", ");
+        let causes = idle.map(|(cause, share)| format!("{} {}", cause, percent(*share))).join(", ");
         lines.extend((!causes.is_empty()).then_some(("Idle", causes)));
         lines.extend(self.gaps.is_empty().then(|| ("Longest gaps", "none reaches 1 ms".to_owned())));
         for (index, gap) in self.gaps.iter().enumerate() {
-            let text = format!("{} at {}: {}", duration(gap.length), duration(gap.start), gap.cause.name());
+            let text = format!("{} at {}: {}", duration(gap.length), duration(gap.start), gap.cause);
             lines.push((if index == 0 { "Longest gaps" } else { "" }, text));
         }
         if let Some((name, total)) = trace.phases.iter().max_by_key(|(_, total)| total.micros) {

@@ -72,17 +72,11 @@ impl Space {
 }
 
 /// Owns a [`Space`].
+#[derive(derive_more::Deref)]
 pub struct Buffer {
     card: Arc<Card>,
+    #[deref]
     space: Space,
-}
-
-impl std::ops::Deref for Buffer {
-    type Target = Space;
-
-    fn deref(&self) -> &Space {
-        &self.space
-    }
 }
 
 impl Drop for Buffer {

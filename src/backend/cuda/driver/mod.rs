@@ -6,7 +6,6 @@
 mod calls;
 mod card;
 mod memory;
-pub mod queue;
 mod stream;
 pub mod transfer;
 

@@ -25,6 +25,12 @@ impl Channel {
         self.stream.upload(to, &self.host.bytes()[..bytes])
     }
 
+    /// The same for bytes that are at hand.
+    pub fn send_copy(&mut self, to: DevicePtr<u8>, bytes: &[u8]) -> Result<()> {
+        self.host.bytes()[..bytes.len()].copy_from_slice(bytes);
+        self.stream.upload(to, &self.host.bytes()[..bytes.len()])
+    }
+
     /// Copies `bytes` from the card.
     pub fn receive(&mut self, from: DevicePtr<u8>, bytes: usize) -> Result<&[u8]> {
         let host = &mut self.host.bytes()[..bytes];
@@ -74,12 +80,7 @@ impl Channels {
 
     /// Copies `from` to the card.
     pub fn upload(&self, to: DevicePtr<u8>, from: &[u8]) -> Result<()> {
-        self.each(from.len(), 1, |channel, range| {
-            channel.send(to.after(range.start), range.len(), |host| {
-                host.copy_from_slice(&from[range]);
-                Ok(())
-            })
-        })
+        self.each(from.len(), 1, |channel, range| channel.send_copy(to.after(range.start), &from[range]))
     }
 
     /// Fills `to` from the card, with `read` turning each `item_bytes` into an item.

@@ -2,13 +2,13 @@
 
 use super::pass::{Placed, Points};
 use super::{Msm, Scalars};
-use crate::backend::cuda::driver::queue::Queue;
 use crate::backend::cuda::driver::{Grid, Space, narrow};
 use crate::backend::cuda::kernels::curve::{Affine, Curve, Fr};
 use crate::backend::cuda::kernels::{self, Repeats, Runs};
 use crate::backend::cuda::plan::msm::{Size, vector_bytes};
 use crate::backend::cuda::plan::pass::take;
 use crate::backend::cuda::plan::shapes::AFFINE_BATCH;
+use crate::backend::cuda::queue::Queue;
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
 

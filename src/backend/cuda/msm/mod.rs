@@ -8,7 +8,6 @@ mod merge;
 pub mod multiples;
 mod pass;
 pub mod patterns;
-pub mod results;
 mod sort;
 
 use std::marker::PhantomData;
@@ -18,18 +17,21 @@ use blstrs::Scalar;
 
 use self::merge::Task;
 use self::pass::{Placed, Points, affine_shared};
-use self::results::{Pending, Results};
 use self::sort::{Digits, sort};
-use super::driver::queue::Queue;
 use super::driver::{Card, DevicePtr, Grid, Space, Stream, narrow};
 use super::kernels::curve::{Affine, Curve, Fr, plain};
 use super::kernels::{self, WindowGroup};
 use super::plan::msm::{Addition, Cut, Size, Tuning, vector_bytes};
-use super::plan::options::CudaOptions;
 use super::plan::pass::{Pass, Weighing};
 use super::plan::windows::Windows;
+use super::queue::results::{Pending, total};
+use super::queue::{Ledger, Queue};
 use crate::backend::fault::Result;
+use crate::config::Config;
 use crate::telemetry::phase::Phase;
+
+/// The phases of an MSM over H.
+pub const OF_H: [Phase; 2] = [Phase::Sort, Phase::MsmH];
 
 /// Scalars on the card, which an MSM overwrites.
 #[derive(Clone, Copy)]
@@ -68,8 +70,8 @@ pub struct Msm<G> {
 }
 
 impl<G: Curve> Msm<G> {
-    pub fn new(card: &Card, addition: Addition, options: &CudaOptions) -> Result<Self> {
-        let tuning = Tuning::new(G::FIELD, addition, card.bytes_per_cycle, options);
+    pub fn new(card: &Card, addition: Addition, config: &Config) -> Result<Self> {
+        let tuning = Tuning::new(G::FIELD, addition, card.bytes_per_cycle, config);
         let xyzz = card.resident_threads(&G::kernel(if tuning.tensor { "add_runs_tensor" } else { "add_runs" }), 0)?;
         let affine = card.resident_threads(&G::kernel("add_affine"), affine_shared::<G>())?;
         Ok(Self { tuning: Tuning { resident: [xyzz, affine], ..tuning }, group: PhantomData })
@@ -83,11 +85,23 @@ impl<G: Curve> Msm<G> {
         points: DevicePtr<Affine<G>>,
         scalars: Scalars,
         space: Space,
-        results: &mut Results,
     ) -> Result<Vec<Vec<Pending<G>>>> {
         let mut begun = self.begin(queue, phases, points, scalars, space)?;
-        while begun.advance(queue, results)? {}
+        while begun.advance(queue)? {}
         Ok(begun.terms)
+    }
+
+    /// Runs one MSM alone, to its end, and gives each vector's result.
+    pub fn run(
+        &self,
+        (stream, ledger): (&Stream, &mut Ledger),
+        points: DevicePtr<Affine<G>>,
+        scalars: Scalars,
+        space: Space,
+    ) -> Result<Vec<G>> {
+        let terms = self.multiply(&mut Queue::start(stream, ledger, &mut || Ok(())), OF_H, points, scalars, space)?;
+        let results = ledger.results.download(stream)?;
+        Ok(terms.iter().map(|terms| total(terms, results)).collect())
     }
 
     /// Queues what comes before an MSM's first pass. Unless scalars may repeat, `space` is free between its passes.
@@ -118,7 +132,6 @@ impl<G: Curve> Msm<G> {
         (points, count): (DevicePtr<Affine<G>>, usize),
         list: impl FnOnce(&Stream, DevicePtr<u32>, DevicePtr<u32>) -> Result<()>,
         space: Space,
-        results: &mut Results,
     ) -> Result<Pending<G>> {
         let plan = self.tuning.sum(count);
         let pass = Placed::new(&plan, space)?;
@@ -131,7 +144,7 @@ impl<G: Curve> Msm<G> {
             stream.fill(pass.total(), narrow(filled), 1)
         })?;
         pass.add(queue, phase, points.into())?;
-        pass.weigh(queue, phase, results)
+        pass.weigh(queue, phase)
     }
 }
 
@@ -148,7 +161,7 @@ pub struct Begun<G: Curve> {
 
 impl<G: Curve> Begun<G> {
     /// Queues the next pass, and tells whether there was one.
-    pub fn advance(&mut self, queue: &mut Queue, results: &mut Results) -> Result<bool> {
+    pub fn advance(&mut self, queue: &mut Queue) -> Result<bool> {
         let Some((group, plan)) = self.passes.next() else { return Ok(false) };
         let Self { phases: [sorting, adding], points, digits, space, .. } = *self;
         let (pass, windows, period) = (Placed::new(&plan, space)?, digits.windows, digits.windows.count());
@@ -163,14 +176,14 @@ impl<G: Curve> Begun<G> {
             queue.piece(adding, |stream| pass.list_prefixes(stream, on_card, &smaller))?;
             smaller.add::<G>(queue, adding, space.at(pass.places.slots).into())?;
             // A window has become two segments: the low and the high digits of its weights.
-            let sums = smaller.weigh(queue, adding, results)?;
+            let sums = smaller.weigh(queue, adding)?;
             for (nth, window) in group.enumerate() {
                 term(window, sums, 4 * nth, 0);
                 term(window, sums, 4 * nth + 2, smaller.plan.segment_bits);
             }
         } else {
             // The upper segment of a wide window lacks the length of the lower in each weight.
-            let sums = pass.weigh(queue, adding, results)?;
+            let sums = pass.weigh(queue, adding)?;
             let first = |window| 2 * (windows.first_segment(window) - windows.first_segment(group.start));
             for window in group.clone() {
                 term(window, sums, first(window), 0);

@@ -49,17 +49,8 @@ impl Tables {
             empty => empty.insert(make_table::<G>(stream, windows)?).at(0),
         };
         let standard = u32::from(encoding == Encoding::Standard);
-        kernels::multiples::<G>(
-            stream,
-            Grid::threads(count),
-            scalars,
-            count,
-            table,
-            windows,
-            Fr(windows.halves()),
-            standard,
-            out,
-        )
+        let halves = Fr(windows.halves());
+        kernels::multiples::<G>(stream, Grid::threads(count), scalars, count, table, windows, halves, standard, out)
     }
 
     /// Writes each scalar's multiple.

@@ -1,13 +1,13 @@
 //! One pass of an MSM in its working space: from listed entries to the sums of its buckets.
 
-use super::results::{Pending, Results};
-use crate::backend::cuda::driver::queue::Queue;
 use crate::backend::cuda::driver::{DevicePtr, Grid, Space, Stream, narrow};
 use crate::backend::cuda::kernels::curve::{Affine, Curve, G1, Point, Stretch};
 use crate::backend::cuda::kernels::{self, Progress, Runs, WindowGroup};
 use crate::backend::cuda::plan::msm::run_block;
 use crate::backend::cuda::plan::pass::{Adding, Pass, Places, Weighing};
 use crate::backend::cuda::plan::shapes::{AFFINE_WARP_BYTES, LAST_PIECES};
+use crate::backend::cuda::queue::Queue;
+use crate::backend::cuda::queue::results::Pending;
 use crate::backend::fault::{Fault, Result};
 use crate::telemetry::phase::Phase;
 
@@ -41,10 +41,8 @@ impl<'a> Placed<'a> {
     pub fn new(plan: &'a Pass, space: Space) -> Result<Self> {
         let places = plan.places();
         if places.end > space.bytes {
-            return Err(Fault::internal(format!(
-                "an MSM needs {} bytes, and {} were planned",
-                places.end, space.bytes
-            )));
+            let problem = format!("an MSM needs {} bytes, and {} were planned", places.end, space.bytes);
+            return Err(Fault::internal(problem));
         }
         let [entries, offsets, first_buckets] =
             [places.entries, places.offsets, places.first_buckets].map(|at| space.at(at));
@@ -119,21 +117,22 @@ impl<'a> Placed<'a> {
     }
 
     /// Weighs the buckets by stretches. Each segment leaves its weighted sum, and its plain sum times its length.
-    pub fn weigh<G: Curve>(&self, queue: &mut Queue, phase: Phase, results: &mut Results) -> Result<Pending<G>> {
+    pub fn weigh<G: Curve>(&self, queue: &mut Queue, phase: Phase) -> Result<Pending<G>> {
         let Weighing::Stretches { bits } = self.plan.weighing else {
             return Err(Fault::internal("a pass has no stretches"));
         };
         let [mut from, mut to] = self.places.weighing.map(|at| self.space.at::<Stretch<G>>(at));
+        let mut count = self.plan.buckets() >> bits;
         queue.piece(phase, |stream| {
-            let mut count = self.plan.buckets() >> bits;
             kernels::weigh_buckets::<G>(stream, Grid::threads(count), self.runs, self.slots(), bits, from)?;
             while count > self.plan.segments {
                 count /= 2;
                 kernels::join_stretches::<G>(stream, Grid::threads(count).layers(2), from, count, to)?;
                 std::mem::swap(&mut from, &mut to);
             }
-            results.collect(stream, from.cast(), 2 * count)
-        })
+            Ok(())
+        })?;
+        queue.collect(from.cast(), 2 * count)
     }
 
     /// Queues the listing of a `smaller` pass over this one's prefix sums.

@@ -2,12 +2,12 @@
 
 use super::Msm;
 use super::pass::Placed;
-use super::results::{Pending, Results};
 use super::sort::{Digits, sort};
-use crate::backend::cuda::driver::queue::Queue;
 use crate::backend::cuda::driver::{DevicePtr, Grid, Space, Stream};
 use crate::backend::cuda::kernels;
 use crate::backend::cuda::kernels::curve::{Affine, Curve, Point};
+use crate::backend::cuda::queue::Queue;
+use crate::backend::cuda::queue::results::Pending;
 use crate::backend::fault::Result;
 use crate::telemetry::phase::Phase;
 
@@ -45,15 +45,12 @@ impl<G: Curve> Patterns<G> {
     }
 
     /// Queues, for each of the lowest `wanted` bits, the sum of the totals whose pattern has it.
-    pub fn fold(&self, stream: &Stream, wanted: usize, results: &mut Results) -> Result<Vec<Pending<G>>> {
-        for bit in (0..self.bits).rev() {
-            kernels::fold_patterns::<G>(
-                stream,
-                Grid::threads(1 << bit).layers(self.bits - bit),
-                self.totals,
-                1u32 << bit,
-            )?;
-        }
-        (0..wanted).map(|bit| results.collect(stream, self.totals.after(1 << bit), 1)).collect()
+    pub fn fold(&self, queue: &mut Queue, phase: Phase, wanted: usize) -> Result<Vec<Pending<G>>> {
+        let fold = |stream: &Stream, bit: usize| {
+            let grid = Grid::threads(1 << bit).layers(self.bits - bit);
+            kernels::fold_patterns::<G>(stream, grid, self.totals, 1u32 << bit)
+        };
+        queue.piece(phase, |stream| (0..self.bits).rev().try_for_each(|bit| fold(stream, bit)))?;
+        (0..wanted).map(|bit| queue.collect(self.totals.after(1 << bit), 1)).collect()
     }
 }

@@ -66,8 +66,9 @@ impl Ntt {
 
         // A strided pass has two stages at least, and nine at most, so that it moves 64 bytes at a time.
         let log_size = size.ilog2();
+        let table = twiddles.at(0);
         let pass = |low, stages| Pass {
-            twiddles: twiddles.at(0),
+            twiddles: table,
             spread,
             log_size,
             low,
@@ -136,20 +137,11 @@ impl Ntt {
     fn merge_by(&self, stream: &Stream, passes: &[Pass], values: Vector, finish: Finish, to: Vector) -> Result<()> {
         passes.iter().enumerate().rev().try_for_each(|(index, &pass)| {
             let (finish, to) = if index == 0 { (finish, to) } else { (Finish::default(), values) };
+            let (from, Pass { twiddles, log_size, low, .. }) = (Values::from(values), pass);
             if index < self.matrix_passes {
-                let Pass { twiddles, log_size, low, .. } = pass;
-                return kernels::ntt_matrix_merge(
-                    stream,
-                    self.matrix_grid,
-                    twiddles,
-                    log_size,
-                    low,
-                    Values::from(values),
-                    finish,
-                    to,
-                );
+                return kernels::ntt_matrix_merge(stream, self.matrix_grid, twiddles, log_size, low, from, finish, to);
             }
-            kernels::ntt_merge(stream, self.grid(), pass, Values::from(values), finish, to)
+            kernels::ntt_merge(stream, self.grid(), pass, from, finish, to)
         })
     }
 

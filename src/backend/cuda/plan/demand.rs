@@ -4,10 +4,9 @@ use super::budget::Budget;
 use super::lists::{Counts, List};
 use super::memory::{Demand, MemoryPlan};
 use super::msm::{Addition, Tuning, run_block};
-use super::options::CudaOptions;
 use super::tables::{self, CHANNEL_BYTES, PADDING_BYTES, RESULT_BYTES, Twiddles};
 use crate::backend::contract::{DeviceInfo, Footprint, KeySizes};
-use crate::config::Like;
+use crate::config::{Config, Like};
 
 /// For the small buffers that come and go while a key is loaded.
 const SCRAPS: usize = 4096;
@@ -18,7 +17,7 @@ pub fn points(sizes: &KeySizes) -> Counts {
     Counts([circuit.shape.domain(), circuit.in_b, circuit.shape.variables(), circuit.in_a])
 }
 
-pub fn plan(sizes: &KeySizes, room: u64, tunings: [Tuning; 2], options: &CudaOptions) -> MemoryPlan {
+pub fn plan(sizes: &KeySizes, room: u64, tunings: [Tuning; 2], config: &Config) -> MemoryPlan {
     let (domain, variables) = (sizes.circuit.shape.domain(), sizes.circuit.shape.variables());
     // The quotient has two tables of powers, or a derived key's offsets.
     let quotient = 2 * tables::powers_bytes(domain) + domain / 2 + 8;
@@ -33,10 +32,10 @@ pub fn plan(sizes: &KeySizes, room: u64, tunings: [Tuning; 2], options: &CudaOpt
         lanes: sizes.lanes.max(1),
         channels: (CHANNEL_BYTES, tables::channels(points(sizes).bytes())),
         tunings,
-        chunk: options.msm_chunk,
-        batch: options.batch,
+        chunk: config.msm_chunk,
+        batch: config.batch,
     };
-    match options.forced {
+    match config.forced {
         Some((vectors, resident_percent)) => demand.forced(vectors, resident_percent),
         None => demand.plan(room as usize),
     }
@@ -66,8 +65,8 @@ pub fn footprint(sizes: &KeySizes, plan: &MemoryPlan) -> Footprint {
 }
 
 /// A model of card that is not there: what it would offer, and what a key would take of that.
-pub fn imagine(like: Like, options: CudaOptions) -> (DeviceInfo, impl Fn(&KeySizes, u64) -> Footprint) {
-    let budget = Budget::new(like.free_mib << 20, 1, options.vram, options.beside_host);
+pub fn imagine(like: Like, config: Config) -> (DeviceInfo, impl Fn(&KeySizes, u64) -> Footprint) {
+    let budget = Budget::new(like.free_mib << 20, 1, config.vram, config.beside_host);
     let info = DeviceInfo {
         name: format!("{} (planned, not present)", like.name),
         total_bytes: like.total_mib << 20,
@@ -79,7 +78,7 @@ pub fn imagine(like: Like, options: CudaOptions) -> (DeviceInfo, impl Fn(&KeySiz
     let tunings = [(48, [3, 2]), (96, [4, 2])].map(|(field, blocks): (usize, [usize; 2])| {
         let resident = blocks.map(|blocks| blocks * run_block(field) * like.multiprocessors);
         let bytes_per_cycle = Some(like.bytes_per_cycle());
-        Tuning { resident, ..Tuning::new(field, Addition::expected(bytes_per_cycle), bytes_per_cycle, &options) }
+        Tuning { resident, ..Tuning::new(field, Addition::expected(bytes_per_cycle), bytes_per_cycle, &config) }
     });
-    (info, move |sizes: &KeySizes, room| footprint(sizes, &plan(sizes, room, tunings, &options)))
+    (info, move |sizes: &KeySizes, room| footprint(sizes, &plan(sizes, room, tunings, &config)))
 }

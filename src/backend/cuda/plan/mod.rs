@@ -5,7 +5,6 @@ pub mod demand;
 pub mod lists;
 pub mod memory;
 pub mod msm;
-pub mod options;
 pub mod pass;
 pub mod sweep;
 pub mod tables;

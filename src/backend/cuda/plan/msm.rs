@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::options::CudaOptions;
 use super::pass::{Adding, Beside, Pass, Sorting, Weighing};
 use super::shapes::{ADD_BLOCK_BYTES, MOST_COARSE_BITS};
 use super::windows::Windows;
+use crate::config::Config;
 
 /// The threads that add points come in multiples of this, which fill whole blocks in either group.
 pub const ADD_BLOCK: usize = run_block(48);
@@ -124,14 +124,14 @@ pub struct Cut {
 
 impl Tuning {
     /// Without its resident threads, which depend on `tensor`.
-    pub fn new(field: usize, addition: Addition, bytes_per_cycle: Option<f64>, options: &CudaOptions) -> Self {
+    pub fn new(field: usize, addition: Addition, bytes_per_cycle: Option<f64>, config: &Config) -> Self {
         let is_xyzz = field == 48 && matches!(addition, Addition::Xyzz | Addition::XyzzTensor);
-        let is_mixed = field == 48 && addition == Addition::Mixed && options.batch_affine.is_none();
+        let is_mixed = field == 48 && addition == Addition::Mixed && config.batch_affine.is_none();
         Self {
             field,
             resident: [0; 2],
-            window: options.msm_window,
-            affine: options.batch_affine.or(is_xyzz.then_some(false)),
+            window: config.msm_window,
+            affine: config.batch_affine.or(is_xyzz.then_some(false)),
             tensor: field == 48 && addition != Addition::Xyzz,
             affine_percent: if is_mixed { bytes_per_cycle.map_or(100, balance).clamp(20, 80) } else { 100 },
         }

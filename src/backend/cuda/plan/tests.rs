@@ -3,8 +3,8 @@ use proptest::prelude::*;
 use super::lists::{Counts, List};
 use super::memory::{Demand, ListSpace, MemoryPlan};
 use super::msm::{ADD_BLOCK, Addition, Size, Tuning, vector_bytes};
-use super::options::CudaOptions;
 use super::sweep::PATTERN_BITS;
+use crate::config::Config;
 use crate::groth16::params::G1_BYTES;
 
 const GIB: usize = 1 << 30;
@@ -210,7 +210,7 @@ fn mixed_additions_take_twelve_windows_where_affine_ones_take_eleven() {
 #[test]
 fn a_card_with_slower_memory_makes_fewer_affine_additions() {
     let way = |bytes_per_cycle| {
-        let tuning = Tuning::new(48, Addition::Mixed, Some(bytes_per_cycle), &CudaOptions::default());
+        let tuning = Tuning::new(48, Addition::Mixed, Some(bytes_per_cycle), &Config::default());
         let adding = Tuning { resident: card()[0].resident, ..tuning }.listed(300_000_000, 1).adding;
         (Addition::expected(Some(bytes_per_cycle)), (10 * adding.affine_runs() + adding.runs / 2) / adding.runs)
     };

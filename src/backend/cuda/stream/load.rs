@@ -1,8 +1,6 @@
 //! Reads lists of points from their files, onto the card or into host memory.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
 use memmap2::MmapMut;
@@ -10,7 +8,7 @@ use rayon::prelude::*;
 
 use super::files::Files;
 use super::store::Store;
-use crate::backend::contract::{Share, Stop};
+use crate::backend::contract::{Meter, Share};
 use crate::backend::cuda::driver::transfer::Channels;
 use crate::backend::cuda::driver::{Buffer, Card, DevicePtr, Grid, Pinned, Stream, host_memory};
 use crate::backend::cuda::kernels;
@@ -18,7 +16,6 @@ use crate::backend::cuda::kernels::curve::{G1, G2};
 use crate::backend::cuda::plan::lists::{Counts, List};
 use crate::backend::cuda::plan::tables::{self, CHANNEL_BYTES};
 use crate::backend::fault::Result;
-use crate::sys::progress::Report;
 
 /// Cuts a range of a list into pieces that fill a channel, and that begin where a derived key's chunks do.
 pub fn pieces(list: List, points: Range<usize>) -> impl Iterator<Item = Range<usize>> + Send {
@@ -56,30 +53,12 @@ pub fn pinned(card: &Arc<Card>, memory: MmapMut) -> Pinned<MmapMut> {
 pub struct Loader<'a> {
     card: Arc<Card>,
     channels: Channels,
-    report: Report<'a>,
-    stop: &'a Stop,
-    done: AtomicU64,
-    total: u64,
+    pub meter: Meter<'a>,
 }
 
 impl<'a> Loader<'a> {
-    /// `total` is the bytes to expect.
-    pub fn new(card: &Arc<Card>, report: Report<'a>, stop: &'a Stop, total: usize) -> Self {
-        Self {
-            card: card.clone(),
-            channels: Channels::new(card, tables::channels(total)),
-            report,
-            stop,
-            done: AtomicU64::new(0),
-            total: total as u64,
-        }
-    }
-
-    /// Counts bytes as read. `usize::MAX` ends the stage.
-    pub fn advance(&self, bytes: usize) -> Result<()> {
-        let bytes = self.total.min(bytes as u64);
-        (self.report)("loading parameters", self.total.min(self.done.fetch_add(bytes, Relaxed) + bytes), self.total);
-        self.stop.check()
+    pub fn new(card: &Arc<Card>, meter: Meter<'a>) -> Self {
+        Self { card: card.clone(), channels: Channels::new(card, tables::channels(meter.total)), meter }
     }
 
     /// The first `count` points of a list, on the card. Those in the `store` are not read again.
@@ -100,7 +79,7 @@ impl<'a> Loader<'a> {
         self.channels.each(count, size, |channel, range| {
             let (bytes, place) = (range.len() * size, points.at(range.start * size));
             let raw = if files.is_native(list) { place } else { channel.device.at(0) };
-            self.advance(bytes)?;
+            self.meter.advance(bytes)?;
             match store.filter(|store| store.held(list).start <= range.start && range.end <= store.held(list).end) {
                 Some(store) => store.upload(&channel.stream, list, range.clone(), raw)?,
                 None => channel.send(raw, bytes, |host| files.read(list, range.start, host))?,
@@ -134,7 +113,7 @@ impl<'a> Loader<'a> {
         let mut rest = &mut memory[..];
         let part = |piece: Range<usize>| Some((piece.start, rest.split_off_mut(..piece.len() * list.point_bytes())?));
         pieces(list, points.clone()).filter_map(part).par_bridge().try_for_each(|(first, bytes)| {
-            self.advance(bytes.len())?;
+            self.meter.advance(bytes.len())?;
             files.read(list, first, bytes)
         })?;
         Ok(pinned(&self.card, memory))
@@ -144,7 +123,7 @@ impl<'a> Loader<'a> {
     fn verify(&self, files: &Files, list: List, points: Range<usize>) -> Result<()> {
         pieces(list, points).par_bridge().try_for_each_init(Vec::new, |bytes, piece| {
             bytes.resize(piece.len() * list.point_bytes(), 0);
-            self.advance(bytes.len())?;
+            self.meter.advance(bytes.len())?;
             files.read(list, piece.start, bytes)
         })
     }

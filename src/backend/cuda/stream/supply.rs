@@ -13,11 +13,11 @@ use super::courier::{Courier, spawn};
 use super::files::Files;
 use super::load::{Loader, decode};
 use super::store::Store;
-use crate::backend::cuda::driver::queue::Queue;
 use crate::backend::cuda::driver::{Buffer, DevicePtr, Event, Grid, Space, Stream};
 use crate::backend::cuda::kernels;
 use crate::backend::cuda::kernels::curve::{G1, G2};
 use crate::backend::cuda::plan::lists::{Counts, List};
+use crate::backend::cuda::queue::Queue;
 use crate::backend::fault::{Fault, Result};
 use crate::telemetry::phase::Phase;
 
@@ -65,12 +65,8 @@ impl Supply {
     ) -> Result<Self> {
         let is_mirrored = !files.is_native(List::H) && resident[List::H] == planned[List::H];
         let load = |list: List| {
-            loader.onto_card(
-                (files, store),
-                list,
-                resident[list].min(files.count(list)),
-                is_mirrored && list == List::H,
-            )
+            let count = resident[list].min(files.count(list));
+            loader.onto_card((files, store), list, count, is_mirrored && list == List::H)
         };
         let counts = Counts(List::ALL.map(|list| files.count(list) + usize::from(is_mirrored && list == List::H)));
         let streamed = (resident != planned).then(|| Ok::<_, Fault>((files.clone(), stream.uploaded(&[u32::MAX; 4])?)));
@@ -115,13 +111,8 @@ impl Supply {
     pub fn chunks(&self, list: List, most: [usize; 2]) -> Vec<Chunk> {
         let edge = self.resident[list as usize].bytes / list.point_bytes();
         let cut = |points: Range<usize>, most: usize, is_streamed| {
-            let chunk = move |first: usize| Chunk {
-                list,
-                points: first..points.end.min(first + most),
-                is_streamed,
-                wanted: None,
-            };
-            points.step_by(most.max(1)).map(chunk)
+            let part = move |first: usize| first..points.end.min(first + most);
+            points.step_by(most.max(1)).map(part).map(move |points| Chunk { list, points, is_streamed, wanted: None })
         };
         cut(0..edge, most[0], false).chain(cut(edge..self.counts[list], most[1], true)).collect()
     }

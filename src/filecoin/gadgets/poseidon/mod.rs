@@ -17,8 +17,8 @@ use storage_proofs_update::constants::POSEIDON_CONSTANTS_GEN_RANDOMNESS;
 
 use self::plan::Plan;
 use self::scalar::OneAtATime;
-use super::{Sink, values};
-use crate::r1cs::witness::Span;
+use super::values;
+use crate::r1cs::witness::{Sink, Span};
 
 /// Joins commitments, columns of two layers and the two halves of a 64 GiB tree.
 pub static BINARY: LazyLock<Poseidon> = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_2));

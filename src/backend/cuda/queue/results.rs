@@ -29,11 +29,10 @@ impl Results {
         self.moved.clear();
     }
 
-    /// Queues the collecting of `count` points, and tells where the first will be among the results.
     pub fn collect<G: Curve>(
         &mut self,
         stream: &Stream,
-        points: DevicePtr<Point<G>>,
+        from: DevicePtr<Point<G>>,
         count: usize,
     ) -> Result<Pending<G>> {
         let first = Pending { at: 8 * self.moved.len() + self.used, shift: 0, group: PhantomData };
@@ -43,13 +42,8 @@ impl Results {
             if self.used + count * size_of::<Jacobian<G>>() > RESULT_BYTES {
                 self.download(stream)?;
             }
-            kernels::to_jacobian(
-                stream,
-                Grid::threads(count),
-                points.after(done),
-                count,
-                self.buffer.at::<Jacobian<G>>(self.used),
-            )?;
+            let to = self.buffer.at::<Jacobian<G>>(self.used);
+            kernels::to_jacobian(stream, Grid::threads(count), from.after(done), count, to)?;
             self.used += count * size_of::<Jacobian<G>>();
         }
         Ok(first)
