@@ -40,8 +40,8 @@ pub struct Scheme {
 
 impl Scheme {
     pub fn new(proof_type: RegisteredPoStProof) -> Self {
-        // The parameters do not depend on the tree's shape.
         let config = proof_type.as_v1_config();
+        // The parameters do not depend on the tree's shape.
         let (kind, params) = match proof_type.typ() {
             PoStType::Window => (Kind::Window, window_post_public_params::<SectorShapeBase>(&config)),
             PoStType::Winning => (Kind::Winning, winning_post_public_params::<SectorShapeBase>(&config)),

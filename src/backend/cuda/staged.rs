@@ -110,7 +110,6 @@ impl Staged<Vec<Sums>> for StagedBatch<'_> {
     fn run(&mut self, pause: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         let (witnesses, mut queued): (Vec<_>, Vec<_>) =
             self.held.iter().map(|held| (held.room.witness, Queued::default())).unzip();
-
         let postponed: Vec<_> =
             witnesses.iter().copied().enumerate().filter(|&(nth, _)| self.is_postponed[nth]).collect();
         self.key.run(&mut self.held[0].ledger, pause, |queue, working| {

@@ -47,7 +47,10 @@ pub fn sample(kind: Kind, size: SectorSize, seed: u64, report: Report) -> Result
             return wrapped(&Sealed::new(porep::Scheme::new(size.seal_type()), &mut source, report).commit());
         }
         Kind::Snap => to_json(&snap(size, &mut source, report)),
-        _ => to_json(&post(size.post_type(kind), size.post_type(kind).sector_count(), &mut source, report)),
+        Kind::Window | Kind::Winning => {
+            let proof_type = size.post_type(kind);
+            to_json(&post(proof_type, proof_type.sector_count(), &mut source, report))
+        }
     };
     encode(&file)
 }

@@ -66,9 +66,8 @@ impl Ntt {
 
         // A strided pass has two stages at least, and nine at most, so that it moves 64 bytes at a time.
         let log_size = size.ilog2();
-        let table = twiddles.at(0);
         let pass = |low, stages| Pass {
-            twiddles: table,
+            twiddles: twiddles.at(0),
             spread,
             log_size,
             low,
