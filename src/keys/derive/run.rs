@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{self};
+use std::thread;
 
 use blstrs::{Fp, Scalar};
 use ff::Field;

@@ -16,7 +16,7 @@ pub use self::exponents::Trapdoor;
 use self::exponents::{add_transposed, inverse, with_powers, zeros};
 use crate::backend::arithmetic::{Arithmetic, Encoding};
 use crate::backend::cpu;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, joined};
 use crate::groth16::check::list_lengths;
 use crate::groth16::derived::{Binding, DerivedWriter, List};
 use crate::groth16::domain::{power, root, size_inverse};
@@ -288,7 +288,7 @@ impl Setup<'_> {
         let threads = self.pool.current_num_threads().min(MAX_WRITERS).min(length.div_ceil(CHUNK));
         std::thread::scope(|scope| {
             let writers: Vec<_> = (0..threads).map(|_| scope.spawn(writer)).collect();
-            writers.into_iter().try_for_each(|writer| writer.join().unwrap_or_else(|p| std::panic::resume_unwind(p)))
+            writers.into_iter().try_for_each(|writer| joined(writer.join()))
         })
     }
 }

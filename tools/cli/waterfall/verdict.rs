@@ -255,7 +255,7 @@ impl Verdict {
         }
         let idle = self.idle.iter().filter(|(_, share)| **share > self.window / 2000);
         let idle = idle.k_largest_by_key(GAPS_SHOWN, |(_, share)| **share);
-        let causes = idle.map(|(cause, share)| format!("{} {}", cause, percent(*share))).join(", ");
+        let causes = idle.map(|(cause, share)| format!("{cause} {}", percent(*share))).join(", ");
         lines.extend((!causes.is_empty()).then_some(("Idle", causes)));
         lines.extend(self.gaps.is_empty().then(|| ("Longest gaps", "none reaches 1 ms".to_owned())));
         for (index, gap) in self.gaps.iter().enumerate() {

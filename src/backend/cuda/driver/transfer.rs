@@ -27,8 +27,10 @@ impl Channel {
 
     /// The same for bytes that are at hand.
     pub fn send_copy(&mut self, to: DevicePtr<u8>, bytes: &[u8]) -> Result<()> {
-        self.host.bytes()[..bytes.len()].copy_from_slice(bytes);
-        self.stream.upload(to, &self.host.bytes()[..bytes.len()])
+        self.send(to, bytes.len(), |host| {
+            host.copy_from_slice(bytes);
+            Ok(())
+        })
     }
 
     /// Copies `bytes` from the card.
